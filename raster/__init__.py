@@ -1,0 +1,1 @@
+"""Strided copies and indexed loops on CUDA, Vulkan and the CPU."""

@@ -1,0 +1,1 @@
+"""From a launch to source text and its arguments: CUDA, GLSL or Numba."""

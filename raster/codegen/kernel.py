@@ -1,0 +1,60 @@
+"""A generated kernel, and how its arguments are made from a call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+from zlib import crc32
+
+from raster.plan.nodes import Storage
+
+# A call is a list of integers, its slots. After these five comes one for each of the program's arguments:
+# the address of its element 0 or, if it is passed by value, its bits.
+ZERO = 0  # always 0
+ITERATION = 1  # of the Sequence that is running
+PART = 2  # which of a kernel's `parts` is running
+ARENA = 3  # the address of the call's scratch, a multiple of 256
+FAULTS = 4  # the address of two 64-bit words, 16-byte aligned: a stray index's site (0: none) and its value
+FIRST_ARGUMENT = 5
+
+
+class Word(NamedTuple):
+    """One 64-bit kernel argument: `slots[slot] + add + step * slots[ITERATION]`, modulo 2**64."""
+
+    slot: int
+    add: int = 0
+    step: int = 0
+
+
+class Span(NamedTuple):
+    """The bytes from `slots[slot] + low` up to `slots[slot] + high`, over all iterations."""
+
+    slot: int
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Equal `source` means the same compiled code, whatever the other fields."""
+
+    source: str
+    words: tuple[Word, ...]
+    # GPU: workgroups, in one row; any extra ones do nothing. CPU: units of work to share among threads.
+    groups: int
+    threads: int = 1  # GPU: in each workgroup. CPU: how many are worth waking.
+    parts: int = 1  # dispatched this many times in order, with slots[PART] counting
+    reads: tuple[Span, ...] = ()  # what it may touch; filled in for devices that place their own barriers
+    writes: tuple[Span, ...] = ()
+
+
+def storage_word(storage: Storage, arena: Mapping[Storage, int], address: int = 0, step: int = 0) -> Word:
+    """The byte address of the element at `address + iteration * step`."""
+    size = storage.dtype.itemsize
+    if storage.argument is None:
+        return Word(ARENA, arena[storage] + address * size, step * size)
+    return Word(FIRST_ARGUMENT + storage.argument, address * size, step * size)
+
+
+def fault_site(description: str) -> int:
+    """The number, never 0, by which a kernel reports a stray index at a Lookup with this `fault`."""
+    return crc32(description.encode(errors="backslashreplace")) + 1

@@ -1,0 +1,1 @@
+"""Devices compile, allocate and submit. They decide nothing."""

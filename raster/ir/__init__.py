@@ -1,0 +1,1 @@
+"""Programs as data: views, commands, the op table, validation and JSON."""

@@ -1,0 +1,1 @@
+"""Pure functions from a Program and a description of a device to launches."""

@@ -1,0 +1,36 @@
+"""The planner's two inputs besides the program: what the device is, and how a call's arrays lie."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from raster.plan.nodes import Layout
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device, as far as planning and code generation need to know it."""
+
+    kind: Literal["cuda", "vulkan", "cpu"]
+    processors: int = 1  # CPU threads, or multiprocessors
+    max_threads: int = 1024  # in one workgroup
+    shared_bytes: int = 48 << 10  # in one workgroup
+    max_words: int = 4000  # 64-bit arguments of one launch
+    # "float64", "atomic64" (compare-and-swap and the integer folds on 64 bits), and any that a
+    # device and its dialect agree on.
+    features: frozenset[str] = frozenset({"float64", "atomic64"})
+
+
+class Placement(NamedTuple):
+    """How one argument lies in memory. The default is dense, aligned and apart from the others."""
+
+    layout: Layout | None = None  # in elements; None when dense in C order
+    misalignment: int = 0  # the byte address of element 0 modulo 16, a multiple of the item size
+    group: int | None = None  # equal for arguments whose byte ranges overlap
+    origin: int = 0  # the byte address of element 0, less that of the group's first member
+    by_value: bool = False  # a one-element buffer that is only read, passed as its bits
+
+
+class Options(NamedTuple):
+    deterministic: bool = False
+    # Take this candidate (modulo their number) in place of the best. For the tuner and for tests.
+    choice: int = 0

@@ -1,0 +1,59 @@
+"""What the planner hands over: launches, each a few nodes with a schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from raster.plan.nodes import Node, Storage
+
+
+class Schedule(Protocol):
+    """How one node is dealt out to threads."""
+
+    @property
+    def kernel(self) -> str:
+        """The kernel's name in a printed plan."""
+
+    @property
+    def parts(self) -> int:
+        """How many dispatches, one after another, keep each within a driver's limits. Nearly always 1."""
+
+    def describe(self, node: Node) -> str:
+        """Its tile and vector width, for a printed plan."""
+
+
+class Piece(NamedTuple):
+    node: Node
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel. Several pieces share one only if they are Mode.DISTINCT, fold nothing and are independent."""
+
+    pieces: tuple[Piece, ...]
+    # The pieces take turns in this many rounds, each doing that share of its work, so that pieces whose
+    # destinations interleave meet in the cache. A power of two.
+    rounds: int = 1
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """Launches that run `count` times in order; an access's `step` counts these iterations."""
+
+    count: int
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The launches of one call. Print it to read them."""
+
+    stages: tuple[Sequence, ...]
+    arena: Mapping[Storage, int]  # where each scratch storage starts in the call's one allocation, in bytes
+    scratch_bytes: int
+
+    def distinct_launches(self) -> Iterator[Launch]:
+        return (launch for stage in self.stages for launch in stage.launches)

@@ -1,0 +1,265 @@
+"""The one kind of work that every command is lowered to: for each point of a box, store an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from raster.ir.dtypes import INT64, DType
+
+Layout = tuple[tuple[int, int], ...]  # (size, stride) for each axis of an array, outermost first
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """A buffer as one call supplies it. Addresses count elements from the array's first element."""
+
+    name: str
+    dtype: DType
+    low: int  # the lowest address that may be touched; negative where the array runs backwards
+    high: int  # one past the highest
+    argument: int | None = None  # its place among the call's arrays; None for scratch
+    misalignment: int = 0  # the byte address of element 0, modulo 16
+    group: int | None = None  # equal for arguments whose bytes overlap
+    origin: int = 0  # where element 0 lies within that group, in bytes
+
+
+class _Interned(type):
+    """Equal expressions are one object, so a shared subexpression is hashed, compared and printed once."""
+
+    _instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        found = _Interned._instances.get(key)
+        if found is None:
+            found = _Interned._instances[key] = super().__call__(*fields)
+        return found
+
+
+class Expr(metaclass=_Interned):
+    """A value at each point of a node. Construct with positional arguments only."""
+
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    def rebuilt(self, visit: Callable[[Expr], Expr]) -> Expr:
+        """The same expression with `visit` applied to each child."""
+        return self
+
+
+class Lookup(NamedTuple):
+    """Adds `stride * index` to an address. Outside `0..extent-1` a load gives zero and a store is dropped."""
+
+    index: Expr  # of any integer dtype
+    stride: int
+    extent: int
+    # bounds="raise": negative indices count from the end, and any other stray index is reported with this
+    # description of the place, wherever `when` holds (None: everywhere).
+    fault: str | None = None
+    when: Expr | None = None
+
+
+class Access(NamedTuple):
+    """The address `offset + iteration * step + sum(coordinate * stride) + lookups` in a storage.
+
+    With a `layout` that sum is a position in the array's C order, still to be split into the layout's
+    coordinates and multiplied by its strides. That is rare: most strided arrays compose into `strides`.
+    """
+
+    storage: Storage
+    offset: int
+    strides: tuple[int, ...]  # one for each of the node's axes, fold axes included
+    step: int = 0  # for each iteration of the enclosing Repeat
+    lookups: tuple[Lookup, ...] = ()
+    layout: Layout | None = None
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(e for lookup in self.lookups for e in (lookup.index, lookup.when) if e is not None)
+
+    def rebuilt(self, visit: Callable[[Expr], Expr]) -> Access:
+        if not self.lookups:
+            return self
+        lookups = (x._replace(index=visit(x.index), when=x.when and visit(x.when)) for x in self.lookups)
+        return self._replace(lookups=tuple(lookups))
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    access: Access
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.access.storage.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.access.children
+
+    def rebuilt(self, visit: Callable[[Expr], Expr]) -> Expr:
+        return Load(self.access.rebuilt(visit)) if self.access.lookups else self
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    """`offset + iteration * step + sum(coordinate * stride)`, as an int64."""
+
+    offset: int
+    strides: tuple[int, ...]
+    step: int
+    dtype = INT64
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    bits: int  # as stored in memory, unsigned
+    dtype: DType
+    literal: bool  # False: passed as an argument, so that another value compiles nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Argument(Expr):
+    """A one-element buffer whose bits the call passes by value, where another passes its address."""
+
+    storage: Storage
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.storage.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """A primitive of the op table on arguments of one dtype, or "cast", or "where" (condition, a, b).
+
+    Dtypes under 32 bits compute wide, and the result is then wrapped or rounded to `dtype`.
+    "where" keeps the chosen value's bits.
+    """
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def rebuilt(self, visit: Callable[[Expr], Expr]) -> Expr:
+        return Apply(self.op, tuple(map(visit, self.args)), self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Expr):
+    """`start` combined with `body` at every point of the node's fold axes, in any order. One to a node."""
+
+    op: str  # add, multiply, minimum or maximum
+    start: Expr  # the op's identity
+    body: Expr  # at least 32 bits wide
+
+    @property
+    def dtype(self) -> DType:  # type: ignore[override]
+        return self.body.dtype
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.start, self.body)
+
+    def rebuilt(self, visit: Callable[[Expr], Expr]) -> Expr:
+        return Fold(self.op, self.start, visit(self.body))
+
+
+class Mode(Enum):
+    """How a node's stores may meet one another."""
+
+    REPEATED = "repeated"  # points may share a destination; the planner resolves this before scheduling
+    DISTINCT = "distinct"  # they do not, or those that do store the same value
+    ORDERED = "ordered"  # only points that differ along the fold axes do: walk those in C order, storing each
+    ATOMIC = "atomic"  # any may: `accumulate` atomically, into 32 or 64 bits
+
+
+@dataclass(frozen=True)
+class Node:
+    """For every point of `sizes`: `store = value`, unless `guard` is false.
+
+    A node never reads what another of its points writes. By the time it is scheduled, `value` has the
+    store's dtype and `accumulate` is set only under Mode.ATOMIC: otherwise `value` loads the destination.
+    """
+
+    sizes: tuple[int, ...]
+    store: Access
+    value: Expr
+    folded: int = 0  # this many trailing axes belong to the Fold in `value`, or to Mode.ORDERED
+    mode: Mode = Mode.REPEATED
+    accumulate: str | None = None
+    guard: Expr | None = None
+    origins: tuple[str, ...] = field(default=(), compare=False)  # the commands it came from
+
+    @property
+    def outer(self) -> tuple[int, ...]:
+        """The sizes of the axes that run in parallel."""
+        return self.sizes[: len(self.sizes) - self.folded]
+
+    @property
+    def fold_steps(self) -> int:
+        return prod(self.sizes[len(self.sizes) - self.folded :])
+
+    @cached_property
+    def exprs(self) -> tuple[Expr, ...]:
+        """Every expression that the node evaluates, each once, children first."""
+        return walk((*self.store.children, *([self.guard] if self.guard else []), self.value))
+
+    @cached_property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(expr.access for expr in self.exprs if isinstance(expr, Load))
+
+    def rewritten(self, change: Callable[[Expr], Expr], **fields: Any) -> Node:
+        """Apply `change` to every expression, children first, and replace `fields`."""
+        visit = rewriter(change)
+        store = fields.pop("store", self.store).rebuilt(visit)
+        return replace(
+            self, store=store, value=visit(self.value), guard=self.guard and visit(self.guard), **fields
+        )
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A loop whose iterations depend on one another, so its body runs once for each, in order."""
+
+    count: int
+    body: tuple[Node, ...]
+
+
+def walk(roots: Iterable[Expr]) -> tuple[Expr, ...]:
+    """The roots and everything under them, each once, children first."""
+    seen: dict[Expr, None] = {}
+
+    def visit(expr: Expr) -> None:
+        if expr not in seen:
+            for child in expr.children:
+                visit(child)
+            seen[expr] = None
+
+    for root in roots:
+        visit(root)
+    return tuple(seen)
+
+
+def rewriter(change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """A function that applies `change` throughout an expression, children first and once to each."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(expr: Expr) -> Expr:
+        if expr not in done:
+            done[expr] = change(expr.rebuilt(visit))
+        return done[expr]
+
+    return visit

@@ -1,0 +1,1 @@
+"""Binding arrays to plans, and running them."""

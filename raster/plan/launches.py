@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel. Several pieces share one only if they are Mode.DISTINCT, fold nothing and are independent."""
+    """One kernel. Pieces share one only if they are Mode.DISTINCT, fold nothing and are independent."""
 
     pieces: tuple[Piece, ...]
     # The pieces take turns in this many rounds, each doing that share of its work, so that pieces whose

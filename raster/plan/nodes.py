@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
 from raster.ir.dtypes import INT64, DType
@@ -32,7 +32,7 @@ class Storage:
 class _Interned(type):
     """Equal expressions are one object, so a shared subexpression is hashed, compared and printed once."""
 
-    _instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+    _instances: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
 
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)

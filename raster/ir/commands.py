@@ -1,0 +1,249 @@
+"""The commands: each reads its sources and then writes one destination view."""
+
+import struct
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+import ml_dtypes
+import numpy as np
+
+from raster.errors import RasterTypeError, RasterValueError
+from raster.ir.checks import brief, broadcasts
+from raster.ir.dtypes import BOOL, DTYPES, FLOAT64, NAMES, DType, Scalar, fold_dtype, is_float, promote
+from raster.ir.ops import FOLDS, OPS, signature
+from raster.ir.views import Box, Buffer, Iota, Record, View
+
+Source = View | Iota | Scalar
+
+
+class ScalarOverflowError(RasterValueError, OverflowError):
+    """A Python int does not fit the dtype that it must take. NumPy calls this an OverflowError."""
+
+
+def _integers_held(dtype: DType) -> range:
+    if dtype == BOOL or is_float(dtype):
+        largest = int(ml_dtypes.finfo(FLOAT64 if dtype == BOOL else dtype).max)
+        return range(-largest, largest + 1)
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+
+_INTEGERS_HELD = {dtype: _integers_held(dtype) for dtype in DTYPES}
+
+
+def kind_of(source: Source) -> DType | Scalar:
+    """What a source brings to promotion: its dtype, or the Python scalar itself."""
+    return source.dtype if isinstance(source, View | Iota) else source
+
+
+def _exact(source: Source) -> Any:
+    # Python calls 1, 1.0 and True equal, 0.0 and -0.0 too, and NaN unequal to itself.
+    if isinstance(source, Box):
+        return source
+    return type(source), struct.pack("<d", source) if type(source) is float else source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Command(Record):
+    origin: str | None = field(default=None, kw_only=True, compare=False)  # the user's "file.py:12"
+
+    source_fields: ClassVar[tuple[str, ...]]
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """The sources in field order, without a missing bias."""
+        values = self.__dict__
+        return tuple([values[name] for name in self.source_fields if values[name] is not None])
+
+    def _key(self) -> tuple[Any, ...]:
+        get = self.__dict__.get
+        return (type(self), get("op"), get("dst"), get("accumulate"), *map(_exact, self.sources))
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, _Command) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _says(self, message: str) -> str:
+        dst = self.__dict__["dst"]
+        into = f" into {dst.buffer.name!r}" if isinstance(dst, View) else ""
+        return f"{type(self).__name__}{into}: {message}"
+
+    def _check_destination(self, dst: Any, accumulate: Any) -> None:
+        if not isinstance(dst, View):
+            raise RasterTypeError(self._says(f"dst must be a View, not {_describe(dst)}"))
+        if accumulate is not None and not (isinstance(accumulate, str) and accumulate in FOLDS):
+            raise RasterValueError(
+                self._says(f"accumulate must be None or one of {', '.join(FOLDS)}, not {brief(accumulate)}")
+            )
+        if not isinstance(self.origin, str | None):
+            raise RasterTypeError(self._says(f"origin must be a string or None, not {brief(self.origin)}"))
+
+    def _check_source(self, name: str, dst: View) -> None:
+        source = self.__dict__[name]
+        if isinstance(source, Box):
+            if not broadcasts(source.size, dst.size):
+                raise RasterValueError(
+                    self._says(
+                        f"{name} ({source.label}) has size {source.size}, "
+                        f"which does not broadcast to the destination's {dst.size}"
+                    )
+                )
+            return
+        scalar = source.item() if isinstance(source, np.generic) and source.dtype in NAMES else source
+        kind = next((kind for kind in (bool, int, float) if isinstance(scalar, kind)), None)
+        if kind is None:
+            raise RasterTypeError(
+                self._says(f"{name} must be a View, an Iota or a Python scalar, not {_describe(source)}")
+            )
+        self._settle(**{name: kind(scalar)})
+
+    def _check_elementwise(self, dst: View, accumulate: str | None) -> None:
+        self._check_destination(dst, accumulate)
+        for name in self.source_fields:
+            self._check_source(name, dst)
+
+    def _check_op(self, op: Any, dst: View) -> None:
+        if not isinstance(op, str):
+            raise RasterTypeError(self._says(f"op must be a name such as 'add', not {brief(op)}"))
+        arity = len(self.source_fields)
+        if op not in OPS:
+            close = get_close_matches(op[:50].lower(), [name for name in OPS if OPS[name].arity == arity], 1)
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise RasterValueError(self._says(f"unknown op {brief(op)}{hint}"))
+        if OPS[op].arity != arity:
+            other = "Binary" if arity == 1 else "Unary"
+            raise RasterValueError(self._says(f"{op!r} takes {OPS[op].arity} source(s); use {other}"))
+        sources = self.sources
+        try:
+            dtype, _ = signature(op, tuple(map(kind_of, sources)), dst.dtype)
+        except RasterTypeError as error:
+            raise RasterTypeError(self._says(str(error))) from None
+        self._check_fit(dtype, *sources)
+
+    def _check_fit(self, dtype: DType, *sources: Source | None) -> None:
+        for source in sources:
+            if type(source) is int and source not in _INTEGERS_HELD[dtype]:
+                raise ScalarOverflowError(self._says(f"{brief(source)} does not fit {NAMES[dtype]}"))
+
+
+def _describe(wrong: Any) -> str:
+    if isinstance(wrong, Buffer):
+        return f"the Buffer {wrong.name!r}; take its .view(shape)"
+    if isinstance(wrong, np.ndarray):
+        return "an array; describe it with a Buffer and pass it when the Executor is called"
+    return brief(wrong)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Region(_Command):
+    """`dst = src`, with a cast where the dtypes differ. `accumulate` folds into `dst` instead."""
+
+    dst: View
+    src: Source
+    accumulate: str | None = None
+
+    source_fields = ("src",)
+
+    def __post_init__(self) -> None:
+        self._check_elementwise(self.dst, self.accumulate)
+        if type(self.src) is int:
+            self._check_fit(
+                promote(self.dst.dtype, self.src) if self.accumulate else self.dst.dtype, self.src
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unary(_Command):
+    """`dst = op(src)`, where `op` is a name such as "tanh"."""
+
+    op: str
+    dst: View
+    src: Source
+    accumulate: str | None = None
+
+    source_fields = ("src",)
+
+    def __post_init__(self) -> None:
+        self._check_elementwise(self.dst, self.accumulate)
+        self._check_op(self.op, self.dst)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Binary(_Command):
+    """`dst = op(a, b)`, where `op` is a name such as "add"."""
+
+    op: str
+    dst: View
+    a: Source
+    b: Source
+    accumulate: str | None = None
+
+    source_fields = ("a", "b")
+
+    def __post_init__(self) -> None:
+        self._check_elementwise(self.dst, self.accumulate)
+        self._check_op(self.op, self.dst)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Select(_Command):
+    """`dst = a` where `condition` is not zero, and `b` elsewhere."""
+
+    dst: View
+    condition: Source
+    a: Source
+    b: Source
+
+    accumulate: ClassVar[None] = None
+    source_fields = ("condition", "a", "b")
+
+    def __post_init__(self) -> None:
+        self._check_elementwise(self.dst, None)
+        self._check_fit(BOOL, self.condition)
+        only_scalars = not isinstance(self.a, Box) and not isinstance(self.b, Box)
+        dtype = promote(kind_of(self.a), kind_of(self.b), self.dst.dtype if only_scalars else BOOL)
+        self._check_fit(dtype, self.a, self.b)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatMul(_Command):
+    """`dst = a @ b + bias`: (..., m, k) @ (..., k, n). The leading axes and the bias broadcast to `dst`."""
+
+    dst: View
+    a: View | Iota
+    b: View | Iota
+    bias: Source | None = None
+    accumulate: str | None = None
+
+    source_fields = ("a", "b", "bias")
+
+    def __post_init__(self) -> None:
+        self._check_destination(self.dst, self.accumulate)
+        self._check_matrices()
+        if self.bias is not None:
+            self._check_source("bias", self.dst)
+            self._check_fit(fold_dtype(self.dst.dtype, *map(kind_of, self.sources)), self.bias)
+
+    def _check_matrices(self) -> None:
+        for name, operand in ("a", self.a), ("b", self.b):
+            if not isinstance(operand, Box):
+                raise RasterTypeError(self._says(f"{name} must be a View, not {_describe(operand)}"))
+        dst, a, b = self.dst.size, self.a.size, self.b.size
+        if min(len(dst), len(a), len(b)) < 2:
+            problem = "each needs at least two axes"
+        elif a[-1] != b[-2]:
+            problem = f"the summed lengths {a[-1]} and {b[-2]} differ"
+        elif dst[-2:] != (a[-2], b[-1]):
+            problem = f"the product's matrices are {(a[-2], b[-1])}"
+        elif not (broadcasts(a[:-2], dst[:-2]) and broadcasts(b[:-2], dst[:-2])):
+            problem = "the leading axes do not broadcast to the destination's"
+        else:
+            return
+        raise RasterValueError(
+            self._says(f"{a} ({self.a.label}) @ {b} ({self.b.label}) cannot give {dst}: {problem}")
+        )
+
+
+Command = Region | Unary | Binary | Select | MatMul

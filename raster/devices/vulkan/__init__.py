@@ -1,0 +1,41 @@
+"""The Vulkan device. Importing this package loads no Vulkan library."""
+
+import threading
+
+from raster.devices.base import Device
+from raster.devices.vulkan.glslang import find_compiler
+from raster.devices.vulkan.validation import validation_messages
+from raster.errors import UnsupportedError
+
+__all__ = ["validation_messages"]
+
+_lock = threading.RLock()
+_opened: dict[int, Device] = {}
+
+
+def count() -> int:
+    """How many devices work. Where none does, `open(0)` says why."""
+    try:
+        from raster.devices.vulkan.instance import usable_adapters
+
+        find_compiler()
+        with _lock:
+            return len(usable_adapters())
+    except UnsupportedError:
+        return 0
+
+
+def open(index: int) -> Device:
+    from raster.devices.vulkan.device import VulkanDevice
+    from raster.devices.vulkan.instance import usable_adapters
+
+    find_compiler()
+    name = f"vulkan:{index}" if index else "vulkan"
+    with _lock:
+        adapters = usable_adapters()
+        if not 0 <= index < len(adapters):
+            present = ", ".join(adapter.model for adapter in adapters)
+            raise UnsupportedError(f"there is no device {name}: Vulkan offers {len(adapters)} ({present})")
+        if index not in _opened:
+            _opened[index] = VulkanDevice(adapters[index], name)
+        return _opened[index]

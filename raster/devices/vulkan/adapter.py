@@ -1,0 +1,195 @@
+"""A physical device: what it can do, and how it is opened."""
+
+import os
+
+from raster.devices.vulkan.api import (
+    NULL,
+    VERSION,
+    Handle,
+    Names,
+    Struct,
+    chain,
+    create,
+    ffi,
+    lib,
+    listing,
+    new,
+    text,
+)
+from raster.plan.facts import Target
+
+# In order of preference.
+KINDS = {
+    lib.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete GPU",
+    lib.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated GPU",
+    lib.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "virtual GPU",
+    lib.VK_PHYSICAL_DEVICE_TYPE_OTHER: "other",
+    lib.VK_PHYSICAL_DEVICE_TYPE_CPU: "CPU",
+}
+
+REQUIRED = (
+    "bufferDeviceAddress",
+    "shaderInt64",
+    "storageBuffer8BitAccess",
+    "storageBuffer16BitAccess",
+    "timelineSemaphore",
+    "synchronization2",
+    "maintenance4",
+)
+
+# Target.features, each with the Vulkan features that are enabled for it where all are present.
+OPTIONAL = {
+    "float64": ("shaderFloat64",),
+    "atomic64": ("shaderBufferInt64Atomics",),
+    "atomic_add_f32": ("shaderBufferFloat32AtomicAdd",),
+    "float16": ("shaderFloat16",),
+    "int8": ("shaderInt8",),
+    "int16": ("shaderInt16",),
+    "scalar_layout": ("scalarBlockLayout",),
+    "explicit_layout": (
+        "workgroupMemoryExplicitLayout",
+        "workgroupMemoryExplicitLayout8BitAccess",
+        "workgroupMemoryExplicitLayout16BitAccess",
+    ),
+}
+
+# Target.features that are properties, and need no enabling.
+FLOAT_CONTROLS = {
+    "rte16": "shaderRoundingModeRTEFloat16",
+    "denorm16": "shaderDenormPreserveFloat16",
+    "preserve16": "shaderSignedZeroInfNanPreserveFloat16",
+    "preserve32": "shaderSignedZeroInfNanPreserveFloat32",
+    "preserve64": "shaderSignedZeroInfNanPreserveFloat64",
+}
+# Kernels set these modes for 16 bits alone, which a device must allow.
+INDEPENDENCE = {"rte16": "roundingModeIndependence", "denorm16": "denormBehaviorIndependence"}
+
+# Extensions that are enabled where present, and the structs that hold their features.
+EXTENSIONS = {
+    "VK_EXT_shader_atomic_float": "PhysicalDeviceShaderAtomicFloatFeaturesEXT",
+    "VK_KHR_workgroup_memory_explicit_layout": "PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR",
+}
+PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
+
+# Extensions that tell the number of multiprocessors: the struct and its field.
+PROCESSOR_COUNTS = {
+    "VK_NV_shader_sm_builtins": ("PhysicalDeviceShaderSMBuiltinsPropertiesNV", "shaderSMCount"),
+    "VK_AMD_shader_core_properties2": ("PhysicalDeviceShaderCoreProperties2AMD", "activeComputeUnitCount"),
+    "VK_ARM_shader_core_builtins": ("PhysicalDeviceShaderCoreBuiltinsPropertiesARM", "shaderCoreCount"),
+}
+ASSUMED_PROCESSORS = 32  # of a GPU that does not tell
+
+
+class Adapter:
+    """Unless `lacks` is empty, only `model`, `kind` and `rank` may be used besides."""
+
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
+        self._core = ffi.new("VkPhysicalDeviceProperties*")
+        lib.vkGetPhysicalDeviceProperties(handle, self._core)
+        self.model = text(self._core.deviceName)
+        self.kind = KINDS.get(self._core.deviceType, "other")
+        self.rank = list(KINDS.values()).index(self.kind)
+        self.limits = self._core.limits
+        if self._core.apiVersion < VERSION:
+            self.lacks = ["Vulkan 1.3"]
+            return
+        offered = listing("vkEnumerateDeviceExtensionProperties", "ExtensionProperties", handle, NULL)
+        self._extensions = {text(extension.extensionName) for extension in offered}
+        self._supported = self._supported_features()
+        self._families = listing("vkGetPhysicalDeviceQueueFamilyProperties", "QueueFamilyProperties", handle)
+        self.lacks = [feature for feature in REQUIRED if feature not in self._supported]
+        if not any(family.queueFlags & lib.VK_QUEUE_COMPUTE_BIT for family in self._families):
+            self.lacks.append("a compute queue")
+        self.memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(handle, self.memory)
+
+    @property
+    def queue_family(self) -> int:
+        return next(
+            i for i, family in enumerate(self._families) if family.queueFlags & lib.VK_QUEUE_COMPUTE_BIT
+        )
+
+    @property
+    def max_allocation(self) -> int:
+        return min(
+            self._properties("PhysicalDeviceVulkan11Properties").maxMemoryAllocationSize,
+            self._properties("PhysicalDeviceVulkan13Properties").maxBufferSize,
+        )
+
+    def target(self) -> Target:
+        return Target(
+            "vulkan",
+            processors=self._processors(),
+            max_threads=min(
+                self.limits.maxComputeWorkGroupInvocations, self.limits.maxComputeWorkGroupSize[0]
+            ),
+            shared_bytes=self.limits.maxComputeSharedMemorySize,
+            features=frozenset(self._optional() + self._float_controls()),
+        )
+
+    def driver(self) -> str:
+        properties = self._properties("PhysicalDeviceVulkan12Properties")
+        version = self._core.apiVersion
+        api = f"Vulkan {version >> 22}.{version >> 12 & 0x3FF}.{version & 0xFFF}"
+        return f"{text(properties.driverName)} {text(properties.driverInfo)}, {api}"
+
+    def create_device(self) -> Handle:
+        """A logical device with one queue. Robust buffer access stays off: it slows every load."""
+        enabled = {*REQUIRED, *(feature for name in self._optional() for feature in OPTIONAL[name])}
+        features = self._feature_structs()
+        for struct in (features[0].features, *features[1:]):
+            for field in enabled.intersection(dir(struct)):
+                setattr(struct, field, 1)
+        extensions = Names([name for name in (*EXTENSIONS, PORTABILITY_SUBSET) if name in self._extensions])
+        priority = ffi.new("float[]", [1.0])
+        queue = new(
+            "DeviceQueueCreateInfo",
+            queueFamilyIndex=self.queue_family,
+            queueCount=1,
+            pQueuePriorities=priority,
+        )
+        info = new(
+            "DeviceCreateInfo",
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=queue,
+            enabledExtensionCount=extensions.count,
+            ppEnabledExtensionNames=extensions.array,
+        )
+        return create("vkCreateDevice", "Device", self.handle, chain(info, *features), NULL)
+
+    def _feature_structs(self) -> list[Struct]:
+        names = ["PhysicalDeviceFeatures2", *(f"PhysicalDeviceVulkan1{minor}Features" for minor in (1, 2, 3))]
+        names += [struct for extension, struct in EXTENSIONS.items() if extension in self._extensions]
+        return [new(name) for name in names]
+
+    def _supported_features(self) -> set[str]:
+        features = self._feature_structs()
+        lib.vkGetPhysicalDeviceFeatures2(self.handle, chain(*features))
+        structs = (features[0].features, *features[1:])
+        return {field for struct in structs for field in dir(struct) if getattr(struct, field) == 1}
+
+    def _optional(self) -> list[str]:
+        return [name for name, features in OPTIONAL.items() if self._supported.issuperset(features)]
+
+    def _float_controls(self) -> list[str]:
+        controls = self._properties("PhysicalDeviceVulkan12Properties")
+        tied = {
+            name
+            for name, field in INDEPENDENCE.items()
+            if getattr(controls, field) != lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
+        }
+        return [
+            name for name, field in FLOAT_CONTROLS.items() if getattr(controls, field) and name not in tied
+        ]
+
+    def _properties(self, name: str) -> Struct:
+        head, properties = new("PhysicalDeviceProperties2"), new(name)
+        lib.vkGetPhysicalDeviceProperties2(self.handle, chain(head, properties))
+        return properties
+
+    def _processors(self) -> int:
+        for extension, (struct, field) in PROCESSOR_COUNTS.items():
+            if extension in self._extensions:
+                return getattr(self._properties(struct), field)
+        return (os.cpu_count() or 1) if self.kind == "CPU" else ASSUMED_PROCESSORS

@@ -1,0 +1,78 @@
+"""The parts of a Vulkan device, behind the interface that the runtime uses."""
+
+from functools import cached_property, partial
+
+from raster.codegen.kernel import Kernel
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory
+from raster.devices.vulkan.adapter import Adapter
+from raster.devices.vulkan.context import Context
+from raster.devices.vulkan.faults import FaultRecords
+from raster.devices.vulkan.pipelines import Dispatch, Pipelines
+from raster.devices.vulkan.pool import Pool
+from raster.devices.vulkan.queue import Queue
+from raster.devices.vulkan.staging import Downloader, Uploader
+
+
+class VulkanDevice(Device):
+    def __init__(self, adapter: Adapter, name: str) -> None:
+        self.name = name
+        self._adapter = adapter
+        self._context = Context(adapter, name)
+        self.target = adapter.target()
+        counts = adapter.limits.maxComputeWorkGroupCount
+        self.max_groups: tuple[int, int] = (counts[0], counts[1])
+        self.pipelines = Pipelines(self._context)
+        self.queue = Queue(self._context, self.pipelines)
+        self.pool = Pool(self._context, self.queue.synchronize)
+        self._faults = FaultRecords(self._context, self.queue)
+
+    @cached_property
+    def _uploader(self) -> Uploader:
+        return Uploader(self._context, self.queue)
+
+    @cached_property
+    def _downloader(self) -> Downloader:
+        return Downloader(self._context, self.queue)
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "model": self._adapter.model,
+            "type": self._adapter.kind,
+            "driver": self._adapter.driver(),
+            "memory": f"{self.pool.capacity / 2**30:.1f} GiB",
+            "largest array": f"{self.pool.max_request / 2**30:.1f} GiB",
+            "workgroup": f"{self.target.max_threads} threads, {self.target.shared_bytes >> 10} KiB shared",
+            "features": " ".join(sorted(self.target.features)),
+        }
+
+    def total_memory(self) -> int:
+        return self.pool.capacity
+
+    def allocate(self, nbytes: int, stream: int = 0) -> Memory:
+        return self.pool.allocate(nbytes)
+
+    def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
+        self._context.require_usable()
+        if len(source):
+            self._uploader.upload(self.pool.find(address, len(source)), address, source)
+            self.queue.flush()
+
+    def download(self, destination: Bytes, address: int, stream: int = 0) -> None:
+        self._context.require_usable()
+        if len(destination):
+            self._downloader.download(destination, self.pool.find(address, len(destination)), address)
+        else:
+            self.queue.synchronize()
+
+    def fault_record(self) -> FaultRecord:
+        return self._faults.take()
+
+    def load(self, kernel: Kernel) -> Launcher:
+        dispatch = Dispatch(kernel, self.pipelines.get(kernel.source), self.max_groups)
+        return partial(self.queue.dispatch, dispatch)
+
+    def flush(self) -> None:
+        self.queue.flush()
+
+    def synchronize(self) -> None:
+        self.queue.synchronize()

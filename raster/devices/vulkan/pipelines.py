@@ -1,0 +1,105 @@
+"""Compiled kernels, and all that can be worked out about a dispatch before it is called."""
+
+import struct
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+from raster.codegen.kernel import ITERATION, ZERO, Kernel, Word
+from raster.devices.vulkan.api import NULL, Handle, create, ffi, lib, new
+from raster.devices.vulkan.context import Context
+from raster.devices.vulkan.glslang import compile_spirv
+from raster.errors import UnsupportedError
+
+PUSH_BYTES = 128  # of push constants, which every device has
+CACHED_PIPELINES = 1024
+
+
+class Pipeline:
+    """Destroyed with its last reference. The cache, launchers and unfinished batches hold those."""
+
+    def __init__(self, context: Context, layout: Handle, spirv: bytes) -> None:
+        code = ffi.from_buffer("uint32_t[]", spirv)
+        module = context.create(
+            "ShaderModule", new("ShaderModuleCreateInfo", codeSize=len(spirv), pCode=code)
+        )
+        try:
+            name = ffi.new("char[]", b"main")
+            stage = new(
+                "PipelineShaderStageCreateInfo",
+                stage=lib.VK_SHADER_STAGE_COMPUTE_BIT,
+                module=module,
+                pName=name,
+            )
+            info = new("ComputePipelineCreateInfo", stage=stage[0], layout=layout)
+            self.handle = create("vkCreateComputePipelines", "Pipeline", context.handle, NULL, 1, info, NULL)
+        finally:
+            lib.vkDestroyShaderModule(context.handle, module, NULL)
+        weakref.finalize(self, _destroy, context, self.handle).atexit = False
+
+
+def _destroy(context: Context, pipeline: Handle) -> None:
+    if not context.failure:
+        lib.vkDestroyPipeline(context.handle, pipeline, NULL)
+
+
+class Pipelines:
+    """The most recently used pipelines, by source. All share one layout: push constants and nothing else."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        push = ffi.new("VkPushConstantRange*", (lib.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES))
+        info = new("PipelineLayoutCreateInfo", pushConstantRangeCount=1, pPushConstantRanges=push)
+        self.layout = context.create("PipelineLayout", info)
+        self._lock = threading.Lock()
+        self._cache: OrderedDict[str, Pipeline] = OrderedDict()
+
+    def get(self, source: str) -> Pipeline:
+        self._context.require_usable()
+        with self._lock:
+            if source not in self._cache:
+                self._cache[source] = Pipeline(self._context, self.layout, compile_spirv(source))
+            self._cache.move_to_end(source)
+            while len(self._cache) > CACHED_PIPELINES:
+                self._cache.popitem(last=False)
+            return self._cache[source]
+
+
+class Dispatch:
+    """A kernel, ready to be recorded."""
+
+    def __init__(self, kernel: Kernel, pipeline: Pipeline, max_groups: tuple[int, int]) -> None:
+        words = kernel.words or (Word(ZERO),)  # Vulkan cannot push nothing
+        self.pipeline = pipeline
+        self.pack = word_packer(words)
+        self.table_bytes = 8 * len(words) if 8 * len(words) > PUSH_BYTES else 0
+        self.columns, self.rows = fold_groups(kernel.groups, *max_groups)
+        self.reads = tuple(span for span in kernel.reads if span.low < span.high)
+        self.writes = tuple(span for span in kernel.writes if span.low < span.high)
+        self.touched_bytes = sum(span.high - span.low for span in self.reads + self.writes)
+
+
+def fold_groups(groups: int, max_columns: int, max_rows: int) -> tuple[int, int]:
+    """A grid of at least `groups` workgroups, with less than one to spare in each row."""
+    rows = -(-groups // max_columns)
+    if rows > max_rows:
+        raise UnsupportedError(
+            f"a launch of {groups} workgroups is beyond this Vulkan device's {max_columns} x {max_rows}"
+        )
+    return -(-groups // rows), rows
+
+
+def word_packer(words: Sequence[Word]) -> Callable[[list[int]], bytes]:
+    """From a call's slots to the kernel's arguments. One compiled expression is far quicker than a loop."""
+    arguments = ", ".join(map(_word_expression, words))
+    return eval(f"lambda slots: pack({arguments})", {"pack": struct.Struct(f"={len(words)}Q").pack})
+
+
+def _word_expression(word: Word) -> str:
+    terms = [f"slots[{word.slot:d}]"] if word.slot != ZERO else []
+    if word.add or not terms:
+        terms.append(f"{word.add:d}")
+    if word.step:
+        terms.append(f"{word.step:d} * slots[{ITERATION}]")
+    return f"({' + '.join(terms)}) & {2**64 - 1}"

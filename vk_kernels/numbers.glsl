@@ -15,7 +15,7 @@ FUNCTION fN two_to_fN(i32 n) { return decode_fN(uN(n + BIAS_fN) << FRACTION_BITS
 // The hardware may flush float32's subnormals, which a cast has to keep.
 FUNCTION f32 f32_from_f64(f64 x) {
     if (magnitude_f64(x) >= encode_f64(two_to_f64(-126))) return f32(x);
-    return decode_f32(u32(roundEven(abs(x) * two_to_f64(149))) | (signbit_f64(x) ? TOP_BIT_u32 : 0u));
+    return decode_f32(u32(round_f64(abs(x) * two_to_f64(149))) | (signbit_f64(x) ? TOP_BIT_u32 : 0u));
 }
 
 FUNCTION f64 f64_from_f32(f32 x) {
@@ -30,9 +30,95 @@ FUNCTION f32 rough_reciprocal(f32 x) { return 1.0 / x; }
 FUNCTION fN add_fN(fN a, fN b) { precise fN sum = a + b; return sum; }
 FUNCTION fN subtract_fN(fN a, fN b) { precise fN difference = a - b; return difference; }
 FUNCTION fN multiply_fN(fN a, fN b) { precise fN product = a * b; return product; }
-FUNCTION fN divide_fN(fN a, fN b) { precise fN quotient = a / b; return quotient; }
 
-FUNCTION fN floor_fN(fN x) { return copysign_fN(floor(x), x); }
-FUNCTION fN ceil_fN(fN x) { return copysign_fN(ceil(x), x); }
-FUNCTION fN trunc_fN(fN x) { return copysign_fN(trunc(x), x); }
-FUNCTION fN round_fN(fN x) { return copysign_fN(roundEven(x), x); }
+// What rounding took from `sum`, which is a + b.
+FUNCTION fN sum_error_fN(fN a, fN b, fN sum) {
+    precise fN from_b = sum - a;
+    precise fN error = (a - (sum - from_b)) + (b - from_b);
+    return error;
+}
+
+FUNCTION fN upper_half_fN(fN x) { return decode_fN(encode_fN(x) & (~uN(0) << (FRACTION_BITS_fN / 2 + 1))); }
+
+// a * b - nearby, without rounding the product: halves multiply exactly.
+FUNCTION fN product_error_fN(fN a, fN b, fN nearby) {
+    precise fN a0 = upper_half_fN(a), a1 = a - a0, b0 = upper_half_fN(b), b1 = b - b0;
+    precise fN error = fma(a1, b1, fma(a1, b0, fma(a0, b1, fma(a0, b0, -nearby))));
+    return error;
+}
+
+// Below this, the terms of a product's error may underflow.
+#define TINY_fN two_to_fN(2 * FRACTION_BITS_fN + 4 - BIAS_fN)
+
+// GLSL's division may be 2.5 units off, enough for floor(21.0 / 7.0) to be 2. One Newton step repairs it.
+FUNCTION fN divide_fN(fN a, fN b) {
+    // It is also undefined for the largest divisors, so halve the divisor's exponent.
+    fN scale = two_to_fN(BIAS_fN / 2 - i32(magnitude_fN(b) >> (FRACTION_BITS_fN + 1)));
+    precise fN top = a * scale, bottom = b * scale, rough = top / bottom;
+    precise fN better = rough - product_error_fN(rough, bottom, top) / bottom;
+    return min(abs(top), abs(rough)) > TINY_fN && isfinite_fN(better) ? better : rough;
+}
+
+FUNCTION fN sqrt_fN(fN x) {
+    precise fN rough = sqrt(x);
+    precise fN better = rough - 0.5 * product_error_fN(rough, rough, x) / rough;
+    return x < 0.0 ? NAN_fN : x == 0.0 ? x : x > TINY_fN && isfinite_fN(better) ? better : rough;
+}
+
+FUNCTION f32 rsqrt_f32(f32 x) {
+    return x < 0.0 ? NAN_f32 : x == 0.0 ? copysign_f32(INFINITY_f32, x) : inversesqrt(x);
+}
+
+FUNCTION f64 rsqrt_f64(f64 x) { return divide_f64(1.0, sqrt_f64(x)); }
+
+FUNCTION fN hypot_fN(fN a, fN b) {
+    if (isinf_fN(a) || isinf_fN(b)) return INFINITY_fN;
+    i32 exponent = i32(max(magnitude_fN(a), magnitude_fN(b)) >> FRACTION_BITS_fN) - BIAS_fN;
+    exponent = clamp(exponent, 1 - BIAS_fN, BIAS_fN - 1);
+    precise fN x = a * two_to_fN(-exponent), y = b * two_to_fN(-exponent);
+    return multiply_fN(sqrt_fN(x * x + y * y), two_to_fN(exponent));
+}
+
+// For a finite x that is not 0: |x| = significand * 2^(exponent - FRACTION_BITS), subnormals normalised.
+FUNCTION uN significand_fN(fN x, out i32 exponent) {
+    uN size = magnitude_fN(x);
+    i32 field = max(i32(size >> FRACTION_BITS_fN), 1);
+    uN significand = size - (uN(field - 1) << FRACTION_BITS_fN);
+    i32 shift = FRACTION_BITS_fN - highest_bit_uN(significand);
+    exponent = field - BIAS_fN - shift;
+    return significand << shift;
+}
+
+// Exact, by long division of the significands: at most 35 trips for float32 and 191 for float64.
+FUNCTION fN fmod_fN(fN a, fN b) {
+    if (!isfinite_fN(a) || isnan_fN(b) || !nonzero_fN(b)) return NAN_fN;
+    if (magnitude_fN(a) < magnitude_fN(b)) return a;
+    const i32 spare = N - 1 - FRACTION_BITS_fN;
+    i32 from, exponent;
+    uN divisor = significand_fN(b, exponent);
+    uN rest = significand_fN(a, from) % divisor;
+    for (i32 gap = from - exponent; gap > 0; gap -= spare) rest = (rest << min(gap, spare)) % divisor;
+    if (rest == uN(0)) return copysign_fN(fN(0), a);
+    i32 shift = min(FRACTION_BITS_fN - highest_bit_uN(rest), exponent + BIAS_fN - 1);
+    rest = shift >= 0 ? rest << shift : rest >> -shift;
+    return copysign_fN(decode_fN(rest + (uN(exponent + BIAS_fN - 1 - shift) << FRACTION_BITS_fN)), a);
+}
+
+// Not the built-ins: some drivers leave a float64 above 2^24 as it is, and may lose the sign of a zero.
+FUNCTION fN trunc_fN(fN x) {
+    i32 exponent = i32(magnitude_fN(x) >> FRACTION_BITS_fN) - BIAS_fN;
+    i32 dropped = exponent < 0 ? N - 1 : max(FRACTION_BITS_fN - exponent, 0);
+    return decode_fN(encode_fN(x) & (~uN(0) << dropped));
+}
+
+FUNCTION bool is_whole_fN(fN x) { return encode_fN(trunc_fN(x)) == encode_fN(x); }
+FUNCTION fN floor_fN(fN x) { return signbit_fN(x) && !is_whole_fN(x) ? trunc_fN(x) - 1.0 : trunc_fN(x); }
+FUNCTION fN ceil_fN(fN x) { return negative_fN(floor_fN(negative_fN(x))); }
+
+// From here up every float is whole.
+#define HUGE_fN two_to_fN(FRACTION_BITS_fN)
+
+FUNCTION fN round_fN(fN x) {
+    precise fN rounded = (abs(x) + HUGE_fN) - HUGE_fN;
+    return abs(x) < HUGE_fN ? copysign_fN(rounded, x) : x;
+}

@@ -45,7 +45,9 @@ _SHORT_FORMS = ("exp", "tanh")  # cheaper, and good enough for a 16-bit result
 
 _COMMON_FILES = ("common_kernels/integers.inc", "common_kernels/floats.inc", "common_kernels/casts.inc")
 _CUDA_FILES = ("cuda_kernels/numbers.cuh",)
-_GLSL_FILES = ("vk_kernels/numbers.glsl",)
+_GLSL_FILES = tuple(
+    f"vk_kernels/{name}.glsl" for name in ("numbers", "series", "exponential", "trigonometric", "erf")
+)
 _HARDWARE_HALF = frozenset({"float16", "rte16", "denorm16", "preserve16"})
 # SPIR-V's capability and execution mode for DenormPreserve, SignedZeroInfNanPreserve and RoundingModeRTE.
 _PRESERVE_SUBNORMALS, _PRESERVE_SPECIALS, _ROUND_TO_EVEN = (4464, 4459), (4466, 4461), (4467, 4462)

@@ -1,0 +1,166 @@
+"""The `k` of generated source: what a loop nest is written with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from raster.codegen.kernel import ITERATION
+from raster.codegen.numba.emit.casts import convert, held_as, unpack
+from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack, when
+from raster.codegen.numba.emit.memory import Array, Number
+from raster.codegen.numba.emit.primitives import compute
+from raster.codegen.numba.emit.values import I64, Value, least, llvm_type, ramp, select
+from raster.ir.dtypes import BOOL, INT64, NAMES, UINT64
+
+_DTYPES = {name: dtype for dtype, name in NAMES.items()}
+
+
+class Emitter:
+    """Emits one LLVM function. `table` holds the three fields of each Word, and `slots` the call's slots."""
+
+    def __init__(self, builder: Any, table: Value, slots: Value) -> None:
+        self._builder, self._table, self._slots = builder, table, slots
+
+    def call(self, body: Callable[..., None], *arguments: Number) -> None:
+        """Run `body(k, *arguments)` as a function of its own, which keeps LLVM's time linear in the nests."""
+        values = [self._table, self._slots, *map(self._number, arguments)]
+        module = self._builder.module
+        kind = ir.FunctionType(ir.VoidType(), [I64] * len(values))
+        function = ir.Function(module, kind, module.get_unique_name(body.__name__))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        frame, builder = (ir.IRBuilder(function.append_basic_block(name)) for name in ("frame", "start"))
+        frame.branch(builder.block)
+        table, slots, *rest = (Value(builder, argument, INT64) for argument in function.args)
+        body(Emitter(builder, table, slots), *rest)
+        builder.ret_void()
+        self._builder.call(function, [value.llvm for value in values])
+
+    # Arguments and memory.
+
+    def word(self, number: Number) -> Value:
+        table, slots = self.array("int64", self._table), self.array("int64", self._slots)
+        slot, add, step = (table.load(number * 3 + field) for field in range(3))
+        return slots.load(slot) + add + step * slots.load(ITERATION)
+
+    def number(self, number: Number) -> Value:
+        """A word that is the same in every call."""
+        return self.array("int64", self._table).load(number * 3 + 1)
+
+    def scalar(self, dtype: str, bits: Number) -> Value:
+        held = held_as(_DTYPES[dtype])
+        return self._number(bits).to(np.dtype(f"u{held.itemsize}")).view(held)
+
+    def array(self, dtype: str, address: Value) -> Array:
+        held = held_as(_DTYPES[dtype])
+        return Array(self._builder, self._builder.inttoptr(address.llvm, llvm_type(held).as_pointer()), held)
+
+    def buffer(self, dtype: str, count: int) -> Array:
+        held = held_as(_DTYPES[dtype])
+        pointer = on_stack(self._builder, llvm_type(held), count)
+        pointer.align = 64
+        return Array(self._builder, pointer, held)
+
+    # Loops.
+
+    when = staticmethod(when)
+
+    def range(self, start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
+        return counted(self._number(start), stop, step)
+
+    def units(self, counts: Sequence[Value], share: Value, shares: Value) -> Iterator[list[Value]]:
+        """The points of a box, in C order, that fall in one of so many equal shares."""
+        total = self._number(1)
+        for count in counts:
+            total *= count
+        start, stop = (total // shares * n + total % shares * n // shares for n in (share, share + 1))
+        digits, rest = [], start
+        for count in reversed(counts):
+            digits.append(Variable(rest % count))
+            rest //= count
+        for _ in counted(start, stop):
+            yield [digit.get() for digit in reversed(digits)]
+            _advance(digits, counts[::-1])
+
+    def block(self, number: Value, length: Value, size: Value) -> tuple[Value, Value]:
+        return number * length, least(number * length + length, size)
+
+    def vectors(
+        self, start: Number, stop: Value, lanes: int, overlap: bool = False
+    ) -> Iterator[tuple[Value, int]]:
+        """Each step's first coordinate and its lanes: whole vectors, then single elements.
+
+        With `overlap`, what is left is covered by one more vector, which repeats some elements.
+        """
+        start = self._number(start)
+        if lanes > 1:
+            cursor, last = Variable(start), stop - lanes
+            with Loop(self._builder) as resumed:
+                with Loop(self._builder) as loop:
+                    i = cursor.get()
+                    loop.only_while(i <= last)
+                    yield i, lanes
+                    cursor.set(i + lanes)
+                resumed.only_while((cursor.get() < stop) & (start <= last) & overlap)
+                cursor.set(last)
+            start = cursor.get()
+        for i in counted(start, stop):
+            yield i, 1
+
+    # Values, held as `casts` describes.
+
+    def index(self, start: Number, stride: Number = 0, lanes: int = 1) -> Value:
+        return ramp(self._number(start), stride, lanes)
+
+    def apply(self, op: str, dtype: str, *operands: Value) -> Value:
+        return compute(op, _DTYPES[dtype], *operands)
+
+    def cast(self, x: Value, old: str, new: str) -> Value:
+        return convert(x, _DTYPES[old], _DTYPES[new])
+
+    def truth(self, x: Value, dtype: str) -> Value:
+        return unpack(self.cast(x, dtype, "bool"), BOOL)
+
+    where = staticmethod(select)
+
+    def reduce(self, op: str, dtype: str, x: Value) -> Value:
+        while x.lanes > 2:
+            half = x.lanes // 2
+            x = self.apply(op, dtype, x.shuffle(x, range(half)), x.shuffle(x, range(half, 2 * half)))
+        return x if x.lanes == 1 else self.apply(op, dtype, x.lane(0), x.lane(1))
+
+    # Lookups.
+
+    def position(self, index: Value, extent: Value, from_end: bool) -> tuple[Value, Value]:
+        """An index as an int64, and whether it lies inside the extent."""
+        position = index.to(INT64)
+        if from_end and index.dtype.kind == "i":
+            position = select(position < 0, position + extent, position)
+        return position, position.view(UINT64) < extent
+
+    def report(self, record: Value, site: Value, index: Value, stray: Value) -> None:
+        """Record the first stray lane's index, unless a fault is there already."""
+        with when(stray.any(), likely=False):
+            found = index.lane(stray.lanes - 1)
+            for lane in reversed(range(stray.lanes - 1)):
+                found = select(stray.lane(lane), index.lane(lane), found)
+            words = self.array("int64", record)
+            exchange = self._builder.cmpxchg(words.pointer, I64(0), site.llvm, "monotonic")
+            with self._builder.if_then(self._builder.extract_value(exchange, 1)):
+                words.store(found.to(INT64), 1)
+
+    def _number(self, number: Number) -> Value:
+        return number if isinstance(number, Value) else Value.constant(self._builder, number)
+
+
+def _advance(digits: Sequence[Variable], counts: Sequence[Value]) -> None:
+    """Count on by one, as an odometer does. The fastest digit comes first."""
+    if digits:
+        digits[0].set(digits[0].get() + 1)
+        with when(digits[0].get().equals(counts[0])):
+            digits[0].set(0)
+            _advance(digits[1:], counts[1:])

@@ -1,0 +1,143 @@
+"""Loads and stores of whole vectors, at any stride."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from raster.codegen.numba.emit.control import Variable, counted, on_stack, when
+from raster.codegen.numba.emit.values import Value, least, llvm_type, ramp, vector_of
+from raster.ir.dtypes import DType
+
+Number = Value | int
+
+SHUFFLED = 4  # up to this stride, whole vectors are loaded and the wanted lanes picked out
+
+
+class Array:
+    """Elements from an address on.
+
+    Lane `n` of an access is the element at `offset + n * stride`; the offset may itself be a vector.
+    Where `valid` is false, memory is left alone and a load gives zero.
+    """
+
+    def __init__(self, builder: Any, pointer: Any, dtype: DType) -> None:
+        self.builder, self.pointer, self.dtype = builder, pointer, dtype
+
+    def load(self, offset: Number, stride: Number = 0, lanes: int = 1, valid: Value | None = None) -> Value:
+        offset = self._number(offset)
+        if offset.lanes > 1 or (valid is not None and valid.lanes > 1):
+            return vector_of([self._read(at) for at in self._each_lane(offset, stride, lanes, valid)])
+        if valid is not None:
+            result = Variable(Value.constant(self.builder, 0, self.dtype).spread(lanes))
+            with when(valid, likely=True):
+                result.set(self.load(offset, stride, lanes))
+            return result.get()
+        if lanes == 1 or stride == 1:
+            return self._read(self._at(offset), lanes)
+        if isinstance(stride, int) and -SHUFFLED <= stride < 0:
+            backwards = self.load(offset + (lanes - 1) * stride, -stride, lanes)
+            return backwards.shuffle(backwards, range(lanes - 1, -1, -1))
+        if isinstance(stride, int) and 1 < stride <= min(SHUFFLED, lanes):
+            return self._picked(offset, stride, lanes)
+        return vector_of([self._read(at) for at in self._each_lane(offset, stride, lanes, None)])
+
+    def store(
+        self, value: Value, offset: Number, stride: Number = 0, lanes: int = 1, valid: Value | None = None
+    ) -> None:
+        offset = self._number(offset)
+        if valid is not None and valid.lanes == 1:
+            with when(valid, likely=True):
+                self.store(value, offset, stride, lanes)
+        elif valid is None and offset.lanes == 1 and (lanes == 1 or stride == 1):
+            self._write(value.spread(lanes), self._at(offset))
+        else:
+            for lane, at in enumerate(self._each_lane(offset, stride, lanes, valid)):
+                self._write(value.lane(lane), at)
+
+    def store_interleaved(
+        self, columns: Sequence[Value], offset: Number, lanes: int, valid: Value | None = None
+    ) -> None:
+        """Lane 0 of each column, then lane 1 of each, and so on, side by side."""
+        count = len(columns)
+        if lanes == 1:
+            self.store(vector_of(columns), offset, 1, count, valid)
+            return
+        whole = _joined([column.spread(lanes) for column in columns])
+        woven = whole.shuffle(whole, [n % count * lanes + n // count for n in range(count * lanes)])
+        self.store(woven, offset, 1, count * lanes, valid)
+
+    def transpose_from(
+        self, source: "Array", offset: Number, stride: Number, rows: Value, columns: Value, pitch: int
+    ) -> None:
+        """Fill `self[row * pitch + column]` from `source[offset + row + column * stride]`."""
+        side, zero = 16 // self.dtype.itemsize, self._number(0)
+        with self.builder.if_else(((rows >= side) & (columns >= 2 * side)).llvm) as (wide, narrow):
+            with wide:  # the last block each way steps back to end at the edge
+                for column in counted(zero, columns, 2 * side):
+                    column = least(column, columns - 2 * side)
+                    for row in counted(zero, rows, side):
+                        row = least(row, rows - side)
+                        block = source._transposed_block(column * stride + row + offset, stride, side)
+                        corner = row * pitch + column
+                        for number, vector in enumerate(block):
+                            self.store(vector, corner + number * pitch, 1, 2 * side)
+            with narrow:
+                for column in counted(zero, columns):
+                    for row in counted(zero, rows):
+                        self.store(source.load(column * stride + row + offset), row * pitch + column)
+
+    def _transposed_block(self, offset: Value, stride: Number, side: int) -> list[Value]:
+        """Two squares of 16-byte rows, turned side by side, since shuffles are cheap within 16 bytes."""
+        runs = []
+        for _ in range(2 * side):
+            runs.append(self._read(self._at(offset), side))
+            offset += stride
+        vectors = [_joined([runs[n], runs[n + side]]) for n in range(side)]
+        half = side // 2
+        low = [square + n // 2 + n % 2 * 2 * side for square in (0, side) for n in range(side)]
+        high = [n + half for n in low]
+        for _ in range(side.bit_length() - 1):  # that many perfect shuffles are a transpose
+            vectors = [
+                vectors[n].shuffle(vectors[n + half], zip_) for n in range(half) for zip_ in (low, high)
+            ]
+        return vectors
+
+    def _picked(self, offset: Value, stride: int, lanes: int) -> Value:
+        """The last load steps back, so that nothing beyond the last lane's element is read."""
+        back, last = stride - 1, (stride - 1) * lanes
+        starts = [*range(0, last, lanes), last - back]
+        whole = _joined([self._read(self._at(offset + start), lanes) for start in starts])
+        return whole.shuffle(whole, [n + back * (n >= last) for n in range(0, lanes * stride, stride)])
+
+    def _each_lane(self, offset: Value, stride: Number, lanes: int, valid: Value | None) -> list[Any]:
+        """A pointer for each lane. Those that are not valid point to a spare zero on the stack."""
+        if offset.lanes > 1:
+            offsets = ramp(offset, stride, lanes)
+            pointers = [self._at(offsets.lane(n)) for n in range(lanes)]
+        else:
+            pointers = [self._at(offset + self._number(stride) * n) for n in range(lanes)]
+        if valid is None:
+            return pointers
+        spare = on_stack(self.builder, llvm_type(self.dtype))
+        self._write(Value.constant(self.builder, 0, self.dtype), spare)
+        return [self.builder.select(valid.lane(n).llvm, at, spare) for n, at in enumerate(pointers)]
+
+    def _number(self, number: Number) -> Value:
+        return number if isinstance(number, Value) else Value.constant(self.builder, number)
+
+    def _at(self, offset: Value) -> Any:
+        return self.builder.gep(self.pointer, [offset.llvm])
+
+    def _read(self, pointer: Any, lanes: int = 1) -> Value:
+        pointer = self.builder.bitcast(pointer, llvm_type(self.dtype, lanes).as_pointer())
+        return Value(self.builder, self.builder.load(pointer, align=1), self.dtype)
+
+    def _write(self, value: Value, pointer: Any) -> None:
+        self.builder.store(value.llvm, self.builder.bitcast(pointer, value.llvm.type.as_pointer()), align=1)
+
+
+def _joined(vectors: list[Value]) -> Value:
+    """The vectors end to end, the last repeated up to a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [a.shuffle(b, range(2 * a.lanes)) for a, b in pairs]
+    return vectors[0]

@@ -1,0 +1,171 @@
+"""One piece as a loop nest."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from raster.codegen.kernel import Word
+from raster.codegen.numba.expressions import ExpressionPrinter
+from raster.ir.dtypes import NAMES
+from raster.plan.nests import Nest, reads_destination, staged_loads
+from raster.plan.nodes import Fold, Load, Mode, Node, Storage, walk
+
+
+class NestPrinter:
+    """From the outside in: units, tile rows, ordered axes, the inner axis, the unrolled axis, the store."""
+
+    def __init__(self, node: Node, nest: Nest, arena: Mapping[Storage, int]) -> None:
+        self.node, self.nest = node, nest
+        self.exprs = ExpressionPrinter(node, nest, arena)
+        self.scopes = self.exprs.scopes
+        self.fold = next((expr for expr in node.exprs if isinstance(expr, Fold)), None)
+        self.fold_axes = range(len(node.outer), len(node.sizes))
+        self.guard = node.guard  # until it has been dealt with
+
+    def print(self) -> tuple[str, list[Word]]:
+        """The body of `nest(k, at, share, shares)`, and the words that it reads from `at` on."""
+        nest = self.nest
+        with self._units(), self._early_guard(), self._tile_rows():
+            totals = self._fold_into_row(self.fold) if self.fold and nest.row_of_totals else None
+            with self._loops(self.fold_axes if self.node.mode is Mode.ORDERED else ()), self._inner_loop():
+                if self.fold:
+                    total = totals or self._fold_in_registers(self.fold)
+                    self.scopes.define("v", total, None, self.fold)
+                self._store()
+        return self.scopes.text(), self.exprs.words
+
+    def _size(self, axis: int) -> str:
+        return self.exprs.number(self.node.sizes[axis], key=("size", axis))
+
+    @contextmanager
+    def _units(self) -> Iterator[None]:
+        """A unit is one coordinate of most axes, and a block from `lo` to `hi` of the innermost."""
+        grid, blocks = self.nest.grid, dict(self.nest.blocks)
+        counts = ", ".join(self.exprs.number(count) for count in self.nest.counts(self.node))
+        names = ", ".join(f"b{axis}" if axis in blocks else f"i{axis}" for axis in grid)
+        header = f"for [{names}] in k.units([{counts}], share, shares)"
+        with self.scopes.nested(header, (axis for axis in grid if axis not in blocks)):
+            for axis, length in blocks.items():
+                block = f"k.block(b{axis}, {self.exprs.number(length)}, {self._size(axis)})"
+                self.scopes.add(f"lo{axis}, hi{axis} = {block}")
+            yield
+
+    @contextmanager
+    def _early_guard(self) -> Iterator[None]:
+        """Skip a whole unit that stores nothing, unless it could still have a stray index to report."""
+        guard = self.guard
+        lookups = (lookup for access in (self.node.store, *self.node.reads) for lookup in access.lookups)
+        if (
+            guard is None
+            or not self.exprs.varying[guard] <= self.scopes.axes
+            or self.fold in walk([guard])
+            or any(lookup.fault is not None and lookup.when is not guard for lookup in lookups)
+        ):
+            yield
+            return
+        self.guard = None
+        with self.scopes.nested(f"with k.when({self.exprs.truth(guard)})"):
+            yield
+
+    @contextmanager
+    def _tile_rows(self) -> Iterator[None]:
+        axis = self.nest.across
+        if axis is None:
+            yield
+            return
+        if self.nest.staged:
+            for load in staged_loads(self.node, self.nest.inner, axis):
+                self._stage(load, axis)
+        with self.scopes.nested(f"for i{axis} in k.range(lo{axis}, hi{axis})", [axis]):
+            yield
+
+    def _stage(self, load: Load, across: int) -> None:
+        """Turn the unit's part of an operand into a tile on the stack, whose rows run along the inner axis."""
+        inner, access = self.nest.inner, load.access
+        assert inner is not None
+        rows, pitch = self.nest.tile
+        tile = self.scopes.define("t", f"k.buffer({NAMES[load.dtype]!r}, {rows * pitch})")
+        others = tuple(0 if axis in (inner, across) else s for axis, s in enumerate(access.strides))
+        array, offset, _, valid = self.exprs.place(access._replace(strides=others))
+        stride = self.exprs.number(access.strides[inner], "s")
+        forwards = access.strides[across] == 1
+        corner = f"{offset} + lo{inner} * {stride} + " + (f"lo{across}" if forwards else f"1 - hi{across}")
+        shape = f"hi{across} - lo{across}, hi{inner} - lo{inner}"
+        with self.scopes.nested(f"with k.when({valid})"):
+            self.scopes.add(f"{tile}.transpose_from({array}, {corner}, {stride}, {shape}, {pitch})")
+        row = f"i{across} - lo{across}" if forwards else f"hi{across} - 1 - i{across}"
+        self.exprs.staged[load] = f"{tile}.load(({row}) * {pitch} + i{inner} - lo{inner}, 1, lanes, {valid})"
+
+    @contextmanager
+    def _loops(self, axes: Iterable[int]) -> Iterator[None]:
+        with ExitStack() as loops:
+            for axis in axes:
+                header = f"for i{axis} in k.range(0, {self._size(axis)})"
+                if axis == self.nest.inner:
+                    header = f"for i{axis}, lanes in k.vectors(0, {self._size(axis)}, {self.nest.lanes})"
+                loops.enter_context(self.scopes.nested(header, [axis]))
+            yield
+
+    @contextmanager
+    def _inner_loop(self, accumulating: bool = False) -> Iterator[None]:
+        axis = self.nest.inner
+        if axis is None or axis in self.fold_axes:
+            yield
+            return
+        overlap = not (accumulating or reads_destination(self.node))
+        header = f"for i{axis}, lanes in k.vectors(lo{axis}, hi{axis}, {self.nest.lanes}, overlap={overlap})"
+        with self.scopes.nested(header, [axis]):
+            yield
+
+    def _fold_in_registers(self, fold: Fold) -> str:
+        """Each lane folds for an element of its own or, along a fold axis, a part of the same element."""
+        along = self.nest.inner in self.fold_axes
+        lanes = "1" if self.nest.inner is None else "lanes"
+        totals = self.scopes.define("t", f"k.buffer({NAMES[fold.dtype]!r}, {self.nest.lanes})", None)
+        self.scopes.add(f"{totals}.store({self.exprs.value(fold.start)}, 0, 1, {self.nest.lanes})")
+        with self._loops(sorted(self.fold_axes, key=lambda axis: axis == self.nest.inner)):
+            self._accumulate(fold, totals, f"0, 1, {lanes}")
+        if along:
+            return f"k.reduce({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load(0, 1, {self.nest.lanes}))"
+        return f"{totals}.load(0, 1, {lanes})"
+
+    def _fold_into_row(self, fold: Fold) -> str:
+        """The fold axes go outside the inner one, so that memory is read in long runs."""
+        inner = self.nest.inner
+        totals = self.scopes.define("t", f"k.buffer({NAMES[fold.dtype]!r}, {self.nest.tile[1]})")
+        place = f"i{inner} - lo{inner}, 1, lanes"
+        with self._inner_loop():
+            self.scopes.add(f"{totals}.store({self.exprs.value(fold.start)}, {place})")
+        with self._loops(self.fold_axes), self._inner_loop(accumulating=True):
+            self._accumulate(fold, totals, place)
+        return f"{totals}.load({place})"
+
+    def _accumulate(self, fold: Fold, totals: str, place: str) -> None:
+        total = f"k.apply({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load({place}), {self.exprs.value(fold.body)})"
+        self.scopes.add(f"{totals}.store({total}, {place})")
+
+    def _store(self) -> None:
+        axis = self.nest.unrolled
+        if axis is None:
+            self._store_lanes()
+            return
+        unrolled = self.scopes.nested(f"for i{axis} in range({self.node.sizes[axis]})", [axis])
+        if not self.nest.interleaved:
+            with unrolled:
+                self._store_lanes()
+            return
+        columns = self.scopes.define("c", "[]", None)
+        with unrolled:
+            self.scopes.add(f"{columns}.append({self.exprs.value(self.node.value)})")
+        array, offset, _, valid = self.exprs.place(self.node.store, without=axis)
+        self.scopes.add(f"{array}.store_interleaved({columns}, {offset}, lanes, {self._guarded(valid)})")
+
+    def _store_lanes(self) -> None:
+        value = self.exprs.value(self.node.value)
+        array, offset, stride, valid = self.exprs.place(self.node.store)
+        lanes = self.exprs.lanes(self.scopes.axes)
+        self.scopes.add(f"{array}.store({value}, {offset}, {stride}, {lanes}, {self._guarded(valid)})")
+
+    def _guarded(self, valid: str) -> str:
+        if self.guard is None:
+            return valid
+        return self.exprs.truth(self.guard) + ("" if valid == "None" else f" & {valid}")

@@ -1,0 +1,128 @@
+"""The CPU device: kernels compiled by Numba, run on the calling thread and a pool of helpers."""
+
+import ctypes
+import os
+import platform
+import threading
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raster.codegen.kernel import Kernel
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher
+from raster.devices.cpu import memory
+from raster.devices.cpu.threads import share
+from raster.errors import RasterValueError, UnsupportedError
+from raster.plan.facts import Target
+
+_KEPT_KERNELS = 1024
+
+# kernel(table of words, slots, first group, one past the last). ctypes releases the GIL around the call.
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+Entry = Callable[[bytes, bytes, int, int], None]
+
+
+def count() -> int:
+    return 1
+
+
+def open(index: int) -> Device:
+    if index != 0:
+        raise UnsupportedError(f"there is no cpu:{index}; all the cores are the one device 'cpu'")
+    if find_spec("numba") is None:
+        raise UnsupportedError("the cpu device needs Numba: pip install numba")
+    return CpuDevice(_thread_count())
+
+
+class CpuDevice(Device):
+    name = "cpu"
+
+    def __init__(self, threads: int) -> None:
+        self.target = Target("cpu", processors=threads, max_words=1 << 16)
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "model": _model(),
+            "driver": f"Numba {version('numba')}",
+            "threads": str(self.target.processors),
+        }
+
+    def total_memory(self) -> int:
+        return memory.total_memory()
+
+    def allocate(self, nbytes: int, stream: int = 0) -> memory.HostMemory:
+        return memory.allocate(nbytes)
+
+    def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
+        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    def download(self, destination: Bytes, address: int, stream: int = 0) -> None:
+        ctypes.memmove(destination.ctypes.data, address, destination.nbytes)
+
+    def fault_record(self) -> FaultRecord:
+        block = memory.allocate(16)
+        words = np.asarray(block).view(np.int64)
+        words[:] = 0
+        return FaultRecord(block.address, words)
+
+    def load(self, kernel: Kernel) -> Launcher:
+        entry, groups, threads = _compiled(kernel.source), kernel.groups, kernel.threads
+        table = array("Q", [field % (1 << 64) for word in kernel.words for field in word]).tobytes()
+
+        def inline(slots: list[int], stream: int) -> None:
+            entry(table, array("Q", slots).tobytes(), 0, groups)
+
+        def shared(slots: list[int], stream: int) -> None:
+            share(partial(entry, table, array("Q", slots).tobytes()), groups, threads)
+
+        return inline if threads == 1 else shared
+
+    def flush(self) -> None:
+        """A launch has finished when it returns."""
+
+    def synchronize(self) -> None:
+        """A launch has finished when it returns."""
+
+
+def _thread_count() -> int:
+    setting = os.environ.get("RASTER_NUM_THREADS", "").strip()
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not (setting.isdecimal() and len(setting) <= 4 and int(setting) > 0):
+        raise RasterValueError(f"RASTER_NUM_THREADS must be a whole number from 1 to 9999, not {setting!r}")
+    return int(setting)
+
+
+def _model() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+# Held across a fork too: a child that inherited a compilation in progress could never compile again.
+_compiling = threading.RLock()
+
+
+@lru_cache(maxsize=_KEPT_KERNELS)
+def _compiled(source: str) -> Entry:
+    module: dict[str, Any] = {"__name__": __name__}
+    with _compiling:
+        exec(compile(source, "<raster kernel>", "exec"), module)
+    entry: Any = _ENTRY(module["kernel"].address)
+    entry.owner = module["kernel"]
+    return entry
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )

@@ -1,0 +1,194 @@
+"""One NVIDIA GPU, in the primary context that CuPy, PyTorch and JAX use too."""
+
+import ctypes
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from raster.codegen.kernel import Kernel
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher
+from raster.devices.cuda import driver, nvrtc
+from raster.devices.cuda.launch import MAX_WORDS, launcher
+from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
+from raster.plan.facts import Target
+
+# CUdevice_attribute
+_MAX_THREADS, _SHARED_BYTES, _PROCESSORS, _MAJOR, _MINOR = 1, 8, 16, 75, 76
+_POINTER_DEVICE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+_NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+_PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+_PAGE = 4096
+
+
+class _Block(NamedTuple):
+    address: int
+    pointer: Any  # returns the block to CuPy's pool when dropped
+
+
+class _Stream(NamedTuple):
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"cuda:{index}" if index else "cuda"
+        self._device = driver.query("cuDeviceGet", c_int, index)
+        self._capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
+        self._check_libraries()
+        self.context = c_void_p(driver.query("cuDevicePrimaryCtxRetain", c_void_p, self._device))
+        self._memory = driver.query("cuDeviceTotalMem_v2", c_size_t, self._device)
+        self._alone = driver.query("cuDeviceGetCount", c_int) == 1
+        self._free_records: list[FaultRecord] = []
+        self._loaded: list[Any] = []
+        self._function = cache(self._compile)
+        long_parameters = driver.version() >= 12010 and nvrtc.version() >= (12, 1) and self._capability >= 70
+        self.target = Target(
+            "cuda",
+            processors=self._attribute(_PROCESSORS),
+            max_threads=self._attribute(_MAX_THREADS),
+            shared_bytes=self._attribute(_SHARED_BYTES),
+            max_words=MAX_WORDS if long_parameters else 500,
+        )
+
+    def _attribute(self, attribute: int) -> int:
+        return driver.query("cuDeviceGetAttribute", c_int, attribute, self._device)
+
+    def _check_libraries(self) -> None:
+        if self._capability not in nvrtc.architectures() or nvrtc.version()[0] > driver.version() // 1000:
+            raise UnsupportedError(
+                f"NVRTC {nvrtc.version()[0]} cannot compile for sm_{self._capability} on a CUDA "
+                f"{driver.version() // 1000} driver; {nvrtc.INSTALL}"
+            )
+        try:
+            cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise UnsupportedError(f"CuPy cannot use this driver ({error}); {nvrtc.INSTALL}") from error
+
+    def describe(self) -> dict[str, str]:
+        model = ctypes.create_string_buffer(256)
+        driver.call("cuDeviceGetName", model, len(model), self._device)
+        major, minor = divmod(driver.version(), 1000)
+        return {
+            "model": model.value.decode(errors="replace"),
+            "architecture": f"sm_{self._capability}",
+            "driver": f"CUDA {major}.{minor // 10}",
+            "compiler": "NVRTC " + ".".join(map(str, nvrtc.version())),
+            "memory": f"{self._memory / 2**30:.1f} GiB",
+            "multiprocessors": str(self.target.processors),
+            "threads per block": str(self.target.max_threads),
+            "shared memory per block": f"{self.target.shared_bytes >> 10} KiB",
+        }
+
+    def total_memory(self) -> int:
+        return self._memory
+
+    def allocate(self, nbytes: int, stream: int = 0) -> _Block:
+        """CuPy's pool hands a freed block only to the stream that it was allocated on."""
+        try:
+            if nbytes >= 2**62:
+                raise MemoryError("no device is that large")
+            if self._alone and cupy.cuda.get_current_stream(self.index).ptr == stream:
+                pointer = cupy.cuda.alloc(nbytes)
+            else:
+                with cupy.cuda.Device(self.index), self._cupy_stream(stream):
+                    pointer = cupy.cuda.alloc(nbytes)
+        except MemoryError as error:
+            raise RasterMemoryError(f"{self.name!r} cannot allocate {nbytes} bytes: {error}") from None
+        return _Block(pointer.ptr, pointer)
+
+    @staticmethod
+    def _cupy_stream(stream: int) -> Any:
+        return cupy.cuda.Stream.from_external(_Stream(stream)) if stream else cupy.cuda.Stream.null
+
+    def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
+        self._copy("cuMemcpyHtoDAsync_v2", address, source.ctypes.data, source.nbytes, stream)
+
+    def download(self, destination: Bytes, address: int, stream: int = 0) -> None:
+        self._copy("cuMemcpyDtoHAsync_v2", destination.ctypes.data, address, destination.nbytes, stream)
+
+    def _copy(self, function: str, destination: int, source: int, nbytes: int, stream: int) -> None:
+        # Uploads wait too: the caller's memory may be pinned, and then the driver reads it later.
+        with driver.current(self.context):
+            if nbytes:
+                driver.call(
+                    function, c_uint64(destination), c_uint64(source), c_size_t(nbytes), c_void_p(stream)
+                )
+            driver.call("cuStreamSynchronize", c_void_p(stream))
+
+    def fault_record(self) -> FaultRecord:
+        """Records are cut from pinned pages that are never freed, since freeing one waits for the device."""
+        try:
+            return self._free_records.pop()
+        except IndexError:
+            pass
+        with driver.current(self.context):
+            host = driver.query("cuMemHostAlloc", c_void_p, c_size_t(_PAGE), _PORTABLE_AND_MAPPED)
+            address = driver.query("cuMemHostGetDevicePointer_v2", c_uint64, c_void_p(host), 0)
+        page = np.frombuffer((ctypes.c_char * _PAGE).from_address(host), np.int64).reshape(-1, 2)
+        page[:] = 0
+        first, *rest = (FaultRecord(address + 16 * i, words) for i, words in enumerate(page))
+        self._free_records += rest
+        return first
+
+    def load(self, kernel: Kernel) -> Launcher:
+        return launcher(kernel, self._function(kernel.source), self.context)
+
+    def _compile(self, source: str) -> int:
+        """The kernel's CUfunction. It stays loaded for good, because a caller's CUDA graph may hold it."""
+        cubin = nvrtc.compile_cubin(source, self._capability)
+        with TemporaryDirectory() as folder, cupy.cuda.Device(self.index), driver.current(self.context):
+            path = Path(folder, f"{sha256(cubin).hexdigest()}.cubin")  # CuPy caches modules by their paths
+            path.write_bytes(cubin)
+            try:
+                function = cupy.RawModule(path=str(path)).get_function("raster_kernel").kernel
+            except RuntimeError as error:
+                raise DeviceError(f"{self.name!r} could not load a kernel: {error}") from error
+        self._loaded.append(function)
+        return function.ptr
+
+    def flush(self) -> None:
+        """Launches need no push."""
+
+    def synchronize(self) -> None:
+        with driver.current(self.context):
+            driver.call("cuCtxSynchronize")
+
+    def wait(self, stream: int) -> None:
+        with driver.current(self.context):
+            driver.call("cuStreamSynchronize", c_void_p(stream))
+
+    def order(self, first: int, then: int) -> None:
+        """Make what is queued on `then` from now on wait for what `first` already holds.
+
+        A stream that is being captured cannot meet the others; whoever replays the graph orders it.
+        """
+        with driver.current(self.context):
+            if self._capturing(first) or self._capturing(then):
+                return
+            event = c_void_p(driver.query("cuEventCreate", c_void_p, _NO_TIMING))
+            try:
+                driver.call("cuEventRecord", event, c_void_p(first))
+                driver.call("cuStreamWaitEvent", c_void_p(then), event, 0)
+            finally:
+                driver.call("cuEventDestroy_v2", event)
+
+    @staticmethod
+    def _capturing(stream: int) -> bool:
+        status = c_int()
+        if stream > 1:  # the legacy stream is never captured, and asking about it can be an error
+            driver.call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+        return bool(status.value)
+
+    @staticmethod
+    def index_of(address: int) -> int:
+        """The number of the GPU that holds this address."""
+        return driver.query("cuPointerGetAttribute", c_int, _POINTER_DEVICE, c_uint64(address))

@@ -1,0 +1,62 @@
+"""The CUDA driver, through ctypes: that is the cheapest way to launch a kernel from Python."""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_void_p
+from functools import cache
+from typing import Any
+
+from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
+
+OLDEST = 12000
+OUT_OF_MEMORY = 2
+
+
+@cache
+def library() -> Any:
+    """The initialised driver. Pass it handles as c_void_p and sizes as c_size_t; a bare int is 32 bits."""
+    try:
+        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        raise UnsupportedError(
+            "CUDA needs an NVIDIA GPU and its driver, and no driver is installed"
+        ) from None
+    if status := cuda.cuInit(0):
+        raise UnsupportedError(f"the NVIDIA driver found no usable GPU ({_name(cuda, status)})")
+    return cuda
+
+
+def _name(cuda: Any, status: int) -> str:
+    text = c_char_p()
+    cuda.cuGetErrorName(status, byref(text))
+    return text.value.decode() if text.value else f"error {status}"
+
+
+def call(function: str, *arguments: Any) -> None:
+    if status := getattr(library(), function)(*arguments):
+        error = RasterMemoryError if status == OUT_OF_MEMORY else DeviceError
+        raise error(f"CUDA's {function} failed with {_name(library(), status)}")
+
+
+def query(function: str, result_type: Any, *arguments: Any) -> Any:
+    """Call a function whose first parameter receives its result."""
+    result = result_type()
+    call(function, byref(result), *arguments)
+    return result.value
+
+
+def version() -> int:
+    """As 12010 for 12.1."""
+    return query("cuDriverGetVersion", c_int)
+
+
+@contextmanager
+def current(context: c_void_p) -> Iterator[None]:
+    """Make a context current in this thread, and then put the caller's back."""
+    call("cuCtxPushCurrent_v2", context)
+    try:
+        yield
+    finally:
+        query("cuCtxPopCurrent_v2", c_void_p)

@@ -1,0 +1,55 @@
+"""CUDA source to a cubin. Needs no GPU."""
+
+from typing import Any
+
+from raster.errors import DeviceError, UnsupportedError
+
+INSTALL = "install rasterloop[cuda13], or rasterloop[cuda12] for a driver older than 580"
+
+
+def _library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()  # the first call is what loads it
+    except (ImportError, RuntimeError, OSError) as error:
+        raise UnsupportedError(f"the CUDA compiler NVRTC is missing; {INSTALL}") from error
+    return nvrtc
+
+
+def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
+    if returned[0]:
+        raise DeviceError(f"NVRTC failed with {returned[0].name}")
+    return returned[1:]
+
+
+def version() -> tuple[int, ...]:
+    return _checked(_library().nvrtcVersion())
+
+
+def architectures() -> list[int]:
+    """The compute capabilities that it can compile for, such as 90."""
+    return list(_checked(_library().nvrtcGetSupportedArchs())[0])
+
+
+def compile_cubin(source: str, arch: str | int) -> bytes:
+    """`arch` is "sm_90", or 90. Arithmetic is IEEE: no fast math, and subnormals are kept."""
+    nvrtc = _library()
+    arch = arch if str(arch).startswith("sm_") else f"sm_{arch}"
+    options = [f"-arch={arch}", "-std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+    (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"raster_kernel.cu", 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status:
+            log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            text = log.rstrip(b"\0").decode(errors="replace")
+            raise DeviceError(f"NVRTC could not compile a kernel for {arch} ({status.name}):\n{text}")
+        return _fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, get_size: Any, get_contents: Any) -> bytes:
+    contents = bytearray(_checked(get_size(program))[0])
+    _checked(get_contents(program, contents))
+    return bytes(contents)

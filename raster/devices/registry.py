@@ -1,0 +1,116 @@
+"""Device names, and the one open Device behind each."""
+
+import os
+import re
+import threading
+from importlib import import_module
+
+from raster.devices.base import Device
+from raster.errors import DeviceError, RasterTypeError, RasterValueError, UnsupportedError
+
+KINDS = ("cuda", "vulkan", "cpu", "reference")  # best first
+HOSTS = ("cpu", "reference")  # these work on host memory in place
+
+_NAME = re.compile(r"(cuda|vulkan|kompute|cpu|reference)(?::([0-9]{1,4}))?")
+_opened: dict[str, Device] = {}
+_started: set[str] = set()  # kinds of GPU whose driver this process has called
+_inherited: set[str] = set()  # those that a parent process had called before fork
+_lock = threading.RLock()
+
+
+def numbered(kind: str, index: int) -> str:
+    return f"{kind}:{index}" if index else kind
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """The kind of device and its number."""
+    if not isinstance(name, str):
+        raise RasterTypeError(f"a device is a name such as 'cpu' or 'cuda:1', not {name!r}")
+    match = _NAME.fullmatch(name)
+    if not match:
+        raise RasterValueError(
+            f"unknown device {name!r}; use {', '.join(KINDS)}, with ':1' for a second card"
+        )
+    return match[1], int(match[2] or 0)
+
+
+def resolve(name: str) -> str:
+    """The usual spelling of a working device's name. Raises UnsupportedError if it is missing."""
+    if name in HOSTS:
+        return name
+    kind, index = split_name(name)
+    return kind if kind in HOSTS and not index else open_device(name).name
+
+
+def open_device(name: str) -> Device:
+    """The device of this name. "reference" only interprets, and borrows the CPU's description."""
+    kind, index = split_name(name)
+    refuse_after_fork(kind)
+    if kind == "kompute":
+        raise UnsupportedError("this release has no 'kompute' device; use 'vulkan'")
+    if kind in HOSTS:
+        if index:
+            raise UnsupportedError(f"there is no device {name!r}: {kind!r} is the only one of its kind")
+        kind = "cpu"
+    name = numbered(kind, index)
+    if name not in _opened:
+        with _lock:
+            if name not in _opened:
+                _opened[name] = import_module(f"raster.devices.{kind}").open(index)
+                _started.add(kind)
+    return _opened[name]
+
+
+def refuse_after_fork(kind: str) -> None:
+    if kind in _inherited:
+        raise DeviceError(
+            f"{kind!r} was in use before this process forked, and its driver does not survive that; "
+            "start processes with the 'spawn' method"
+        )
+
+
+def open_gpus() -> list[Device]:
+    return [device for name, device in list(_opened.items()) if name not in HOSTS]
+
+
+def devices() -> list[str]:
+    """The names of the devices that work here, best first.
+
+    ```python
+    import raster as rs
+
+    assert "cpu" in rs.devices()
+    ```
+    """
+    return [name for kind in KINDS if kind not in HOSTS for name in _working(kind)] + list(HOSTS)
+
+
+def _working(kind: str) -> list[str]:
+    try:
+        refuse_after_fork(kind)
+        count = import_module(f"raster.devices.{kind}").count()
+    except (UnsupportedError, DeviceError):
+        return []
+    return [name for index in range(count) if _opens(name := numbered(kind, index))]
+
+
+def _opens(name: str) -> bool:
+    try:
+        open_device(name)
+    except (UnsupportedError, DeviceError):
+        return False
+    return True
+
+
+_abandoned: list[Device] = []  # kept alive, since even releasing them would call the parent's driver
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _inherited.update(_started.difference(HOSTS))
+    _abandoned.extend(_opened.pop(device.name) for device in open_gpus())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

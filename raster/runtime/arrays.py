@@ -1,0 +1,127 @@
+"""Bare device arrays: memory on one device, with a shape, strides and a dtype."""
+
+from __future__ import annotations
+
+import operator
+from math import prod
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raster.devices.registry import HOSTS, open_device, resolve, split_name
+from raster.errors import RasterMemoryError, RasterTypeError, RasterValueError
+from raster.ir.dtypes import UINT8, DType, as_dtype
+from raster.runtime import dlpack
+from raster.runtime.operands import Operand, Shape, dense_strides
+
+MAX_RANK = 64
+_HOST_ALIGNMENT = 64
+
+
+class DeviceArray:
+    """On CUDA its memory belongs to the default stream; calls on other streams are ordered against that."""
+
+    __slots__ = ("__weakref__", "address", "device", "dtype", "owner", "shape", "strides")
+
+    public: ClassVar[type[DeviceArray]]  # the class that users are handed; the notation sets it to Tensor
+
+    def __init__(
+        self, device: str, owner: Any, address: int, shape: Shape, strides: Shape, dtype: DType
+    ) -> None:
+        self.device = device
+        self.owner = owner  # keeps the memory alive
+        self.address = address  # of element 0
+        self.shape = shape
+        self.strides = strides  # in elements
+        self.dtype = dtype
+
+    def numpy(self) -> NDArray[Any]:
+        """A dense copy on the host, once the queued work is done."""
+        from raster.runtime.transfer import to_numpy  # which runs programs, and so builds on this module
+
+        return to_numpy(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.device in HOSTS:
+            return np.array(operand_of(self).values(), dtype, copy=copy)
+        if copy is False:
+            raise RasterValueError(f"an array on {self.device!r} cannot reach NumPy without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An address means nothing in another process, nor in a deep copy.
+        from raster.runtime.transfer import to_device
+
+        return to_device, (self.numpy(), self.device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """DLPack has no way to share Vulkan memory, so that leaves as a copy on the host."""
+        kind, index = split_name(self.device)
+        return (dlpack.CUDA, index) if kind == "cuda" else (dlpack.CPU, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from raster.runtime.transfer import to_device
+
+        own, host = self.__dlpack_device__(), (dlpack.CPU, 0)
+        wanted = own if dl_device is None else (int(dl_device[0]), dl_device[1])
+        if wanted not in (own, host):
+            raise dlpack.RasterBufferError(f"an array on {self.device!r} cannot go to DLPack device {wanted}")
+        moves = wanted == host and self.device not in HOSTS
+        if moves and copy is False:
+            raise dlpack.RasterBufferError(f"an array on {self.device!r} reaches the host only as a copy")
+        array = to_device(self, "cpu" if moves else self.device) if moves or copy else self
+        if wanted != host and stream not in (None, -1, 0, dlpack.LEGACY_STREAM):
+            open_device(self.device).order(0, stream)  # type: ignore[attr-defined]
+        return dlpack.export(operand_of(array), wanted, max_version, copied=array is not self)
+
+
+DeviceArray.public = DeviceArray
+
+
+def operand_of(array: DeviceArray) -> Operand:
+    strides = tuple(stride * array.dtype.itemsize for stride in array.strides)
+    return Operand(array.device, array.address, array.shape, strides, array.dtype, array.owner)
+
+
+def empty(shape: Any, dtype: Any, device: str) -> DeviceArray:
+    """An uninitialised dense array."""
+    shape, dtype = _as_shape(shape), as_dtype(dtype)
+    device = "cpu" if device == "auto" else resolve(device)
+    owner, address = allocate(device, prod(shape) * dtype.itemsize)
+    return DeviceArray.public(device, owner, address, shape, dense_strides(shape), dtype)
+
+
+def allocate(device: str, nbytes: int) -> tuple[Any, int]:
+    """A block's owner and its address."""
+    if device in HOSTS:
+        block = host_empty((nbytes + _HOST_ALIGNMENT,), UINT8)
+        return block, -(-block.ctypes.data // _HOST_ALIGNMENT) * _HOST_ALIGNMENT
+    memory = open_device(device).allocate(nbytes)
+    return memory, memory.address
+
+
+def host_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError, OverflowError):
+        raise RasterMemoryError(f"the host cannot allocate {prod(shape) * dtype.itemsize} bytes") from None
+
+
+def _as_shape(shape: Any) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise RasterTypeError(f"a shape is an int or a sequence of ints, not {shape!r}") from None
+    if len(sizes) > MAX_RANK:
+        raise RasterValueError(f"a shape has at most {MAX_RANK} axes, not {len(sizes)}")
+    if any(size < 0 for size in sizes):
+        raise RasterValueError(f"shape {sizes} has a negative size")
+    return sizes

@@ -1,0 +1,89 @@
+"""Which of a call's values feed which buffers, and what the call returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from raster.ir.dtypes import DType
+from raster.runtime.arguments import choose_device
+from raster.runtime.keys import Path, array_paths, fetch
+from raster.runtime.kinds import TENSOR, Kind, describe
+from raster.runtime.operands import Operand, Shape
+from raster.runtime.runner import allocating, is_borrowed
+
+if TYPE_CHECKING:
+    from raster.runtime.executor import Executor
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class Recipe(NamedTuple):
+    """What calls with one key do."""
+
+    executor: Executor
+    # For each buffer, where its value is in the call, or a function that computes its scalar.
+    inputs: Mapping[str, Path | Callable[[Args, Kwargs], Any]]
+    # The buffers that each call allocates: dense, uninitialised, and of the caller's kind.
+    results: Mapping[str, tuple[Shape, DType]] = MappingProxyType({})
+    # Makes the return value from the results. None: return the only one, if there is one.
+    finish: Callable[[Args, Kwargs, tuple[Any, ...]], Any] | None = None
+
+
+class Binding:
+    """A recipe, with the device and the kind of result that its key implies. It keeps none of the arrays."""
+
+    def __init__(self, recipe: Recipe, args: Args, kwargs: Kwargs) -> None:
+        self.recipe, self.runner = recipe, recipe.executor._runner
+        paths = list(array_paths(args, kwargs))
+        arrays = [(_label(path), describe(fetch(args, kwargs, path), _label(path))) for path in paths]
+        self.device = choose_device(self.runner.device, [*arrays, *self.runner.operands_of_constants()])
+        self.constants = self.runner.constants_on(self.device)
+        self.kind: Kind = TENSOR
+        self.like: Path | None = None
+        self.result_device, self.waits = self.device, False
+        if arrays:
+            ranks = [
+                (operand.on_host, operand.on_host and operand.kind is not TENSOR) for _, operand in arrays
+            ]
+            first = ranks.index(min(ranks))
+            like = arrays[first][1]
+            self.kind, self.like, self.result_device = like.kind or TENSOR, paths[first], like.device
+            self.waits = is_borrowed(like)
+        self.allocators = [
+            self.kind.allocator(shape, dtype, self.result_device) for shape, dtype in recipe.results.values()
+        ]
+
+    def gather(self, args: Args, kwargs: Kwargs, results: Args) -> list[Operand]:
+        """The program's operands, checked."""
+        values = {**self.constants, **dict(zip(self.recipe.results, results, strict=True))}
+        for buffer in self.runner.program.arguments:
+            if buffer.name not in values:
+                source = self.recipe.inputs[buffer.name]
+                values[buffer.name] = (
+                    source(args, kwargs) if callable(source) else fetch(args, kwargs, source)
+                )
+        return self.runner.operands(values)
+
+    def allocate(self) -> Args:
+        with allocating(self.kind, self.result_device):
+            return tuple([allocate() for allocate in self.allocators])
+
+    def run(self, args: Args, kwargs: Kwargs) -> Any:
+        results = self.allocate()
+        self.runner.run(self.device, self.gather(args, kwargs, results), self.recipe.results, self.waits)
+        return self.finish(args, kwargs, results)
+
+    def finish(self, args: Args, kwargs: Kwargs, results: Args) -> Any:
+        if self.like is not None:
+            like = fetch(args, kwargs, self.like)
+            results = tuple(self.kind.adopt(result, like) for result in results)
+        if self.recipe.finish is not None:
+            return self.recipe.finish(args, kwargs, results)
+        return results[0] if results else None
+
+
+def _label(path: Path) -> str:
+    return f"argument {path[0]!r}" + "".join(f"[{part!r}]" for part in path[1:])

@@ -1,0 +1,185 @@
+"""The arrays of PyTorch, CuPy, JAX, and whatever else offers DLPack or the CUDA array interface."""
+
+import sys
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from raster.devices.registry import numbered, open_device, split_name
+from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
+from raster.ir.dtypes import NAMES, DType
+from raster.runtime import dlpack
+from raster.runtime.kinds import TENSOR, Kind, supported_dtype
+from raster.runtime.operands import Operand, Shape, dense_strides
+
+
+class TorchKind(Kind):
+    """Attributes are read directly, at a fortieth of DLPack's cost."""
+
+    address = "{}.data_ptr()"
+    has_streams = True
+
+    def __init__(self) -> None:
+        self.torch = torch = sys.modules["torch"]
+        self.dtypes = {getattr(torch, name): dtype for dtype, name in NAMES.items() if hasattr(torch, name)}
+        self.on_write = torch.autograd.graph.increment_version  # so that backward notices a changed input
+        self.out_of_memory = (RuntimeError,)  # OutOfMemoryError on a GPU, but a plain one on the host
+
+    def read(self, array: Any, label: str) -> Operand:
+        self._check(array, label)
+        dtype = self.dtypes[array.dtype]
+        try:
+            address = array.data_ptr()
+        except RuntimeError:
+            address = 0
+        if not address and array.numel():
+            raise RasterTypeError(f"{label} is a tensor with no memory of its own")
+        device = numbered("cuda", array.device.index) if array.is_cuda else "cpu"
+        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        return Operand(device, address, tuple(array.shape), strides, dtype, array, self)
+
+    def _check(self, array: Any, label: str) -> None:
+        if array.layout != self.torch.strided or array.is_nested:
+            layout = "nested" if array.is_nested else array.layout
+            raise RasterTypeError(f"{label} is a {layout} tensor; pass a dense one")
+        if array.is_meta:
+            raise RasterTypeError(f"{label} is a meta tensor, which has no data")
+        if array.device.type not in ("cpu", "cuda") or (array.is_cuda and self.torch.version.hip):
+            raise UnsupportedError(f"{label} is on PyTorch's {array.device}, which is not the CPU or CUDA")
+        if array.dtype not in self.dtypes:
+            raise RasterTypeError(f"{label} has the unsupported dtype {array.dtype}")
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise RasterValueError(
+                f"{label} requires gradients, which raster does not record; "
+                "pass .detach() or call under torch.no_grad()"
+            )
+        if array.is_neg():
+            raise RasterValueError(f"{label} has PyTorch's negative bit set; pass .resolve_neg()")
+
+    def key(self, array: Any) -> Hashable:
+        recorded = array.requires_grad and self.torch.is_grad_enabled()
+        return array.device, array.dtype, array.shape, array.stride(), array.is_neg(), recorded
+
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        torch, (kind, index) = self.torch, split_name(device)
+        element = getattr(torch, NAMES[dtype])
+        if kind != "cuda":
+            return partial(torch.empty, shape, dtype=element, device=torch.device("cpu"))
+        # What torch.compile's own code calls. It skips the dispatcher, and allocates on the current device.
+        direct = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        if direct and torch.cuda.device_count() == 1:
+            return partial(direct, shape, dense_strides(shape), element)
+        return partial(torch.empty, shape, dtype=element, device=torch.device("cuda", index))
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        index = split_name(device)[1]
+        if direct := getattr(self.torch._C, "_cuda_getCurrentRawStream", None):
+            return partial(direct, index)
+        return lambda: self.torch.cuda.current_stream(index).cuda_stream
+
+    def view(self, array: Any, view: Operand) -> Any:
+        itemsize = view.dtype.itemsize
+        if not view.size:
+            return array.new_empty(view.shape)
+        strides = [stride // itemsize if size > 1 else 1 for size, stride in zip(*view[2:4], strict=True)]
+        if min(strides, default=0) < 0:
+            return None
+        offset = array.storage_offset() + (view.address - array.data_ptr()) // itemsize
+        return array.as_strided(view.shape, strides, offset)
+
+
+class CuPyKind(Kind):
+    address = "{}.data.ptr"
+    has_streams = True
+
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+        self.out_of_memory = (MemoryError,)
+
+    def read(self, array: Any, label: str) -> Operand:
+        device, dtype = numbered("cuda", array.data.device_id), supported_dtype(array.dtype, label)
+        return Operand(device, array.data.ptr, array.shape, array.strides, dtype, array, self)
+
+    def key(self, array: Any) -> Hashable:
+        return type(array), array.data.device_id, array.dtype, array.shape, array.strides
+
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        make = partial(self.cupy.ndarray, shape, dtype)
+        if self.cupy.cuda.runtime.getDeviceCount() == 1:
+            return make
+        index = split_name(device)[1]
+
+        def make_on_device() -> Any:
+            with self.cupy.cuda.Device(index):
+                return make()
+
+        return make_on_device
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        current, index = self.cupy.cuda.get_current_stream, split_name(device)[1]
+        return lambda: current(index).ptr
+
+    def view(self, array: Any, view: Operand) -> Any:
+        with array.device:
+            start = array.data + (view.address - array.data.ptr) if view.size else array.data
+            return self.cupy.ndarray(view.shape, view.dtype, start, view.strides)
+
+
+class ForeignKind(Kind):
+    """Borrowed for one call. Its producer cannot hold the memory back for queued work, so such calls wait."""
+
+    def read(self, array: Any, label: str) -> Operand:
+        borrow = dlpack.borrow if hasattr(array, "__dlpack__") else _borrow_cuda_array
+        return borrow(array, label)._replace(kind=self)
+
+    def key(self, array: Any) -> Hashable:
+        operand = self.read(array, "an argument")
+        return type(array), operand.device, operand.dtype, operand.shape, operand.strides, operand.frozen
+
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        return TENSOR.allocator(shape, dtype, device)
+
+    def adopt(self, result: Any, like: Any) -> Any:
+        """An array that names no namespace gives us no way to make its like, so it gets a Tensor."""
+        namespace = getattr(like, "__array_namespace__", None)
+        return namespace().from_dlpack(result) if namespace else result
+
+    def view(self, array: Any, view: Operand) -> Any:
+        shareable = view.frozen is None and view.aligned and not hasattr(array, "__array_namespace__")
+        return TENSOR.view(array, view) if shareable else None
+
+
+class JaxKind(ForeignKind):
+    def read(self, array: Any, label: str) -> Operand:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise RasterTypeError(
+                f"{label} is being traced by JAX and has no data; call raster outside jax.jit"
+            )
+        if isinstance(array.dtype, np.dtype):
+            supported_dtype(array.dtype, label)
+        try:
+            return super().read(array, label)._replace(frozen="a JAX array, which is immutable")
+        except BufferError as error:  # sharded over several devices
+            raise RasterTypeError(f"{label} could not be read through DLPack: {error}") from error
+
+
+def _borrow_cuda_array(array: Any, label: str) -> Operand:
+    interface = array.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise RasterTypeError(f"{label} is a masked array, whose mask would be lost")
+    dtype, shape = supported_dtype(np.dtype(interface["typestr"]), label), tuple(interface["shape"])
+    address, read_only = interface["data"]
+    first: Any = open_device("cuda")
+    device: Any = open_device(numbered("cuda", first.index_of(address))) if address else first
+    if interface.get("stream") not in (None, dlpack.LEGACY_STREAM):
+        device.order(interface["stream"], 0)
+    strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
+    return Operand(
+        device.name, address, shape, strides, dtype, array, None, "read-only" if read_only else None
+    )
+
+
+FOREIGN, JAX = ForeignKind(), JaxKind()
+torch_kind, cupy_kind = cache(TorchKind), cache(CuPyKind)

@@ -1,0 +1,160 @@
+"""Kinds of array: how to read one, make another like it, and find the stream that it lives on."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from raster.devices.registry import HOSTS, open_device
+from raster.errors import RasterTypeError
+from raster.ir.dtypes import DTYPES, NAMES, DType
+from raster.runtime.arrays import DeviceArray, allocate, host_empty, operand_of
+from raster.runtime.operands import Operand, Shape, dense_strides
+
+_SUPPORTED = {dtype: dtype for dtype in DTYPES}
+
+
+class Kind(ABC):
+    # Python source for the address of the array `{}`. None: only `read` can tell, and only for one call.
+    address: str | None = None
+    has_streams = False  # whether its framework has a current stream and an allocator on CUDA
+    on_write: Callable[[Any], None] | None = None  # tells the framework that an array was written
+    out_of_memory: tuple[type[Exception], ...] = ()  # what its allocator raises
+
+    @abstractmethod
+    def read(self, array: Any, label: str) -> Operand:
+        """The array's geometry, or an error that starts with `label`."""
+
+    @abstractmethod
+    def key(self, array: Any) -> Hashable:
+        """Equal for arrays that `read` treats alike, whatever their addresses."""
+
+    @abstractmethod
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        """A function that makes an uninitialised dense array, for `adopt`."""
+
+    @abstractmethod
+    def view(self, array: Any, view: Operand) -> Any:
+        """`view`, which lies within `array`, as this kind; None if this kind cannot hold it."""
+
+    def adopt(self, result: Any, like: Any) -> Any:
+        """A finished result from `allocator`, as the kind of `like`."""
+        return result
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        """A function that gives the current stream on a CUDA device."""
+        return int
+
+
+def supported_dtype(dtype: DType, label: str) -> DType:
+    if dtype in _SUPPORTED:
+        return _SUPPORTED[dtype]
+    if not dtype.isnative:
+        raise RasterTypeError(
+            f"{label} has the foreign byte order {dtype.str!r}; use .astype({dtype.name!r}) to convert it"
+        )
+    raise RasterTypeError(
+        f"{label} has the unsupported dtype {dtype}; use one of {', '.join(NAMES.values())}"
+    )
+
+
+class NumPyKind(Kind):
+    address = "{}.ctypes.data"
+
+    def read(self, array: Any, label: str) -> Operand:
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+            raise RasterTypeError(f"{label} is a masked array, whose mask would be lost; pass .filled(...)")
+        dtype = supported_dtype(array.dtype, label)
+        address, read_only = array.__array_interface__["data"]
+        frozen = "read-only" if read_only else None
+        return Operand("cpu", address, array.shape, array.strides, dtype, array, self, frozen)
+
+    def key(self, array: Any) -> Hashable:
+        return type(array), array.dtype, array.shape, array.strides, array.flags.num
+
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        return partial(host_empty, shape, dtype)
+
+    def view(self, array: Any, view: Operand) -> Any:
+        result = view.values()
+        result.flags.writeable = view.frozen is None
+        return result
+
+
+class TensorKind(Kind):
+    address = "{}.address"
+
+    def read(self, array: Any, label: str) -> Operand:
+        return operand_of(array)._replace(kind=self)
+
+    def key(self, array: Any) -> Hashable:
+        return array.device, array.dtype, array.shape, array.strides
+
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        nbytes, strides, tensor = prod(shape) * dtype.itemsize, dense_strides(shape), DeviceArray.public
+        if device in HOSTS:
+            return lambda: tensor(device, *allocate(device, nbytes), shape, strides, dtype)
+        allocate_on_gpu = open_device(device).allocate
+        return lambda: tensor(
+            device, (block := allocate_on_gpu(nbytes)), block.address, shape, strides, dtype
+        )
+
+    def view(self, array: Any, view: Operand) -> Any:
+        strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
+        return DeviceArray.public(view.device, view.owner, view.address, view.shape, strides, view.dtype)
+
+
+NUMPY, TENSOR = NumPyKind(), TensorKind()
+
+
+@cache
+def kind_of(cls: type) -> Kind | None:
+    """A framework is only looked at if the caller has imported it."""
+    from raster.runtime import frameworks  # which builds on Kind
+
+    if issubclass(cls, np.ndarray):
+        return NUMPY
+    if issubclass(cls, DeviceArray):
+        return TENSOR
+    if issubclass(cls, np.generic):
+        return None
+    if "torch" in sys.modules and issubclass(cls, sys.modules["torch"].Tensor):
+        return frameworks.torch_kind()
+    if "cupy" in sys.modules and issubclass(cls, sys.modules["cupy"].ndarray):
+        return frameworks.cupy_kind()
+    if "jax" in sys.modules and issubclass(cls, sys.modules["jax"].Array):
+        return frameworks.JAX
+    return frameworks.FOREIGN if _offers_memory(cls) else None
+
+
+def kind_of_array(value: Any) -> Kind | None:
+    kind = kind_of(type(value))
+    if kind is None and "__cuda_array_interface__" in getattr(value, "__dict__", ()):
+        from raster.runtime.frameworks import FOREIGN
+
+        return FOREIGN
+    return kind
+
+
+def _offers_memory(cls: type) -> bool:
+    return hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__")
+
+
+def is_array(value: Any) -> bool:
+    return kind_of_array(value) is not None
+
+
+def describe(array: Any, label: str = "array") -> Operand:
+    kind = kind_of_array(array)
+    if kind is None:
+        raise RasterTypeError(
+            f"{label} is a {type(array).__name__}; pass an array from NumPy, CuPy, PyTorch or JAX, "
+            "an rs.Tensor, or anything with DLPack"
+        )
+    return kind.read(array, label)

@@ -1,0 +1,183 @@
+"""An array of any kind as plain geometry, and how a call's arrays lie in relation to one another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raster.devices.registry import HOSTS
+from raster.ir.dtypes import DType
+from raster.plan.facts import Placement
+from raster.plan.nodes import Layout
+
+if TYPE_CHECKING:
+    from raster.runtime.kinds import Kind
+
+Shape = tuple[int, ...]
+
+_OVERLAP_WORK = 1 << 22  # exact overlap is NP-hard; real layouts take a few steps
+
+
+def dense_strides(shape: Shape, itemsize: int = 1) -> Shape:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size or 1
+    return tuple(reversed(strides))
+
+
+class _Window:
+    """Shows NumPy some memory, and keeps its owner alive."""
+
+    def __init__(self, operand: Operand) -> None:
+        self.owner = operand.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (operand.address, False),
+            "shape": operand.shape,
+            "strides": operand.strides,
+            "typestr": f"u{operand.dtype.itemsize}",
+        }
+
+
+class Operand(NamedTuple):
+    device: str
+    address: int  # of element 0
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: DType
+    owner: Any = None  # keeps the memory alive
+    kind: Kind | None = None
+    frozen: str | None = None  # why it cannot be written
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def on_host(self) -> bool:
+        return self.device in HOSTS
+
+    @property
+    def axes(self) -> Layout:
+        """The fewest (size, byte stride) axes that visit the same elements in the same order."""
+        merged: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 0:
+                return ()
+            if merged and merged[-1][1] == size * stride:
+                merged[-1] = (merged[-1][0] * size, stride)
+            elif size > 1:
+                merged.append((size, stride))
+        return tuple(merged)
+
+    @property
+    def layout(self) -> Layout | None:
+        """The axes in elements, or None if it is dense in C order."""
+        layout = tuple((size, stride // self.dtype.itemsize) for size, stride in self.axes)
+        return None if not layout or layout == ((self.size, 1),) else layout
+
+    @property
+    def aligned(self) -> bool:
+        """Whether every element starts at a multiple of its own size."""
+        itemsize = self.dtype.itemsize
+        return not self.size or not (self.address % itemsize or any(s % itemsize for _, s in self.axes))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first byte that it covers, and one past the last."""
+        low = high = self.address
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 0:
+                return self.address, self.address
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low, high + self.dtype.itemsize
+
+    def bits(self) -> NDArray[Any]:
+        """A NumPy view as unsigned integers. Of GPU memory, only its geometry may be used."""
+        if not self.size:
+            return np.empty(self.shape, f"u{self.dtype.itemsize}")
+        return np.asarray(_Window(self))
+
+    def values(self) -> NDArray[Any]:
+        return self.bits().view(self.dtype)
+
+
+def host_operand(array: NDArray[Any]) -> Operand:
+    return Operand("cpu", array.ctypes.data, array.shape, array.strides, array.dtype, array)
+
+
+def share_bytes(a: Operand, b: Operand) -> bool:
+    """Whether any byte belongs to both. True where that is too hard to decide."""
+    try:
+        return bool(np.shares_memory(a.bits(), b.bits(), max_work=_OVERLAP_WORK))  # type: ignore[arg-type,call-arg,unused-ignore]
+    except (np.exceptions.TooHardError, OverflowError):
+        return True
+
+
+def overlaps_itself(operand: Operand) -> bool:
+    axes = sorted((abs(stride), size) for size, stride in operand.axes)
+    reach = operand.dtype.itemsize
+    for count, (stride, size) in enumerate(axes):
+        # An axis that steps past all the smaller ones is safe. One that interleaves with them may be too:
+        # compare its first slice with the rest.
+        if stride < reach:
+            strides, shape = tuple(s for s, _ in axes[:count]), tuple(n for _, n in axes[:count])
+            first = operand._replace(shape=shape, strides=strides)
+            rest = first._replace(
+                address=first.address + stride, shape=(*shape, size - 1), strides=(*strides, stride)
+            )
+            if share_bytes(first, rest):
+                return True
+        reach += (size - 1) * stride
+    return False
+
+
+def alias_groups(
+    operands: Sequence[Operand],
+    written: Sequence[bool],
+    meet: Callable[[Operand, Operand], bool] | None = None,
+) -> list[list[int]]:
+    """The positions of operands that are tied together because a written one's byte range overlaps another's.
+
+    `meet` may clear a pair whose ranges overlap. Operands that stand apart are in no group.
+    """
+    spans = sorted((operand.span, i) for i, operand in enumerate(operands) if operand.size)
+    group: dict[int, set[int]] = {}
+    reaching: list[tuple[int, int]] = []
+    for (low, high), i in spans:
+        reaching = [(end, j) for end, j in reaching if end > low]
+        for _, j in reaching:
+            apart = (written[i] or written[j]) and i not in group.get(j, ())
+            if apart and (meet is None or meet(operands[i], operands[j])):
+                joined = group.get(i, {i}) | group.get(j, {j})
+                group.update(dict.fromkeys(joined, joined))
+        reaching.append((high, i))
+    return [sorted(members) for i, members in sorted(group.items()) if i == min(members)]
+
+
+def placements(operands: Sequence[Operand], written: Sequence[bool]) -> tuple[Placement, ...]:
+    """How aligned operands lie. Those on the host must be in the same address space as the written ones,
+    or else have one element and overlap nothing."""
+    found = [
+        Placement(by_value=True)
+        if operand.on_host and not writes and operand.size == 1
+        else Placement(operand.layout, operand.address % 16 if operand.size else 0)
+        for operand, writes in zip(operands, written, strict=True)
+    ]
+    for number, members in enumerate(alias_groups(operands, written, lambda a, b: a.on_host == b.on_host)):
+        for i in members:
+            origin = operands[i].address - operands[members[0]].address
+            found[i] = Placement(operands[i].layout, operands[i].address % 16, number, origin)
+    return tuple(found)

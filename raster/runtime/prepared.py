@@ -1,0 +1,70 @@
+"""A program's plan for one device and one way its arrays lie, and the function that launches it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from raster.codegen.kernel import ITERATION, PART
+from raster.devices.base import Launcher
+from raster.devices.registry import open_device
+from raster.ir.program import Program
+from raster.plan.facts import Options, Placement
+from raster.plan.launches import Plan
+from raster.runtime.faults import note_places
+
+_choices = [0]
+
+
+@contextmanager
+def forced_choice(choice: int) -> Iterator[None]:
+    """For tests: plans made meanwhile take this candidate schedule in place of the best."""
+    _choices.append(choice)
+    try:
+        yield
+    finally:
+        _choices.pop()
+
+
+def current_options(deterministic: bool) -> Options:
+    return Options(deterministic, _choices[-1])
+
+
+class Prepared:
+    """Planned when first asked for its plan, and compiled when first asked to launch."""
+
+    def __init__(
+        self, program: Program, device: str, placements: tuple[Placement, ...] | None, options: Options
+    ) -> None:
+        self.program, self.device, self.placements, self.options = program, device, placements, options
+
+    @cached_property
+    def plan(self) -> Plan:
+        from raster.plan.planner import make_plan  # slow to import, and the reference does without
+
+        return make_plan(self.program, open_device(self.device).target, self.placements, self.options)
+
+    @cached_property
+    def may_fault(self) -> bool:
+        return bool(tuple(self.plan.faults()))
+
+    @cached_property
+    def launch(self) -> Launcher:
+        from raster.codegen.generate import generate
+
+        device, plan = open_device(self.device), self.plan
+        note_places(plan.faults())
+        stages: list[tuple[int, list[tuple[Launcher, int]]]] = []
+        for stage in plan.stages:
+            kernels = [generate(launch, plan.arena, device.target) for launch in stage.launches]
+            loaded = [(device.load(kernel), kernel.parts) for kernel in kernels]
+            stages.append((stage.count, [(run, part) for run, parts in loaded for part in range(parts)]))
+        if [(count, len(dispatches)) for count, dispatches in stages] == [(1, 1)]:
+            return stages[0][1][0][0]
+
+        def launch_all(slots: list[int], stream: int) -> None:
+            for count, dispatches in stages:
+                for slots[ITERATION] in range(count):
+                    for run, slots[PART] in dispatches:
+                        run(slots, stream)
+
+        return launch_all

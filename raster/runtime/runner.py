@@ -1,0 +1,213 @@
+"""The general way to run a call: any arrays, any device. fastpath.py is the short cut for repeated ones."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from ctypes import string_at
+from functools import cached_property
+from typing import Any
+
+from raster.codegen.kernel import ARENA, FAULTS, FIRST_ARGUMENT
+from raster.devices.registry import HOSTS, open_device
+from raster.errors import RasterMemoryError
+from raster.ir.dtypes import UINT8
+from raster.ir.program import Program
+from raster.plan.facts import Placement
+from raster.runtime.arguments import checked_operand
+from raster.runtime.arrays import DeviceArray, allocate, operand_of
+from raster.runtime.bounded import Bounded
+from raster.runtime.faults import faults_of
+from raster.runtime.frameworks import ForeignKind
+from raster.runtime.kinds import Kind
+from raster.runtime.operands import Operand, placements
+from raster.runtime.overwritten import overwritten
+from raster.runtime.prepared import Prepared, current_options
+from raster.runtime.staging import Block, blocks_for
+
+_PLANS = 128  # kept for each executor
+
+
+class Runner:
+    """An Executor's state."""
+
+    def __init__(
+        self, program: Program, device: str, constants: Mapping[str, DeviceArray], deterministic: bool
+    ) -> None:
+        self.program, self.device, self.deterministic = program, device, deterministic
+        self.constants = constants
+        self.written = [buffer.name in program.written for buffer in program.arguments]
+        self.latest: Prepared | None = None
+        self._plans: Bounded[Any, Prepared] = Bounded(_PLANS)
+        self._moved: dict[str, Mapping[str, DeviceArray]] = {}
+
+    def constants_on(self, device: str) -> Mapping[str, DeviceArray]:
+        if device in HOSTS or not self.constants:
+            return self.constants
+        if device not in self._moved:
+            from raster.runtime.transfer import to_device  # which builds on this module
+
+            moved = {
+                name: array if array.device == device else to_device(array, device)
+                for name, array in self.constants.items()
+            }
+            self._moved.setdefault(device, moved)
+        return self._moved[device]
+
+    def operands(self, values: Mapping[str, Any]) -> list[Operand]:
+        """One for each of the program's arguments, checked."""
+        pairs = zip(self.program.arguments, self.written, strict=True)
+        return [checked_operand(buffer, values[buffer.name], writes) for buffer, writes in pairs]
+
+    def operands_of_constants(self) -> list[tuple[str, Operand]]:
+        return [(f"constant {name!r}", operand_of(array)) for name, array in self.constants.items()]
+
+    def prepared(self, device: str, placed: tuple[Placement, ...] | None) -> Prepared:
+        key = (device, placed, current_options(self.deterministic))
+        return self._plans.get(key) or self._plans.remember(key, Prepared(self.program, *key))
+
+    def prepared_for(self, device: str, operands: Sequence[Operand]) -> Prepared:
+        """What `run` would launch, with nothing allocated or copied."""
+        staged = list(operands)
+        for number, block in enumerate(self._blocks(device, operands), 1):
+            for i, copy in block.at(device, number << 64, None).items():
+                staged[i] = copy
+        return self.prepared(device, placements(staged, self.written))
+
+    def run(
+        self, device: str, operands: Sequence[Operand], fresh: Collection[str] = (), wait: bool = False
+    ) -> None:
+        """`fresh` names the buffers whose contents are undefined."""
+        if device not in HOSTS:
+            faults_of(device).check()
+        self.latest = prepared = self.prepared_for(device, operands)
+        if device == "reference":
+            from raster import reference
+
+            pairs = zip(self.program.arguments, operands, strict=True)
+            self._note_writes(operands)
+            reference.run(self.program, {buffer.name: operand.values() for buffer, operand in pairs})
+            return
+        writes_host = any(o.on_host and writes for o, writes in zip(operands, self.written, strict=True))
+        wait = wait or writes_host or any(map(is_borrowed, operands))
+        faults = faults_of("cpu" if device in HOSTS else device)
+        with faults.private() if wait else nullcontext(faults.address) as record:
+            with _one_stream(device, operands) as (kind, stream):
+                self._launch(prepared, operands, fresh, kind, stream, record)
+            if wait and device not in HOSTS:
+                _wait(device, stream)
+        if wait:
+            faults.check()
+
+    def _blocks(self, device: str, operands: Sequence[Operand]) -> list[Block]:
+        if device in HOSTS and all(operand.aligned for operand in operands):
+            return []
+        return [] if device == "reference" else blocks_for(operands, self.written, gpu=device not in HOSTS)
+
+    def _launch(
+        self,
+        prepared: Prepared,
+        operands: Sequence[Operand],
+        fresh: Collection[str],
+        kind: Kind | None,
+        stream: int,
+        record: int,
+    ) -> None:
+        name, device, staged = prepared.device, open_device(prepared.device), list(operands)
+        launch, returning = prepared.launch, []
+        for block in self._blocks(name, operands):
+            owner, address = temporary(name, kind, block.nbytes)
+            for i, copy in block.at(name, address, owner).items():
+                staged[i] = copy
+            if block.nbytes and not self._starts_undefined(block, fresh):
+                device.upload(address, block.pack(), stream)
+            if block.nbytes and any(self.written[i] for i in block.sources):
+                returning.append((block, address))
+        slots = [0] * FIRST_ARGUMENT
+        pairs = zip(staged, prepared.placements or (), strict=True)
+        slots += [bits_at(o.address, o.dtype.itemsize) if p.by_value else o.address for o, p in pairs]
+        slots[FAULTS] = record
+        if prepared.plan.scratch_bytes:
+            _arena, slots[ARENA] = temporary(name, kind, prepared.plan.scratch_bytes)
+        self._note_writes(operands)
+        launch(slots, stream)
+        device.flush()
+        for block, address in returning:
+            image = block.image()
+            device.download(image, address, stream)
+            block.unpack(image, self.written)
+
+    @cached_property
+    def _overwritten(self) -> frozenset[str]:
+        return overwritten(self.program)
+
+    def _starts_undefined(self, block: Block, fresh: Collection[str]) -> bool:
+        names = [self.program.arguments[i].name for i in block.sources]
+        return len(names) == 1 and (names[0] in fresh or names[0] in self._overwritten)
+
+    def _note_writes(self, operands: Sequence[Operand]) -> None:
+        for operand, writes in zip(operands, self.written, strict=True):
+            if writes and operand.kind and operand.kind.on_write:
+                operand.kind.on_write(operand.owner)
+
+
+def is_borrowed(operand: Operand) -> bool:
+    """Whether this is GPU memory that its owner may reuse as soon as the call returns."""
+    return isinstance(operand.kind, ForeignKind) and not operand.on_host
+
+
+def bits_at(address: int, nbytes: int) -> int:
+    return int.from_bytes(string_at(address, nbytes), "little")
+
+
+def temporary(device: str, kind: Kind | None, nbytes: int) -> tuple[Any, int]:
+    """Memory for one call, from the framework whose stream it runs on: an owner and an address."""
+    if kind is not None:
+        with allocating(kind, device):
+            array = kind.allocator((nbytes,), UINT8, device)()
+        return array, kind.read(array, "scratch").address
+    owner, address = allocate(device, nbytes + 256 * (device in HOSTS))
+    return owner, address + -address % 256
+
+
+@contextmanager
+def allocating(kind: Kind, device: str) -> Iterator[None]:
+    try:
+        yield
+    except kind.out_of_memory as error:
+        raise out_of_memory(device, error) from error
+
+
+def out_of_memory(device: str, error: Exception) -> RasterMemoryError:
+    return RasterMemoryError(f"{device!r} cannot allocate the memory for this call: {error}")
+
+
+def stream_kinds(operands: Sequence[Operand]) -> list[Kind]:
+    """The kinds of the GPU arrays. The first leads: the call runs on its stream."""
+    kinds = dict.fromkeys(operand.kind for operand in operands if operand.kind and not operand.on_host)
+    return sorted(kinds, key=lambda kind: not kind.has_streams)
+
+
+@contextmanager
+def _one_stream(device: str, operands: Sequence[Operand]) -> Iterator[tuple[Kind | None, int]]:
+    """The leading framework and its stream, which follows the other arrays' streams and then leads them."""
+    kinds = stream_kinds(operands)
+    if not kinds or not kinds[0].has_streams:
+        yield None, 0
+        return
+    stream, *rest = (kind.stream_getter(device)() for kind in kinds)
+    others = set(rest) - {stream}
+    cuda: Any = open_device(device)
+    for other in others:
+        cuda.order(other, stream)
+    try:
+        yield kinds[0], stream
+    finally:
+        for other in others:
+            cuda.order(stream, other)
+
+
+def _wait(name: str, stream: int) -> None:
+    device: Any = open_device(name)
+    if device.target.kind == "cuda":
+        device.wait(stream)
+    else:
+        device.synchronize()

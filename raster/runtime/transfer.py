@@ -1,0 +1,93 @@
+"""Copies between devices, and views of any kind of array."""
+
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+from numpy.typing import NDArray
+
+from raster.devices.registry import HOSTS, open_device, resolve
+from raster.ir.commands import Region
+from raster.ir.dtypes import UINT8, DType
+from raster.ir.program import Program
+from raster.ir.views import Buffer
+from raster.runtime.arrays import DeviceArray, empty, host_empty
+from raster.runtime.faults import faults_of
+from raster.runtime.kinds import TENSOR, describe
+from raster.runtime.operands import Operand, Shape, host_operand
+from raster.runtime.runner import Runner, allocating
+
+
+def to_device(array: Any, device: str) -> DeviceArray:
+    """A dense copy of any kind of array. "auto" is where it already is."""
+    source = describe(array)
+    device = source.device if device == "auto" else resolve(device)
+    result = empty(source.shape, source.dtype, device)
+    if source.device == device or (source.on_host and device in HOSTS):
+        _copy(describe(result), source)
+    elif device in HOSTS:
+        _download(describe(result), source)
+    elif source.size:
+        dense = source if source.on_host and source.aligned and source.layout is None else _on_host(source)
+        open_device(device).upload(result.address, _bytes(dense))
+    return result
+
+
+def to_numpy(array: Any) -> NDArray[Any]:
+    return _on_host(describe(array)).owner
+
+
+def view_of(array: Any, shape: Shape, strides: Shape, offset: int) -> Any:
+    """A view of the array's memory, counted in elements from its first; a copy if its kind cannot hold one."""
+    whole = describe(array)
+    kind, itemsize = whole.kind or TENSOR, whole.dtype.itemsize
+    view = whole._replace(
+        address=whole.address + offset * itemsize,
+        shape=tuple(shape),
+        strides=tuple(stride * itemsize for stride in strides),
+    )
+    result = kind.view(array, view)
+    if result is not None:
+        return result
+    with allocating(kind, whole.device):
+        result = kind.allocator(view.shape, view.dtype, whole.device)()
+    _copy(describe(result), view)
+    return kind.adopt(result, array)
+
+
+def _on_host(source: Operand) -> Operand:
+    result = host_operand(host_empty(source.shape, source.dtype))
+    (_copy if source.on_host else _download)(result, source)
+    return result
+
+
+def _download(dense: Operand, source: Operand) -> None:
+    # Packing on the device skips the gaps, and brings another framework's array onto our stream.
+    if source.layout is not None or source.kind is not TENSOR:
+        packed = describe(empty(source.shape, source.dtype, source.device))
+        _copy(packed, source)
+        source = packed
+    device = open_device(source.device)
+    if source.size:
+        device.download(_bytes(dense), source.address)
+    else:
+        device.synchronize()
+    faults_of(source.device).check()
+
+
+def _bytes(dense: Operand) -> NDArray[Any]:
+    return dense._replace(shape=(dense.nbytes,), strides=(1,), dtype=UINT8).bits()
+
+
+def _copy(dense: Operand, source: Operand) -> None:
+    """Within one device, or on the host."""
+    if source.on_host:
+        dense.bits()[...] = source.bits()
+    elif source.size:
+        _copier(source.shape, source.dtype, source.device).run(source.device, [dense, source])
+
+
+@lru_cache(maxsize=64)
+def _copier(shape: Shape, dtype: DType, device: str) -> Runner:
+    destination, source = (Buffer(name, prod(shape), dtype) for name in ("destination", "source"))
+    return Runner(Program([Region(destination.view(shape), source.view(shape))]), device, {}, False)

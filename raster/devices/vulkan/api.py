@@ -68,17 +68,13 @@ def result_name(result: int) -> str:
 class CallError(DeviceError):
     """A Vulkan function returned an error code."""
 
-    out_of_memory = False
+    result = 0
 
 
 def check(result: int, function: str) -> None:
     if result < 0:
         error = CallError(f"{function} failed with {result_name(result)}")
-        error.out_of_memory = result in (
-            lib.VK_ERROR_OUT_OF_DEVICE_MEMORY,
-            lib.VK_ERROR_OUT_OF_HOST_MEMORY,
-            lib.VK_ERROR_TOO_MANY_OBJECTS,
-        )
+        error.result = result
         raise error
 
 

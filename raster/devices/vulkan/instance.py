@@ -8,6 +8,7 @@ from raster.devices.vulkan.adapter import Adapter
 from raster.devices.vulkan.api import (
     NULL,
     VERSION,
+    CallError,
     Handle,
     Names,
     chain,
@@ -57,20 +58,18 @@ def _instance() -> Handle:
     global _owner
     _owner = os.getpid()
     validate = validation_requested()
-    if validate and VALIDATION_LAYER not in _layers():
-        raise UnsupportedError(f"RASTER_VULKAN_VALIDATION is set, but {VALIDATION_LAYER} is not installed")
     try:
         instance = _create_instance(validate)
-    except DeviceError as error:
+    except CallError as error:
+        if validate and error.result == lib.VK_ERROR_LAYER_NOT_PRESENT:
+            raise UnsupportedError(
+                f"RASTER_VULKAN_VALIDATION is set, but {VALIDATION_LAYER} is missing or cannot be loaded "
+                "(VK_LOADER_DEBUG=error shows why)"
+            ) from None
         raise UnsupportedError(f"Vulkan finds no driver ({error}): {INSTALL_A_DRIVER}") from None
     if validate:
         _listen(instance)
     return instance
-
-
-def _layers() -> list[str]:
-    layers = listing("vkEnumerateInstanceLayerProperties", "LayerProperties")
-    return [text(layer.layerName) for layer in layers]
 
 
 def _create_instance(validate: bool) -> Handle:

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from conftest import IN_CI
 
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, ZERO, Kernel, Span, Word
 from raster.devices import vulkan
@@ -23,9 +24,22 @@ from raster.errors import DeviceError, RasterMemoryError, RasterValueError, Unsu
 try:
     vulkan.open(0)
 except UnsupportedError as error:
+    if IN_CI:
+        raise
     pytest.skip(f"no Vulkan device: {error}", allow_module_level=True)
 
-from raster.devices.vulkan import api, batches, faults, glslang, pipelines, pool, queue, ranges, staging
+from raster.devices.vulkan import (
+    api,
+    batches,
+    faults,
+    glslang,
+    instance,
+    pipelines,
+    pool,
+    queue,
+    ranges,
+    staging,
+)
 from raster.devices.vulkan.device import VulkanDevice
 from raster.devices.vulkan.hazards import Hazards
 from raster.devices.vulkan.instance import usable_adapters
@@ -171,14 +185,18 @@ except UnsupportedError as error:
     assert advice in run_python(code).stdout
 
 
-@pytest.mark.skipif(
-    not vulkan.validation.validation_requested(), reason="RASTER_VULKAN_VALIDATION is not set"
-)
+@pytest.mark.skipif(not (instance.validating or IN_CI), reason="the validation layer is not running")
 def test_the_validation_layer_is_heard(gpu):
     info = api.new("FenceCreateInfo", flags=1 << 20)
     fence = gpu._context.create("Fence", info)
     api.lib.vkDestroyFence(gpu._context.handle, fence, api.NULL)
     assert "VkFenceCreateInfo-flags" in vulkan.validation_messages.pop()
+
+
+def test_a_missing_validation_layer_is_a_warning():
+    code = "from raster.devices import vulkan; vulkan.open(0).synchronize()"
+    result = run_python(code, RASTER_VULKAN_VALIDATION="1", VK_LAYER_PATH="absent")
+    assert "VK_LAYER_KHRONOS_validation did not start" in result.stderr
 
 
 def test_a_bad_shader_is_a_device_error(gpu):
@@ -612,5 +630,5 @@ call = slots(record.address, record.address)
 for _ in range(2000):
     launch(call, 0)
     gpu.flush()"""
-    result = run_python(code)
+    result = run_python(code, RASTER_VULKAN_VALIDATION=str(int(instance.validating)))
     assert (result.stdout, result.stderr) == ("2001\n", "")

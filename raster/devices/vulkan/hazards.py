@@ -1,11 +1,6 @@
 """Which commands must wait for earlier ones."""
 
-from collections.abc import Sequence
-
-from raster.codegen.kernel import Span
-from raster.devices.vulkan.ranges import Ranges, include, meets
-
-Spans = Sequence[Span]  # none of them empty
+from raster.devices.vulkan.ranges import Ranges, Spans, include, meets
 
 
 class Hazards:
@@ -25,25 +20,15 @@ class Hazards:
         self._written, self._read, self._unfiled = [], [], []
 
     def conflict(self, reads: Spans, writes: Spans, slots: list[int]) -> bool:
-        if _any_meets(self._written, writes, slots) or _any_meets(self._written, reads, slots):
+        if meets(self._written, writes, slots) or meets(self._written, reads, slots):
             return True
-        for earlier_reads, earlier_slots in self._unfiled:
-            _include_all(self._read, earlier_reads, earlier_slots)
+        for earlier_reads, bases in self._unfiled:
+            for slot, low, high in earlier_reads:
+                include(self._read, bases[slot] + low, bases[slot] + high)
         self._unfiled = []
-        return _any_meets(self._read, writes, slots)
+        return meets(self._read, writes, slots)
 
     def add(self, reads: Spans, writes: Spans, slots: list[int]) -> None:
-        _include_all(self._written, writes, slots)
+        for slot, low, high in writes:
+            include(self._written, slots[slot] + low, slots[slot] + high)
         self._unfiled.append((reads, slots[:]))
-
-
-def _any_meets(ranges: Ranges, spans: Spans, slots: list[int]) -> bool:
-    for slot, low, high in spans:  # noqa: SIM110 (a generator would double the cost)
-        if meets(ranges, slots[slot] + low, slots[slot] + high):
-            return True
-    return False
-
-
-def _include_all(ranges: Ranges, spans: Spans, slots: list[int]) -> None:
-    for slot, low, high in spans:
-        include(ranges, slots[slot] + low, slots[slot] + high)

@@ -1,6 +1,8 @@
 """The process's one Vulkan instance, and the physical devices behind it."""
 
 import os
+import warnings
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -8,7 +10,6 @@ from raster.devices.vulkan.adapter import Adapter
 from raster.devices.vulkan.api import (
     NULL,
     VERSION,
-    CallError,
     Handle,
     Names,
     chain,
@@ -29,6 +30,7 @@ INSTALL_A_DRIVER = "install your GPU's Vulkan driver, or Mesa's lavapipe to run 
 FORKED = "Vulkan cannot be used after fork: start worker processes with the 'spawn' method"
 
 _owner = os.getpid()
+validating = False  # whether the validation layer is running
 
 
 def refuse_after_fork() -> None:
@@ -55,20 +57,21 @@ def usable_adapters() -> list[Adapter]:
 
 @cache
 def _instance() -> Handle:
-    global _owner
+    global _owner, validating
     _owner = os.getpid()
-    validate = validation_requested()
+    if validation_requested():
+        with suppress(DeviceError):  # try again without the layer
+            instance = _create_instance(validate=True)
+            _listen(instance)
+            validating = True
+            return instance
     try:
-        instance = _create_instance(validate)
-    except CallError as error:
-        if validate and error.result == lib.VK_ERROR_LAYER_NOT_PRESENT:
-            raise UnsupportedError(
-                f"RASTER_VULKAN_VALIDATION is set, but {VALIDATION_LAYER} is missing or cannot be loaded "
-                "(VK_LOADER_DEBUG=error shows why)"
-            ) from None
+        instance = _create_instance(validate=False)
+    except DeviceError as error:
         raise UnsupportedError(f"Vulkan finds no driver ({error}): {INSTALL_A_DRIVER}") from None
-    if validate:
-        _listen(instance)
+    if validation_requested():
+        message = f"RASTER_VULKAN_VALIDATION is set, but {VALIDATION_LAYER} did not start"
+        warnings.warn(f"{message}; VK_LOADER_DEBUG=error shows why", RuntimeWarning, stacklevel=1)
     return instance
 
 

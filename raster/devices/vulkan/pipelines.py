@@ -75,9 +75,9 @@ class Dispatch:
         self.pack = word_packer(words)
         self.table_bytes = 8 * len(words) if 8 * len(words) > PUSH_BYTES else 0
         self.columns, self.rows = fold_groups(kernel.groups, *max_groups)
-        self.reads = tuple(span for span in kernel.reads if span.low < span.high)
-        self.writes = tuple(span for span in kernel.writes if span.low < span.high)
-        self.touched_bytes = sum(span.high - span.low for span in self.reads + self.writes)
+        self.reads = [(slot, low, high) for slot, low, high in kernel.reads if low < high]
+        self.writes = [(slot, low, high) for slot, low, high in kernel.writes if low < high]
+        self.touched_bytes = sum(high - low for _, low, high in self.reads + self.writes)
 
 
 def fold_groups(groups: int, max_columns: int, max_rows: int) -> tuple[int, int]:

@@ -39,18 +39,18 @@ Piece = tuple[int, int, Block]  # address, size and owner
 
 
 class Allocation:
-    __slots__ = ("__weakref__", "_freed", "_piece", "address")
+    """Filled in by the pool: an __init__ would add a third to the cost of allocating."""
 
-    def __init__(self, piece: Piece, freed: deque[Piece]) -> None:
-        self.address = piece[0]
-        self._piece = piece
-        self._freed = freed
+    __slots__ = ("__weakref__", "address", "freed", "piece")
+    address: int
+    freed: deque[Piece]
+    piece: Piece
 
     def __del__(self) -> None:
         # The garbage collector may run this while the pool's lock is held, so it only leaves a note.
         try:  # noqa: SIM105 (`suppress` would double the cost)
-            self._freed.append(self._piece)
-        except AttributeError:  # Ctrl-C interrupted __init__
+            self.freed.append(self.piece)
+        except AttributeError:  # Ctrl-C struck before it was filled in
             pass
 
 
@@ -77,12 +77,16 @@ class Pool:
         if self._context.failure:
             self._context.require_usable()
         size = (nbytes + ALIGNMENT - 1) & -ALIGNMENT or ALIGNMENT
-        with self._lock:
-            while self._freed:
-                piece = self._freed.popleft()
-                self._spare[piece[1]].append(piece)
-            spare = self._spare.get(size)
-            return Allocation(spare.pop() if spare else self._new_piece(nbytes, size), self._freed)
+        try:  # most often it is the size that was freed last, and `pop` needs no lock
+            piece = self._freed.pop()
+        except IndexError:
+            piece = self._find_piece(nbytes, size)
+        if piece[1] != size:
+            self._freed.append(piece)
+            piece = self._find_piece(nbytes, size)
+        allocation = Allocation()
+        allocation.address, allocation.piece, allocation.freed = piece[0], piece, self._freed
+        return allocation
 
     def find(self, address: int, nbytes: int) -> Buffer:
         """The buffer that holds these bytes."""
@@ -93,6 +97,17 @@ class Pool:
         raise RasterValueError(
             f"the {nbytes} bytes at {address:#x} are not memory of device {self._context.name}"
         )
+
+    def _find_piece(self, nbytes: int, size: int) -> Piece:
+        with self._lock:
+            while self._freed:
+                try:
+                    piece = self._freed.popleft()
+                except IndexError:  # another thread's `allocate` took it
+                    break
+                self._spare[piece[1]].append(piece)
+            spare = self._spare.get(size)
+            return spare.pop() if spare else self._new_piece(nbytes, size)
 
     def _new_piece(self, nbytes: int, size: int) -> Piece:
         if nbytes < 0:

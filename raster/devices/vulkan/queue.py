@@ -11,13 +11,13 @@ import threading
 from contextlib import suppress
 from time import perf_counter, sleep
 
-from raster.codegen.kernel import Span
 from raster.devices.vulkan.api import create, ffi, lib
 from raster.devices.vulkan.batches import BETWEEN_COMMANDS, TABLE_BYTES, Batch, Timeline
 from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
-from raster.devices.vulkan.hazards import Hazards, Spans
+from raster.devices.vulkan.hazards import Hazards
 from raster.devices.vulkan.pipelines import Dispatch, Pipeline, Pipelines
+from raster.devices.vulkan.ranges import Spans
 from raster.errors import DeviceError
 
 # "A moment" is this share of the burst's age. So a GPU that needs 1.25 times as long for a call as the
@@ -90,7 +90,7 @@ class Queue:
         )
         with self._lock:
             batch = self._batch_with_room(2 * nbytes, 0)
-            self._order(batch, [Span(0, 0, nbytes)], [Span(1, 0, nbytes)], [source_address, target_address])
+            self._order(batch, [(0, 0, nbytes)], [(1, 0, nbytes)], [source_address, target_address])
             lib.vkCmdCopyBuffer(batch.commands, source.handle, target.handle, 1, region)
             return self.timeline.submitted + 1
 

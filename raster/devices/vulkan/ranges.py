@@ -5,16 +5,27 @@ assignment, so Ctrl-C cannot leave a set half changed.
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 Ranges = list[int]
+# As a kernel's Spans, but none is empty. Plain tuples unpack faster than named ones.
+Spans = Sequence[tuple[int, int, int]]
 
 
-def meets(ranges: Ranges, start: int, end: int) -> bool:
-    index = bisect_right(ranges, start)
-    return index & 1 == 1 or (index < len(ranges) and ranges[index] < end)
+def meets(ranges: Ranges, spans: Spans, slots: list[int]) -> bool:
+    """Whether the set holds any byte of the spans."""
+    for slot, low, high in spans:
+        base = slots[slot]
+        index = bisect_right(ranges, base + low)
+        if index & 1 or (index < len(ranges) and ranges[index] < base + high):
+            return True
+    return False
 
 
 def include(ranges: Ranges, start: int, end: int) -> None:
+    if not ranges or ranges[-1] < start:  # the usual case, at a third of the cost
+        ranges += (start, end)
+        return
     first, last = bisect_left(ranges, start), bisect_right(ranges, end)
     # An end that falls within a range, or touches one, makes no new edge.
     ranges[first:last] = (start, end)[first & 1 : 2 - (last & 1)]

@@ -3,6 +3,7 @@
 import operator
 import reprlib
 from collections.abc import Iterable, Mapping, Set
+from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -24,6 +25,15 @@ def brief(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 128:
         return f"an integer of {value.bit_length()} bits"
     return repr(value[:200]) if isinstance(value, str) else reprlib.repr(value)
+
+
+def suggest(word: Any, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the likeliest meaning, or else the choices."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = get_close_matches(word[:50].lower(), by_lower_case, 1) if isinstance(word, str) else []
+    if close:
+        return f"; did you mean {by_lower_case[close[0]]!r}?"
+    return f"; expected one of {', '.join(by_lower_case.values())}" if 0 < len(by_lower_case) <= 12 else ""
 
 
 def integer(value: Any, what: str, least: int = INT64_MIN) -> int:

@@ -2,14 +2,13 @@
 
 import struct
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any, ClassVar
 
 import ml_dtypes
 import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
-from raster.ir.checks import brief, broadcasts
+from raster.ir.checks import brief, broadcasts, suggest
 from raster.ir.dtypes import BOOL, DTYPES, FLOAT64, NAMES, DType, Scalar, fold_dtype, is_float, promote
 from raster.ir.ops import FOLDS, OPS, signature
 from raster.ir.views import Box, Buffer, Iota, Record, View
@@ -109,8 +108,7 @@ class _Command(Record):
             raise RasterTypeError(self._says(f"op must be a name such as 'add', not {brief(op)}"))
         arity = len(self.source_fields)
         if op not in OPS:
-            close = get_close_matches(op[:50].lower(), [name for name in OPS if OPS[name].arity == arity], 1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
+            hint = suggest(op, [name for name in OPS if OPS[name].arity == arity])
             raise RasterValueError(self._says(f"unknown op {brief(op)}{hint}"))
         if OPS[op].arity != arity:
             other = "Binary" if arity == 1 else "Unary"

@@ -111,6 +111,19 @@ class Program(Record):
         """The names of the buffers that are some command's destination."""
         return frozenset(command.dst.buffer.name for step in self.steps for command in commands_of(step))
 
+    def to_json(self) -> str:
+        """Text from which `from_json` builds an equal program, in this and every later release."""
+        from raster.ir.serialize import to_json  # which builds on this module
+
+        return to_json(self)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Program:
+        """Raises ValueError, naming the cause and the place, for anything but a valid program."""
+        from raster.ir.serialize import from_json
+
+        return from_json(text)
+
     @cached_property
     def _hash(self) -> int:
         return hash(self.steps)

@@ -65,6 +65,10 @@ FUNCTION f32 nextafter_bf16(f32 a, f32 b) {
     return decode_bf16(step_toward_u32(encode_bf16(a), encode_bf16(b), 0x8000u, 0x7f80u));
 }
 
+// A primitive so that it needs no full division, which would cost more than the rest of silu.
+FUNCTION f32 sigmoid_f32(f32 x) { return rough_reciprocal(1.0f + exp_f32(-x)); }
+FUNCTION f64 sigmoid_f64(f64 x) { return divide_f64(f64(1), f64(1) + exp_f64(-x)); }
+
 // Short forms for 16-bit results, with no branch, on the hardware's exp2 and reciprocal.
 
 FUNCTION f32 exp_short(f32 x) { return rough_exp2(x * 1.44269504f); }

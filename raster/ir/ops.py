@@ -54,7 +54,7 @@ def _round_half_away(f: Any, x: Any) -> Any:
 
 _TRANSCENDENTAL = (
     "exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
-    "erf erfc erfinv"
+    "erf erfc erfinv sigmoid"
 )
 
 OPS: dict[str, Op] = {
@@ -105,11 +105,10 @@ OPS: dict[str, Op] = {
     "isfinite": Op(1, FLOAT, predicate=True, define=lambda f, x: f.less(f.abs(x), float("inf"))),
     "round_half_away": Op(1, ANY, define=lambda f, x: _round_half_away(f, x) if is_float(x.dtype) else x),
     "relu": Op(1, ANY, define=lambda f, x: f.maximum(x, 0)),
-    "sigmoid": Op(1, FLOAT, define=lambda f, x: f.divide(1, f.add(1, f.exp(f.negative(x))))),
     "silu": Op(1, FLOAT, define=lambda f, x: f.multiply(x, f.sigmoid(x))),
     "softplus": Op(1, FLOAT, define=lambda f, x: f.logaddexp(x, 0)),
     "hardswish": Op(
-        1, FLOAT, define=lambda f, x: f.multiply(x, f.divide(f.minimum(f.relu(f.add(x, 3)), 6), 6))
+        1, FLOAT, define=lambda f, x: f.multiply(x, f.multiply(f.minimum(f.relu(f.add(x, 3)), 6), 1 / 6))
     ),
     "gelu": Op(
         1, FLOAT, define=lambda f, x: f.multiply(f.multiply(x, 0.5), f.erfc(f.multiply(x, -(0.5**0.5))))

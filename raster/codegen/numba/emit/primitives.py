@@ -140,6 +140,7 @@ _FLOATS: Table = {
     "round": lambda x: x.intrinsic("rint"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
+    "sigmoid": lambda x: 1 / (transcendental("exp", -x) + 1),
     "signbit": lambda x: _bits(x) < 0,
     "isnan": isnan,
     "isinf": lambda x: abs(x).equals(math.inf),

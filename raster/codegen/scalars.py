@@ -49,8 +49,14 @@ _GLSL_FILES = tuple(
     f"vk_kernels/{name}.glsl" for name in ("numbers", "series", "exponential", "trigonometric", "erf")
 )
 _HARDWARE_HALF = frozenset({"float16", "rte16", "denorm16", "preserve16"})
-# SPIR-V's capability and execution mode for DenormPreserve, SignedZeroInfNanPreserve and RoundingModeRTE.
-_PRESERVE_SUBNORMALS, _PRESERVE_SPECIALS, _ROUND_TO_EVEN = (4464, 4459), (4466, 4461), (4467, 4462)
+# For each feature: the type it concerns, and SPIR-V's capability and execution mode.
+_FLOAT_CONTROLS = {
+    "denorm16": ("float16_t", 4464, 4459),  # DenormPreserve
+    "rte16": ("float16_t", 4467, 4462),  # RoundingModeRTE
+    "preserve16": ("float16_t", 4466, 4461),  # SignedZeroInfNanPreserve
+    "preserve32": ("f32", 4466, 4461),
+    "preserve64": ("f64", 4466, 4461),
+}
 
 
 def register(dtype: DType) -> str:
@@ -200,11 +206,8 @@ def library(target: Target, code: str) -> str:
 def _float_controls(target: Target, code: str) -> str:
     """The execution modes that forbid a driver to assume that every float is finite and every zero alike."""
     used = set(re.findall(r"\b(?:f32|f64|float16_t)\b", code))
-    modes = [
-        (*_PRESERVE_SPECIALS, width)
-        for width, name in ((16, "float16_t"), (64, "f64"), (32, "f32"))
-        if name in used and f"preserve{width}" in target.features
-    ]
-    if "float16_t" in used and target.features >= _HARDWARE_HALF:
-        modes += [(*_PRESERVE_SUBNORMALS, 16), (*_ROUND_TO_EVEN, 16)]
-    return "".join("spirv_execution_mode(capabilities = [{}], {}, {});\n".format(*mode) for mode in modes)
+    return "".join(
+        f"spirv_execution_mode(capabilities = [{capability}], {mode}, {feature[-2:]});\n"
+        for feature, (name, capability, mode) in _FLOAT_CONTROLS.items()
+        if name in used and feature in target.features
+    )

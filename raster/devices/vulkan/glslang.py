@@ -1,22 +1,40 @@
 """GLSL to SPIR-V. Needs neither a driver nor the Vulkan loader."""
 
+import re
 import shutil
 import subprocess
 import tempfile
+from array import array
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 from raster.errors import DeviceError, UnsupportedError
 
+_OP_ENTRY_POINT, _OP_EXECUTION_MODE = 15, 16
+
 
 def compile_spirv(source: str) -> bytes:
     """Compile a compute shader for Vulkan 1.3."""
     compiler = find_compiler()
     try:
-        return compiler(source)
+        return _with_every_mode(compiler(source), source)
     except RuntimeError as error:
         raise DeviceError(f"glslang refused a shader: {str(error).strip()}") from None
+
+
+def _with_every_mode(spirv: bytes, source: str) -> bytes:
+    """glslang keeps one float width for each execution mode. This puts back the others."""
+    declared = re.findall(r"^spirv_execution_mode\(.*, (\d+), (\d+)\);", source, re.MULTILINE)
+    kept = dict(declared)
+    words, at = array("I", spirv), 5  # past the header
+    while words[at] & 0xFFFF != _OP_ENTRY_POINT:
+        at += words[at] >> 16
+    entry, end = words[at + 2], at + (words[at] >> 16)
+    for mode, width in declared:
+        if kept[mode] != width:
+            words[end:end] = array("I", (4 << 16 | _OP_EXECUTION_MODE, entry, int(mode), int(width)))
+    return words.tobytes()
 
 
 @cache

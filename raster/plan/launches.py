@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from raster.plan.nodes import Node, Storage
+from raster.plan.nodes import Node
 
 
 class Schedule(Protocol):
@@ -45,15 +44,3 @@ class Sequence:
 
     count: int
     launches: tuple[Launch, ...]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The launches of one call. Print it to read them."""
-
-    stages: tuple[Sequence, ...]
-    arena: Mapping[Storage, int]  # where each scratch storage starts in the call's one allocation, in bytes
-    scratch_bytes: int
-
-    def distinct_launches(self) -> Iterator[Launch]:
-        return (launch for stage in self.stages for launch in stage.launches)

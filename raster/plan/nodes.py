@@ -66,6 +66,7 @@ class Lookup(NamedTuple):
     # description of the place, wherever `when` holds (None: everywhere).
     fault: str | None = None
     when: Expr | None = None
+    unique: bool = False  # on a store: the program promises that no destination repeats
 
 
 class Access(NamedTuple):
@@ -162,7 +163,7 @@ class Fold(Expr):
     """`start` combined with `body` at every point of the node's fold axes, in any order. One to a node."""
 
     op: str  # add, multiply, minimum or maximum
-    start: Expr  # the op's identity
+    start: Const  # the op's identity
     body: Expr  # at least 32 bits wide
 
     @property
@@ -190,6 +191,7 @@ class Mode(Enum):
 class Node:
     """For every point of `sizes`: `store = value`, unless `guard` is false.
 
+    Stray indices are reported wherever their lookup's `when` holds, even if nothing is stored there.
     A node never reads what another of its points writes. By the time it is scheduled, `value` has the
     store's dtype and `accumulate` is set only under Mode.ATOMIC: otherwise `value` loads the destination.
     """
@@ -220,6 +222,19 @@ class Node:
     @cached_property
     def reads(self) -> tuple[Access, ...]:
         return tuple(expr.access for expr in self.exprs if isinstance(expr, Load))
+
+    @cached_property
+    def is_map(self) -> bool:
+        """Whether each point is one evaluation and one store."""
+        return self.mode is not Mode.ORDERED and not any(isinstance(expr, Fold) for expr in self.exprs)
+
+    @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return tuple(lookup for access in (self.store, *self.reads) for lookup in access.lookups)
+
+    @property
+    def may_fault(self) -> bool:
+        return any(lookup.fault for lookup in self.lookups)
 
     def rewritten(self, change: Callable[[Expr], Expr], **fields: Any) -> Node:
         """Apply `change` to every expression, children first, and replace `fields`."""

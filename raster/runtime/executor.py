@@ -12,12 +12,13 @@ from raster.ir.program import Program, as_program
 from raster.runtime.arguments import SCALARS, check_names, checked_operand, choose_device
 from raster.runtime.arrays import DeviceArray
 from raster.runtime.calls import Calls, Recipe
+from raster.runtime.keys import BUFFERS
 from raster.runtime.prepared import forced_choice as forced_choice
 from raster.runtime.runner import Runner
 from raster.runtime.transfer import to_device
 
 if TYPE_CHECKING:
-    from raster.plan.launches import Plan
+    from raster.plan.report import Plan
 
 __all__ = ["Executor", "supports"]
 
@@ -57,10 +58,10 @@ class Executor:
         device = device if isinstance(device, str) and device == "auto" else resolve(device)
         bound = _bind(program, {} if constants is None else constants, device)
         self._runner = Runner(program, device, bound, flag(deterministic, "deterministic"))
-        self._call = Calls(self._recipe).run
+        self._calls = Calls(self._recipe, BUFFERS)
 
     def __call__(self, /, **arrays: Any) -> None:
-        self._call((), arrays)
+        self._calls.enter((), arrays)
 
     @property
     def program(self) -> Program:

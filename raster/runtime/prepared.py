@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from raster.codegen.kernel import ITERATION, PART
+from raster.codegen.kernel import FAULTS, ITERATION, PART
 from raster.devices.base import Launcher
 from raster.devices.registry import open_device
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement
-from raster.plan.launches import Plan
-from raster.runtime.faults import note_places
+from raster.plan.report import Plan
+from raster.runtime.faults import faults_of, note_places
 
 _choices = [0]
 
@@ -44,8 +44,18 @@ class Prepared:
         return make_plan(self.program, open_device(self.device).target, self.placements, self.options)
 
     @cached_property
-    def may_fault(self) -> bool:
+    def scratch_bytes(self) -> int:
+        return self.plan.scratch_bytes
+
+    @cached_property
+    def _may_fault(self) -> bool:
         return bool(tuple(self.plan.faults()))
+
+    def run_on_host(self, slots: list[int]) -> None:
+        if not self._may_fault:
+            return self.launch(slots, 0)
+        with faults_of(self.device).private() as slots[FAULTS]:
+            self.launch(slots, 0)
 
     @cached_property
     def launch(self) -> Launcher:

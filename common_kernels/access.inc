@@ -1,0 +1,92 @@
+// What every family shares: arguments, and 16-byte accesses to views that are not 16-byte aligned.
+
+// Each piece of a launch has its own row of arguments.
+#define ROW ROW_AT(row)
+#define ARGUMENT(k) WORD(row + k)
+
+FUNCTION u64 join(u32 low, u32 high) { return u64(low) | (u64(high) << 32); }
+
+// x / d for x < 2^31, where the host has packed a multiplier and a shift for d.
+FUNCTION u32 divide_by(u32 x, u64 divider) { return (multiply_high(x, u32(divider)) + x) >> u32(divider >> 32); }
+
+// One store, so that the site and the index of racing reports stay together.
+FUNCTION void report_fault(u64 record, u64 site, i64 index) {
+    store128(record, make_chunk(u32(site), u32(site >> 32), u32(index), u32(u64(index) >> 32)));
+}
+
+// The aligned chunk at `address`, reading only its bytes in low..high. A buffer has at most two such ends.
+FUNCTION Chunk load_end(u64 address, u64 low, u64 high) {
+    u64 front = u64(0), back = u64(0);
+    ROLLED for (u32 k = 0u; k < 16u; ++k) {
+        u64 at = address + u64(k);
+        u64 bits = at >= low && at < high ? u64(load8(at)) << (8u * (k & 7u)) : u64(0);
+        if (k < 8u) front |= bits; else back |= bits;
+    }
+    return make_chunk(u32(front), u32(front >> 32), u32(back), u32(back >> 32));
+}
+
+FUNCTION Chunk load_within(u64 address, u64 low, u64 high) {
+    if (address >= low && address + u64(16) <= high) return load128(address);
+    return load_end(address, low, high);
+}
+
+// The one or two aligned chunks that hold `bytes` (at most 16) from an unaligned address.
+// The second is the next thread's first, so it costs the cache a hit and the memory nothing.
+struct Window { Chunk first; Chunk second; };
+
+FUNCTION Window no_window() {
+    Window window;
+    window.first = window.second = make_chunk(0u, 0u, 0u, 0u);
+    return window;
+}
+
+FUNCTION Window load_window(u64 address, u32 bytes, u64 low, u64 high) {
+    Window window = no_window();
+    u64 first = address & ~u64(15);
+    bool straddles = (u32(address) & 15u) + bytes > 16u;
+    if (first >= low && first + u64(32) <= high) {
+        window.first = load128(first);
+        if (straddles) window.second = load128(first + u64(16));
+    } else {
+        window.first = load_end(first, low, high);
+        window.second = load_end(first + u64(16), low, high);
+    }
+    return window;
+}
+
+// The 16 bytes of a window that start at `address`: shifted by 8 bytes, by 4, and then by the rest.
+FUNCTION Chunk realign(Window window, u32 address) {
+    Chunk p = window.first, q = window.second;
+    bool by8 = (address & 8u) != 0u, by4 = (address & 4u) != 0u;
+    u32 a = by8 ? p.z : p.x, b = by8 ? p.w : p.y, c = by8 ? q.x : p.z;
+    u32 d = by8 ? q.y : p.w, e = by8 ? q.z : q.x, f = by8 ? q.w : q.y;
+    a = by4 ? b : a; b = by4 ? c : b; c = by4 ? d : c; d = by4 ? e : d; e = by4 ? f : e;
+    u32 bits = 8u * (address & 3u);
+    return make_chunk(funnel(a, b, bits), funnel(b, c, bits), funnel(c, d, bits), funnel(d, e, bits));
+}
+
+// Those bytes of a word that `wanted` has a bit for, in elements of `width` bytes.
+FUNCTION void store_word_part(u64 address, u32 bits, u32 wanted, u32 width) {
+    if ((wanted & 15u) == 15u) {
+        store32(address, bits);
+    } else if (width < 4u) {
+        UNROLLED for (u32 k = 0u; k < 4u; k += width) {
+            if ((wanted & (1u << k)) == 0u) continue;
+            if (width == 2u) store16(address + u64(k), bits >> (8u * k));
+            else store8(address + u64(k), bits >> (8u * k));
+        }
+    }
+}
+
+// Bytes first..end of an aligned chunk, where 0 <= first < end <= 16. Only a row's ends are partial.
+FUNCTION void store_part(u64 address, Chunk bits, u32 first, u32 end, u32 width) {
+    if (end - first == 16u) {
+        store128(address, bits);
+        return;
+    }
+    u32 wanted = (1u << end) - (1u << first);
+    store_word_part(address, bits.x, wanted, width);
+    store_word_part(address + u64(4), bits.y, wanted >> 4, width);
+    store_word_part(address + u64(8), bits.z, wanted >> 8, width);
+    store_word_part(address + u64(12), bits.w, wanted >> 12, width);
+}

@@ -1,0 +1,56 @@
+// Arguments, threads and memory, under the names that the common kernels use.
+struct Arguments { u64 word[WORDS]; };
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS) \
+    raster_kernel(const __grid_constant__ Arguments arguments)
+#define ROW_PARAMETER const Arguments& arguments, u32 row
+#define ROW_AT(first) arguments, first
+#define WORD(k) arguments.word[k]
+
+#define GROUP blockIdx.x
+#define THREAD threadIdx.x
+#define BARRIER() __syncthreads()
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define OUT(type) type&
+
+typedef uint2 Pair;
+typedef uint4 Chunk;
+#define make_pair make_uint2
+#define make_chunk make_uint4
+#define GLOBAL(type, address) ((type*)__cvta_global_to_generic(address))
+
+FUNCTION u32 load8(u64 address) { return *GLOBAL(unsigned char, address); }
+FUNCTION u32 load16(u64 address) { return *GLOBAL(unsigned short, address); }
+FUNCTION u32 load32(u64 address) { return *GLOBAL(u32, address); }
+FUNCTION Pair load64(u64 address) { return *GLOBAL(Pair, address); }
+FUNCTION Chunk load128(u64 address) { return *GLOBAL(Chunk, address); }
+
+FUNCTION void store8(u64 address, u32 bits) { *GLOBAL(unsigned char, address) = bits; }
+FUNCTION void store16(u64 address, u32 bits) { *GLOBAL(unsigned short, address) = bits; }
+FUNCTION void store32(u64 address, u32 bits) { *GLOBAL(u32, address) = bits; }
+// The intrinsic keeps a wide store whole; the compiler may split a plain one that follows a branch.
+FUNCTION void store64(u64 address, Pair bits) { __stwb(GLOBAL(Pair, address), bits); }
+FUNCTION void store128(u64 address, Chunk bits) { __stwb(GLOBAL(Chunk, address), bits); }
+
+FUNCTION u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
+
+#if SHARED_BYTES
+__shared__ Chunk tile[SHARED_BYTES / 16];
+#define SHARED(type, byte) (*(type*)((char*)tile + (byte)))
+FUNCTION u32 shared8(u32 at, u32 plus) { return SHARED(unsigned char, at + plus); }
+FUNCTION u32 shared16(u32 at, u32 plus) { return SHARED(unsigned short, at + plus); }
+FUNCTION u32 shared32(u32 at, u32 plus) { return SHARED(u32, at + plus); }
+FUNCTION Pair shared64(u32 at, u32 plus) { return SHARED(Pair, at + plus); }
+FUNCTION Chunk shared128(u32 at, u32 plus) { return SHARED(Chunk, at + plus); }
+FUNCTION void share(u32 at, Chunk bits) { SHARED(Chunk, at) = bits; }
+#endif
+
+#if ATOMICS
+#define atomic_add32(address, bits) atomicAdd(GLOBAL(u32, address), bits)
+#define atomic_add64(address, bits) atomicAdd(GLOBAL(u64, address), bits)
+#define atomic_add_float(address, value) atomicAdd(GLOBAL(f32, address), value)
+#define atomic_max32(address, bits) atomicMax(GLOBAL(u32, address), bits)
+#define compare_and_swap32(address, expected, bits) atomicCAS(GLOBAL(u32, address), expected, bits)
+#define compare_and_swap64(address, expected, bits) atomicCAS(GLOBAL(u64, address), expected, bits)
+#endif

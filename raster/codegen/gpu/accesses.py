@@ -1,0 +1,152 @@
+"""The loads and stores of one item: the only generated code that touches global memory."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from math import gcd
+from typing import NamedTuple
+
+from raster.codegen.gpu.bits import CARRIERS, NOTHING, Bits, Stretch, cover, element, packed
+from raster.codegen.gpu.points import Points, RunPoints
+from raster.codegen.gpu.text import Affine, Body, dot, variable
+from raster.codegen.kernel import ZERO, Word
+from raster.plan.lanes import CHUNK, alignment
+from raster.plan.nodes import Access
+from raster.plan.tiles import Stage
+
+Pending = Callable[[], Bits]  # takes an element out of a load; calling it is what waits for the memory
+
+
+class Place(NamedTuple):
+    """One lane's address, in elements from the access's pointer, and when it may be touched."""
+
+    offset: Affine
+    valid: tuple[str, ...]
+
+
+def pointer(body: Body, access: Access) -> str:
+    offset, step = (0, 0) if access.layout else (access.offset, access.step)
+    return body.row.address(access.storage, offset, step, key=access)
+
+
+def through_layout(body: Body, access: Access, position: Affine) -> Affine:
+    """The offset of a position in a strided array's C order."""
+    if not access.layout:
+        return position
+    first = body.let(
+        "Index", f"Index({body.row.word(Word(ZERO, access.offset, access.step), (access, 'first'))})"
+    )
+    coordinates = body.unravel(position.plus(variable(first)), [size for size, _ in access.layout])
+    return variable(body.index(dot(coordinates, [stride for _, stride in access.layout])))
+
+
+def address(body: Body, access: Access, offset: Affine) -> str:
+    width, base = access.storage.dtype.itemsize, pointer(body, access)
+    if offset.terms:
+        base = body.let("u64", f"{base} + u64(i64({body.index(Affine(offset.terms))}) * {width})")
+    return body.let("u64", f"{base} + u64(i64(«{offset.constant}») * {width})" if offset.constant else base)
+
+
+def _alignment(access: Access, offset: Affine) -> Callable[[int], int]:
+    if access.layout:
+        return lambda first: access.storage.dtype.itemsize
+    return lambda first: alignment(access, (factor for _, factor in offset.terms), first)
+
+
+def _alike(places: Sequence[Place]) -> dict[Place, dict[int, int]]:
+    """Lanes that share a base and a condition: for each group, every lane's distance from the base."""
+    groups: dict[Place, dict[int, int]] = defaultdict(dict)
+    for lane, (offset, valid) in enumerate(places):
+        groups[Place(Affine(offset.terms), valid)][lane] = offset.constant
+    return groups
+
+
+def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:
+    """Every lane's element, by the widest loads that fit. A lane that is not valid reads zero."""
+    found: dict[int, Pending] = {}
+    width = access.storage.dtype.itemsize
+    for base, lanes in _alike(places).items():
+        elements: dict[int, Pending] = {}
+        for stretch in cover(list(lanes.values()), width, _alignment(access, base.offset), windows=True):
+            elements |= _load_stretch(body, access, base, stretch, overhangs=False)
+        found |= {lane: elements[distance] for lane, distance in lanes.items()}
+    return [found[lane] for lane in range(len(places))]
+
+
+def load_overhanging(body: Body, access: Access, first: Place, pace: int, count: int) -> list[Pending]:
+    """`count` neighbours, going up or down from `first`. Those outside the buffer read as anything."""
+    width = access.storage.dtype.itemsize
+    distances = [first.offset.constant + lane * pace for lane in range(count)]
+    base, size = Place(Affine(first.offset.terms), first.valid), min(count * width, CHUNK)
+    elements: dict[int, Pending] = {}
+    for start in range(min(distances), max(distances) + 1, size // width):
+        aligned = size == CHUNK == _alignment(access, base.offset)(start)
+        elements |= _load_stretch(body, access, base, Stretch(start, size, aligned), overhangs=True)
+    return [elements[distance] for distance in distances]
+
+
+def _load_stretch(
+    body: Body, access: Access, base: Place, stretch: Stretch, overhangs: bool
+) -> dict[int, Pending]:
+    storage, at = access.storage, address(body, access, base.offset.plus(stretch.first))
+    kind, text = CARRIERS[stretch.size], f"load{8 * stretch.size}({at})"
+    if overhangs or not stretch.aligned:
+        ends = ", ".join(
+            body.row.address(storage, end, key=(storage, k))
+            for k, end in enumerate((storage.low, storage.high))
+        )
+        text = f"load_within({at}, {ends})"
+        if not stretch.aligned:
+            kind, text = "Window", f"load_window({at}, {stretch.size}u, {ends})"
+    loaded = body.let(kind, f"{base.valid[0]} ? {text} : {NOTHING[kind]}" if base.valid else text)
+    width = storage.dtype.itemsize
+
+    def pending(byte: int) -> Pending:
+        if stretch.aligned:
+            return lambda: element(loaded, stretch.size, byte, width)
+        return lambda: element(body.let("Chunk", f"realign({loaded}, u32({at}))"), CHUNK, byte, width)
+
+    return {stretch.first + k: pending(k * width) for k in range(stretch.size // width)}
+
+
+def store(body: Body, access: Access, places: Sequence[Place], values: Sequence[Bits]) -> None:
+    width = access.storage.dtype.itemsize
+    for base, lanes in _alike(places).items():
+        bits = {distance: values[lane] for lane, distance in lanes.items()}
+        for first, size, _ in cover(list(bits), width, _alignment(access, base.offset), windows=False):
+            data = packed([bits[first + k] for k in range(size // width)], width)
+            body.do(f"store{8 * size}({address(body, access, base.offset.plus(first))}, {data})", base.valid)
+
+
+def store_overhanging(body: Body, access: Access, points: RunPoints, values: Sequence[Bits]) -> None:
+    """One aligned chunk, less the lanes that lie outside the run."""
+    width, start = access.storage.dtype.itemsize, body.index(points.start)
+    first = f"u32(max(-{start}, Index(0))) * {width}u" if points.before else "0u"
+    end = f"u32(min({points.length} - {start}, Index({points.count}))) * {width}u"
+    at = address(body, access, points.sweep(access.strides, 1))
+    body.do(f"store_part({at}, {packed(values, width)}, {first}, {end}, {width}u)", points.active)
+
+
+def shared_offset(body: Body, stage: Stage, coordinates: Sequence[Affine]) -> Affine:
+    """In bytes."""
+    offset = dot(coordinates, stage.strides).plus(stage.start)
+    if stage.skew:
+        offset = offset.plus(body.quotient(coordinates[stage.skew_axis], stage.skew_every).times(stage.skew))
+    return offset
+
+
+def load_shared(body: Body, stage: Stage, points: Points, margin: int) -> list[Bits]:
+    width = stage.load.dtype.itemsize
+    local = (points.local_coordinates(lane, margin) for lane in range(points.count))
+    places = [Place(shared_offset(body, stage, coordinates), ()) for coordinates in local]
+    found: dict[int, Bits] = {}
+    for base, lanes in _alike(places).items():
+        at, elements = body.index(base.offset), {}
+        divisor = gcd(CHUNK, *(factor for _, factor in base.offset.terms))
+        offsets = [byte // width for byte in lanes.values()]
+        for first, size, _ in cover(offsets, width, lambda k, d=divisor: gcd(d, k * width), windows=False):  # type: ignore[misc]
+            loaded = body.let(CARRIERS[size], f"shared{8 * size}(u32({at}), {first * width}u)")
+            elements |= {
+                first * width + byte: element(loaded, size, byte, width) for byte in range(0, size, width)
+            }
+        found |= {lane: elements[byte] for lane, byte in lanes.items()}
+    return [found[lane] for lane in range(points.count)]

@@ -1,0 +1,166 @@
+"""A whole GPU kernel: pieces that have the same code share it, and an entry point deals out workgroups."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from math import prod
+
+from raster.codegen import scalars
+from raster.codegen.gpu.pieces import piece_code
+from raster.codegen.gpu.text import HOLE, Row
+from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
+from raster.codegen.sources import kernel_file
+from raster.errors import UnsupportedError
+from raster.plan.facts import Target
+from raster.plan.folds import Serial
+from raster.plan.launches import Launch, Piece
+from raster.plan.linear import Linear
+from raster.plan.nodes import Access, Mode, Node, Storage
+from raster.plan.overlap import reach
+from raster.plan.tiles import Tiled
+
+_MAX_GROUPS = 2**31 - 1
+_NARROW = 2**31 - 2**24  # leaves room for tiles and workgroups that overhang the end
+
+
+def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Kernel:
+    many = len(launch.pieces) > 1
+    schedules = [_schedule(piece) for piece in launch.pieces]
+    groups = [schedule.groups(node) for (node, _), schedule in zip(launch.pieces, schedules, strict=True)]
+    rows = [Row(arena, [Word(ZERO, count), Word(ZERO)][: 1 + many]) for count in groups]
+    wide = not all(_fits_32_bits(piece, count) for piece, count in zip(launch.pieces, groups, strict=True))
+    variants = _variants(launch.pieces, rows, target, wide)
+    code = "".join(f"#define OWN(name) name##_{k}\n{text}#undef OWN\n" for k, text in enumerate(variants))
+
+    if many:
+        entry, words, total = _many_pieces(rows, groups, launch.rounds, len(variants))
+    else:
+        entry, words, total = kernel_file("common_kernels/one_piece.inc"), rows[0].words, groups[0]
+    if total > _MAX_GROUPS:
+        origins = ", ".join(launch.pieces[0].node.origins)
+        raise UnsupportedError(f"{origins} needs {total} workgroups; a launch holds {_MAX_GROUPS}")
+
+    nodes = [node for node, _ in launch.pieces]
+    constants = {
+        "Index": "i64" if wide else "i32",
+        "Count": "u64" if wide else "u32",
+        "THREADS": schedules[0].threads,
+        "WORDS": len(words),
+        "SHARED_BYTES": max(s.shared_bytes if isinstance(s, Tiled) else 0 for s in schedules),
+        "EXPLICIT_LAYOUT": int("explicit_layout" in target.features),
+        "ATOMICS": int(nodes[0].mode is Mode.ATOMIC),
+    }
+    memory = kernel_file("cuda_kernels/memory.cuh" if target.kind == "cuda" else "vk_kernels/memory.glsl")
+    shared = _defines(constants) + memory + kernel_file("common_kernels/access.inc")
+    return Kernel(
+        scalars.library(target, code) + shared + code + entry,
+        tuple(words),
+        total,
+        schedules[0].threads,
+        schedules[0].parts,
+        reads=tuple(dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
+        writes=tuple(dict.fromkeys(_span(node.store, node, arena) for node in nodes)),
+    )
+
+
+def _schedule(piece: Piece) -> Linear | Tiled | Serial:
+    assert isinstance(piece.schedule, Linear | Tiled | Serial)
+    return piece.schedule
+
+
+def _defines(constants: Mapping[str, object]) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in constants.items())
+
+
+def _fits_32_bits(piece: Piece, groups: int) -> bool:
+    node = piece.node
+    numbers = [prod(node.outer), node.fold_steps, groups * _schedule(piece).threads * 16]
+    for access in (node.store, *node.reads):
+        low, high = reach(access, node.sizes)
+        numbers += [high - low, *(abs(stride) for stride in access.strides)]
+        numbers += [number for lookup in access.lookups for number in (abs(lookup.stride), lookup.extent)]
+        if access.layout:
+            numbers += [prod(size for size, _ in access.layout), access.storage.high - access.storage.low]
+    return max(numbers) < _NARROW
+
+
+def _span(access: Access, node: Node, arena: Mapping[Storage, int]) -> Span:
+    storage = access.storage
+    low, high = (storage.low, storage.high) if access.step or access.layout else reach(access, node.sizes)
+    first, end = storage_word(storage, arena, low), storage_word(storage, arena, high)
+    return Span(first.slot, first.add, end.add)
+
+
+def _variants(pieces: Sequence[Piece], rows: Sequence[Row], target: Target, wide: bool) -> list[str]:
+    """The distinct code among the pieces. Each row learns its variant and what differs within that."""
+    alike: dict[str, list[tuple[Row, list[int]]]] = defaultdict(list)
+    for piece, row in zip(pieces, rows, strict=True):
+        code = piece_code(piece, row, target)
+        if wide or len(pieces) == 1:  # the host prepares no dividers for 64 bits
+            code = HOLE.sub(_literal, code)
+        template = HOLE.sub(lambda hole: f"«{hole[1]}/0»" if hole[1] else "«0»", code)
+        alike[template].append((row, [int(hole[2]) for hole in HOLE.finditer(code)]))
+    for number, members in enumerate(alike.values()):
+        for row, _ in members if len(pieces) > 1 else ():
+            row.words[1] = Word(ZERO, number)
+    return [_filled(template, members) for template, members in alike.items()]
+
+
+def _filled(template: str, members: Sequence[tuple[Row, list[int]]]) -> str:
+    columns = zip(*(numbers for _, numbers in members), strict=True)
+
+    def fill(hole: re.Match[str]) -> str:
+        column, dividend = next(columns), hole[1]
+        if len(set(column)) == 1:
+            return _constant(dividend, column[0])
+        for (row, _), number in zip(members, column, strict=True):
+            argument = row.word(
+                Word(ZERO, _divider(number) if dividend else number), (column, bool(dividend))
+            )
+        return f"Index(divide_by(u32({dividend}), {argument}))" if dividend else f"Index({argument})"
+
+    return HOLE.sub(fill, template)
+
+
+def _literal(hole: re.Match[str]) -> str:
+    return _constant(hole[1], int(hole[2]))
+
+
+def _constant(dividend: str | None, number: int) -> str:
+    """Compilers turn an unsigned division by a constant into a multiplication and a shift."""
+    text = f"Index({number})" if abs(number) < 2**31 else f"Index({number % 2**64}ul)"
+    return f"Index(Count({dividend}) / Count({text}))" if dividend else text
+
+
+def _divider(divisor: int) -> int:
+    """What `divide_by` takes: a 32-bit multiplier, and above it a shift."""
+    shift = (divisor - 1).bit_length()
+    return (2**32 * (2**shift - divisor) // divisor + 1) | shift << 32
+
+
+def _many_pieces(
+    rows: Sequence[Row], groups: Sequence[int], rounds: int, variants: int
+) -> tuple[str, list[Word], int]:
+    """The entry point, all the arguments and the number of workgroups; see many_pieces.inc."""
+    shares = [-(-count // rounds) for count in groups]
+    *starts, per_round = accumulate(shares, initial=0)
+    header = [per_round, _divider(per_round), rounds.bit_length() - 1, _divider(shares[0]), *starts]
+    width = max(len(row.words) for row in rows)
+    words = [Word(ZERO, number) for number in header]
+    for row in rows:
+        words += row.words + [Word(ZERO)] * (width - len(row.words))
+
+    cases = "".join(f"        case {k}u: run_{k}(ROW, group); break;\n" for k in range(variants))
+    dispatch = f"    switch (variant) {{\n{cases}    }}\n" if variants > 1 else "    run_0(ROW, group);\n"
+    constants = {
+        "PIECES": f"{len(rows)}u",
+        "ROW_WORDS": f"{width}u",
+        "EQUAL_SHARES": int(len(set(shares)) == 1),
+    }
+    entry = (
+        _defines(constants)
+        + f"FUNCTION void run_variant(ROW_PARAMETER, u32 variant, Index group) {{\n{dispatch}}}\n"
+        + kernel_file("common_kernels/many_pieces.inc")
+    )
+    return entry, words, per_round * rounds

@@ -1,0 +1,163 @@
+"""The coordinates of one item's lanes. Loads use coordinates clamped into the node, so they need no test."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from raster.codegen.gpu.text import Affine, Body, dot, variable
+from raster.plan.lanes import Block, Lanes, Run
+from raster.plan.linear import item_counts
+from raster.plan.nodes import Access, Node
+
+
+class Frame(NamedTuple):
+    """The box that the items cover."""
+
+    extent: tuple[int, ...]
+    origin: Sequence[Affine]
+    spills: Sequence[bool]  # for each axis, whether the box can reach outside the node
+
+    @staticmethod
+    def whole(node: Node) -> "Frame":
+        return Frame(node.sizes, [Affine()] * len(node.sizes), [False] * len(node.sizes))
+
+
+class Points:
+    """Lanes with fixed offsets from one another."""
+
+    loose = False  # whether some lanes of an active item may lie outside the node
+
+    def __init__(self, coordinates: Sequence[Sequence[Affine]], active: Sequence[str] = ()) -> None:
+        self.coordinates = coordinates
+        self.local = coordinates  # within the frame
+        self.active = tuple(active)
+        self.count = len(coordinates)
+
+    def offset(self, strides: Sequence[int], lane: int) -> Affine:
+        return dot(self.coordinates[lane], strides)
+
+    def local_coordinates(self, lane: int, margin: int) -> Sequence[Affine]:
+        """Within the frame, once it is widened in front by `margin` along a run's first axis."""
+        return self.local[lane]
+
+
+def points(body: Body, node: Node, frame: Frame, lanes: Lanes, item: str, active: Sequence[str]) -> Points:
+    if isinstance(lanes, Run):
+        return RunPoints(body, node, frame, lanes, item, active)
+    digits = body.unravel(variable(item), item_counts(frame.extent, lanes))
+    corner, inside = _corner(body, node, frame, lanes, dict(enumerate(digits)))
+    within = [digit.times(side) for digit, side in zip(digits, lanes.sides, strict=True)]
+    offsets = list(product(*map(range, lanes.sides)))
+
+    def spread(first: Sequence[Affine]) -> list[list[Affine]]:
+        return [[start.plus(k) for start, k in zip(first, lane, strict=True)] for lane in offsets]
+
+    found = Points(spread(corner), body.all_of([*active, *inside]))
+    found.local = spread(within)
+    return found
+
+
+def _corner(
+    body: Body, node: Node, frame: Frame, block: Block, digits: dict[int, Affine]
+) -> tuple[list[Affine], list[str]]:
+    """The first lane's coordinates along the axes in `digits`, and the conditions for being in the node."""
+    corner, inside = [Affine()] * len(node.sizes), []
+    for axis, digit in digits.items():
+        side = block.sides[axis]
+        origin = frame.origin[axis].over(side)
+        assert origin is not None
+        blocks = origin.plus(digit)
+        if frame.spills[axis]:
+            blocks, within = _clamped(body, blocks, _length(body, node, axis, 1, side), origin.constant < 0)
+            inside.append(within)
+        corner[axis] = blocks.times(side)
+    return corner, inside
+
+
+def _length(body: Body, node: Node, axis: int, times: int, over: int) -> str:
+    """The outermost size is an argument, so that a new batch size compiles nothing."""
+    length = node.sizes[axis] * times // over
+    return body.let("Index", body.row.number(length, ("size", times, over)) if axis == 0 else f"«{length}»")
+
+
+def _clamped(body: Body, value: Affine, length: str, may_be_negative: bool) -> tuple[Affine, str]:
+    """The value held to 0..length-1, and the condition that it was there already."""
+    name = body.index(value)
+    clamped = f"min({name}, {length} - 1)"
+    clamped = body.let("Index", f"max({clamped}, Index(0))" if may_be_negative else clamped)
+    return variable(clamped), f"{clamped} == {name}"
+
+
+class RunPoints(Points):
+    """Lanes that follow one another along a run of axes, perhaps overhanging its ends."""
+
+    def __init__(
+        self, body: Body, node: Node, frame: Frame, run: Run, item: str, active: Sequence[str]
+    ) -> None:
+        self.body, self.node, self.frame, self.run, self.count = body, node, frame, run, run.width
+        first, self.sizes = run.axes[0], [node.sizes[axis] for axis in run.axes]
+        self.inner = prod(self.sizes[1:])
+        self.cut = frame.extent[first] != node.sizes[first] or frame.origin[first] != Affine()
+        others = [axis for axis in range(len(node.sizes)) if axis not in run.axes]
+        *digits, chunk = body.unravel(variable(item), item_counts(frame.extent, run, slack=not self.cut))
+        self.digits = dict(zip(others, digits, strict=True))
+        self.corner, inside = _corner(body, node, frame, Block((1,) * len(node.sizes)), self.digits)
+
+        self.within = chunk.times(run.width)  # the first lane's position in the frame
+        if run.slack:
+            self.within = self.within.plus(self._phase(node.store).times(-1))
+        self.start = frame.origin[first].times(self.inner).plus(self.within)  # and along the whole run
+        chunks = self.start.over(run.width)
+        self.loose = chunks is None or bool(self.start.constant % run.width or prod(self.sizes) % run.width)
+        self.before = bool(run.slack) or self.start.constant < 0
+        if self.loose:
+            self.length = _length(body, node, first, self.inner, 1)
+            start = body.index(self.start)
+            inside.append(f"{start} < {self.length} && {start} > {-run.width}")
+        elif chunks and frame.spills[first]:
+            length = _length(body, node, first, self.inner, run.width)
+            chunks, within = _clamped(body, chunks, length, self.before)
+            self.start = chunks.times(run.width)
+            inside.append(within)
+        self.active = body.all_of([*active, *inside])
+
+    def _phase(self, store: Access) -> Affine:
+        """How many elements past an aligned address this row of the store starts."""
+        body, width = self.body, store.storage.dtype.itemsize
+        pointer = body.row.address(store.storage, store.offset, store.step, key=store)
+        row = body.index(dot(self.corner, store.strides))
+        return variable(
+            body.let("Index", f"Index((u32({pointer}) / {width}u + u32({row})) & {self.run.align - 1}u)")
+        )
+
+    def pace(self, strides: Sequence[int]) -> int | None:
+        """The one stride by which these move along the whole run, if there is one."""
+        pace, covered = strides[self.run.axes[-1]], 1
+        for axis in reversed(self.run.axes):
+            if strides[axis] != pace * covered:
+                return None
+            covered *= self.node.sizes[axis]
+        return pace
+
+    def sweep(self, strides: Sequence[int], pace: int) -> Affine:
+        """The offset of the first lane, not clamped."""
+        return dot(self.corner, strides).plus(self.start.times(pace))
+
+    def offset(self, strides: Sequence[int], lane: int) -> Affine:
+        row, pace = dot(self.corner, strides), self.pace(strides)
+        if pace == 0:
+            return row
+        if pace is not None:
+            return row.plus(self._position(lane).times(pace))
+        along = self.body.unravel(self._position(lane), self.sizes)
+        return row.plus(dot(along, [strides[axis] for axis in self.run.axes]))
+
+    def _position(self, lane: int) -> Affine:
+        position = self.start.plus(lane)
+        return _clamped(self.body, position, self.length, self.before)[0] if self.loose else position
+
+    def local_coordinates(self, lane: int, margin: int) -> Sequence[Affine]:
+        position = self.within.plus(lane + margin * self.inner) if self.cut else self._position(lane)
+        found = self.digits | dict(zip(self.run.axes, self.body.unravel(position, self.sizes), strict=True))
+        return [found[axis] for axis in range(len(found))]

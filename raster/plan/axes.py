@@ -1,0 +1,68 @@
+"""Changing a node's coordinates. Every split, merge, flip, slice and permutation is one affine map."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from raster.plan.nodes import Access, Expr, Index, Load, Node, rewriter
+
+Move = tuple[tuple[int, int], ...]  # (old axis, distance along it), for each old axis that moves
+
+
+class Remap(NamedTuple):
+    """Old coordinates as a function of new ones."""
+
+    moves: tuple[Move, ...]  # where one step along each new axis goes
+    start: Move = ()  # where the new origin lies
+
+    def affine(self, offset: int, strides: Sequence[int]) -> tuple[int, tuple[int, ...]]:
+        def distance(move: Move) -> int:
+            return sum([strides[axis] * times for axis, times in move])
+
+        return offset + distance(self.start), tuple(map(distance, self.moves))
+
+    def access(self, access: Access) -> Access:
+        """The access itself; the expressions in its lookups are left to `leaf`."""
+        offset, strides = self.affine(access.offset, access.strides)
+        return access._replace(offset=offset, strides=strides)
+
+    def leaf(self, expr: Expr) -> Expr:
+        if isinstance(expr, Load):
+            return Load(self.access(expr.access))
+        if isinstance(expr, Index):
+            return Index(*self.affine(expr.offset, expr.strides), expr.step)
+        return expr
+
+    def expr(self, expr: Expr) -> Expr:
+        return rewriter(self.leaf)(expr)
+
+    def node(self, node: Node, sizes: Iterable[int], **fields: Any) -> Node:
+        return node.rewritten(self.leaf, store=self.access(node.store), sizes=tuple(sizes), **fields)
+
+
+def picking(axes: Iterable[int | None], start: Move = ()) -> Remap:
+    """The new axes are these old ones; along a None nothing moves."""
+    return Remap(tuple(() if axis is None else ((axis, 1),) for axis in axes), start)
+
+
+def reordered(node: Node, axes: Sequence[int], start: Move = (), **fields: Any) -> Node:
+    """The node over these of its axes, in this order. The others stay at `start`, or at 0."""
+    if not start and list(axes) == list(range(len(node.sizes))):
+        return replace(node, **fields) if fields else node
+    return picking(axes, start).node(node, (node.sizes[axis] for axis in axes), **fields)
+
+
+def split(node: Node, axis: int, inner: int) -> Node:
+    """The same points in the same order, with `axis` as two, the second of size `inner`."""
+    moves = list(picking(range(len(node.sizes))).moves)
+    moves.insert(axis, ((axis, inner),))
+    sizes = (*node.sizes[:axis], node.sizes[axis] // inner, inner, *node.sizes[axis + 1 :])
+    return Remap(tuple(moves)).node(node, sizes, folded=node.folded + (axis >= len(node.outer)))
+
+
+def dense_strides(sizes: Sequence[int]) -> tuple[int, ...]:
+    strides, stride = [], 1
+    for size in reversed(sizes):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))

@@ -1,0 +1,127 @@
+"""Rule 2: rewrites that give repeated destinations their meaning, using only nodes."""
+
+from dataclasses import replace
+from math import gcd, prod
+
+from raster.ir.dtypes import UINT32, UINT64, DType, fold_dtype, is_float
+from raster.plan.axes import dense_strides, reordered
+from raster.plan.compose import with_strides
+from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
+from raster.plan.facts import Options, Target
+from raster.plan.nodes import Access, Fold, Index, Load, Mode, Node, Storage
+from raster.plan.overlap import colliding_axes, reach, stores_distinctly, terms
+from raster.plan.scratch import spill, without_fold_axes
+
+
+def resolved(node: Node, target: Target, options: Options) -> list[Node]:
+    """Nodes with the same effect, none of them Mode.REPEATED."""
+    if stores_distinctly(node):
+        return [_updating(node, Mode.DISTINCT)]
+    if node.folded:
+        writer, value = spill(node, node.value, "products", folds=True)
+        return [writer, *resolved(without_fold_axes(node, value), target, options)]
+
+    still = _still_axes(node)
+    if still:
+        return resolved(_reducing(node, still) if node.accumulate else _last_of(node, still), target, options)
+    if not node.accumulate:
+        atomics = _has_atomics(target, 4 if prod(node.sizes) < 2**32 else 8)
+        return _by_owner(node) if atomics else [_ordered(node)]
+
+    dtype = fold_dtype(node.store.storage.dtype, node.value.dtype)
+    before, node, after = _through_wide_copy(node) if dtype != node.store.storage.dtype else ([], node, [])
+    if _has_atomics(target, dtype.itemsize) and not (options.deterministic and is_float(dtype)):
+        return [*before, replace(node, value=cast(node.value, dtype), mode=Mode.ATOMIC), *after]
+    return [*before, _ordered(node), *after]
+
+
+def _has_atomics(target: Target, width: int) -> bool:
+    return target.kind != "cpu" and (width == 4 or "atomic64" in target.features)
+
+
+def _updating(node: Node, mode: Mode) -> Node:
+    """With `accumulate` spelt out as a load of the destination."""
+    if not node.accumulate:
+        return replace(node, mode=mode)
+    dst = node.store.storage.dtype
+    dtype = fold_dtype(dst, node.value.dtype)
+    value = apply(node.accumulate, cast(Load(node.store), dtype), cast(node.value, dtype))
+    return replace(node, value=cast(value, dst), accumulate=None, mode=mode)
+
+
+def _still_axes(node: Node) -> list[int]:
+    """The axes along which the destination stays put, and which can be folded or cut to their last point."""
+    deciding = list(node.store.children)
+    if not node.accumulate:
+        deciding += [node.guard] if node.guard else []
+        deciding += [e for x in node.lookups if x.fault for e in (x.index, x.when) if e]
+    moving = varying_axes(deciding)
+    strides = node.store.strides
+    return [
+        axis for axis, size in enumerate(node.sizes) if size > 1 and not strides[axis] and axis not in moving
+    ]
+
+
+def _last_of(node: Node, still: list[int]) -> Node:
+    others = [axis for axis in range(len(node.sizes)) if axis not in still]
+    return reordered(node, others, start=tuple((axis, node.sizes[axis] - 1) for axis in still))
+
+
+def _reducing(node: Node, still: list[int]) -> Node:
+    assert node.accumulate
+    op = "add" if node.accumulate == "subtract" else node.accumulate
+    dtype = fold_dtype(node.store.storage.dtype, node.value.dtype)
+    start, body, guard = identity(op, dtype), cast(node.value, dtype), node.guard
+    if guard and varying_axes([guard]).intersection(still):
+        # Subtracting -0.0 would turn a destination of -0.0 into 0.0.
+        start = constant(0, dtype) if node.accumulate == "subtract" else start
+        body, guard = where(guard, body, start), None
+    others = [axis for axis in range(len(node.sizes)) if axis not in still]
+    return reordered(
+        replace(node, value=Fold(op, start, body), guard=guard), others + still, folded=len(still)
+    )
+
+
+def _ordered(node: Node) -> Node:
+    colliding = colliding_axes(node.store, node.sizes)
+    others = [axis for axis in range(len(node.sizes)) if axis not in colliding]
+    return _updating(reordered(node, others + colliding, folded=len(colliding)), Mode.ORDERED)
+
+
+def _shadow(store: Access, sizes: tuple[int, ...], name: str, dtype: DType) -> Access:
+    """An access to new scratch whose addresses meet exactly where the store's do, packed closer if they can be."""
+    strides = [stride if n else 0 for stride, n in terms(store, sizes)]
+    unit = gcd(*strides) or 1
+    shadow = with_strides(store, 0, [stride // unit for stride in strides])._replace(step=0, layout=None)
+    low, high = reach(shadow, sizes)
+    return shadow._replace(storage=Storage(name, dtype, 0, high - low), offset=-low)
+
+
+def _through_wide_copy(node: Node) -> tuple[list[Node], Node, list[Node]]:
+    """Fold into a copy of the touched elements in the fold's own dtype, and cast back once."""
+    store = node.store
+    dtype = fold_dtype(store.storage.dtype, node.value.dtype)
+    wide = _shadow(store, node.sizes, "wide sums", dtype)
+    copying = replace(node, accumulate=None, mode=Mode.DISTINCT)
+    before = replace(copying, store=wide, value=cast(Load(store), dtype))
+    after = replace(copying, value=cast(Load(wide), store.storage.dtype))
+    return [before], replace(node, store=wide), [after]
+
+
+def _by_owner(node: Node) -> list[Node]:
+    """Last write wins: each destination first learns the highest rank among its writers."""
+    deciding = varying_axes([*node.store.children, *([node.guard] if node.guard else [])])
+    # Along any other axis the same writer wins throughout, as in a scatter of whole rows.
+    axes = sorted(deciding.union(colliding_axes(node.store, node.sizes)))
+    sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(node.sizes))
+    dtype = UINT32 if prod(sizes) < 2**32 else UINT64
+
+    owner = _shadow(node.store, sizes, "last writers", dtype)
+    rank = cast(Index(1, tuple(s if k in axes else 0 for k, s in enumerate(dense_strides(sizes))), 0), dtype)
+    clear = replace(node, store=owner, value=constant(0, dtype), mode=Mode.DISTINCT)
+    claim = replace(node, store=owner, value=rank, mode=Mode.ATOMIC, accumulate="maximum")
+    wins = apply("equal", Load(owner), rank)  # never where an index strays: that reads 0
+    write = replace(
+        node, guard=apply("bitwise_and", node.guard, wins) if node.guard else wins, mode=Mode.DISTINCT
+    )
+    return [reordered(clear, axes), reordered(claim, axes), write]

@@ -1,0 +1,198 @@
+"""Fusion: a node that only fills scratch is computed inside its readers instead, and disappears."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+
+from raster.plan.axes import Remap
+from raster.plan.compose import Box, Split, access_axes, fits, locate, split_to_fit, with_strides
+from raster.plan.exprs import cost
+from raster.plan.nodes import Access, Expr, Load, Node, Repeat, Storage
+from raster.plan.overlap import Footprint, colliding_axes, footprint, meet, memory, racing_reads
+from raster.plan.simplify import simplified
+
+Item = Node | Repeat
+
+MAX_EXPRS, MAX_READS = 200, 32  # in one node, to bound registers and compile time
+_HORIZON = 160  # later nodes examined for one writer, which keeps planning linear
+_CHEAP, _CHEAP_IN_FOLD = 16, 2  # costs that are worth paying at every use to save a trip through memory
+_REUSE = 4  # how many times over anything else may be recomputed
+_NEGLIGIBLE = 1 << 16  # instructions in all that cost less than a launch
+
+
+def nodes_of(item: Item) -> Sequence[Node]:
+    return item.body if isinstance(item, Repeat) else (item,)
+
+
+def fuse(items: Sequence[Item], removable: Callable[[Storage], bool], count: int = 1) -> list[Item]:
+    """Fuse through the storages that nothing reads after `items`, which run `count` times."""
+    fusion = _Fusion(_without_unread(items, removable), count)
+    for position in range(len(fusion.items)):
+        item = fusion.items[position]
+        if isinstance(item, Node) and removable(item.store.storage) and _is_plain(item):
+            fusion.try_removing(position, item)
+    return [item for item in fusion.items if item is not None]
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether each point of the node just defines an element of its own."""
+    if node.folded or node.accumulate or node.guard or node.store.lookups:
+        return False
+    return not colliding_axes(node.store, node.sizes)
+
+
+def _without_unread(items: Sequence[Item], removable: Callable[[Storage], bool]) -> list[Item]:
+    kept: list[Item] = []
+    read: set[Storage] = set()
+    for item in reversed(items):
+        nodes = nodes_of(item)
+        if any(n.store.storage in read or not removable(n.store.storage) or n.may_fault for n in nodes):
+            kept.append(item)
+            read.update(access.storage for node in nodes for access in node.reads)
+    return kept[::-1]
+
+
+class _Fusion:
+    def __init__(self, items: Sequence[Item], count: int) -> None:
+        self.items: list[Item | None] = list(items)
+        self.count = count
+        self.users: dict[Storage, list[int]] = defaultdict(list)
+        self.writers: dict[Hashable, list[int]] = defaultdict(list)
+        for position, item in enumerate(items):
+            nodes = nodes_of(item)
+            for storage in {access.storage for node in nodes for access in (node.store, *node.reads)}:
+                self.users[storage].append(position)
+            for key in {memory(node.store.storage) for node in nodes}:
+                self.writers[key].append(position)
+
+    def try_removing(self, position: int, writer: Node) -> None:
+        """Substitute the writer into all of its readers, or into none."""
+        writer = simplified(writer)
+        readers = self._readers(position, writer)
+        if readers is None or not self._sources_last(position, writer, max(readers, default=position)):
+            return
+        substitution = _Substitution(writer, self.count)
+        fused = {}
+        for at, reader in readers.items():
+            node = substitution.into(reader)
+            if node is None:
+                return
+            fused[at] = node
+        if substitution.pays() and (substitution.complete or not writer.may_fault):
+            self.items[position] = None
+            for at, node in fused.items():
+                self.items[at] = node
+
+    def _readers(self, position: int, writer: Node) -> dict[int, Node] | None:
+        """The nodes that see the writer's values; None if any also sees another's, or if it is unclear."""
+        storage, written = writer.store.storage, footprint(writer.store, writer.sizes)
+        users = self.users[storage]
+        first = bisect_right(users, position)
+        readers: dict[int, Node] = {}
+        overwritten: list[Footprint] = []
+        for at in users[first : first + _HORIZON]:
+            node = self.items[at]
+            if not isinstance(node, Node):
+                return None
+            for read in node.reads:
+                if read.storage is storage and meet(seen := footprint(read, node.sizes), written, self.count):
+                    if any(meet(seen, other, self.count) for other in overwritten):
+                        return None
+                    readers[at] = node
+            if node.store.storage is storage and meet(
+                new := footprint(node.store, node.sizes), written, self.count
+            ):
+                if node.accumulate:
+                    return None
+                if _overwrites(node, writer):
+                    return readers
+                overwritten.append(new)
+        return readers if len(users) - first <= _HORIZON else None
+
+    def _sources_last(self, position: int, writer: Node, until: int) -> bool:
+        """Whether what the writer reads is unchanged when item `until` starts."""
+        for read in writer.reads:
+            writers = self.writers.get(memory(read.storage), [])
+            between = writers[bisect_right(writers, position) : bisect_right(writers, until - 1)]
+            if len(between) > _HORIZON:
+                return False
+            for at in between:
+                node = self.items[at]
+                if not isinstance(node, Node):
+                    return False
+                if meet(footprint(read, writer.sizes), footprint(node.store, node.sizes), self.count):
+                    return False
+        return True
+
+
+def _overwrites(later: Node, writer: Node) -> bool:
+    """Whether `later` surely replaces everything that `writer` stored."""
+    if later.guard or later.store.lookups or later.store.step != writer.store.step:
+        return False
+    box = Box.of(later.store, later.sizes)
+    return box is not None and fits(writer.store.offset, access_axes(writer.store, writer.sizes), box)
+
+
+class _Substitution:
+    """Puts one writer's value in place of the loads that would read it, and keeps the accounts."""
+
+    def __init__(self, writer: Node, count: int) -> None:
+        self.writer, self.count = writer, count
+        self.box = Box(writer.store.offset, tuple(zip(writer.sizes, writer.store.strides, strict=True)))
+        self.written = footprint(writer.store, writer.sizes)
+        self.evaluations = 0
+        self.in_fold = False
+        self.complete = False  # some reader evaluates every point, so no stray index goes unseen
+
+    def pays(self) -> bool:
+        price = cost(self.writer.exprs) + 2 * max(len(self.writer.reads) - 1, 0)
+        return (
+            price <= (_CHEAP_IN_FOLD if self.in_fold else _CHEAP)
+            or self.evaluations <= _REUSE * prod(self.writer.sizes)
+            or self.evaluations * price <= _NEGLIGIBLE
+        )
+
+    def into(self, reader: Node) -> Node | None:
+        fitted = split_to_fit(reader, lambda n: [self._locate(r, n) for r in n.reads if self._wants(r, n)])
+        if fitted is None:
+            return None
+        # Under a lookup a stray index must still read zero, which only a copy's own load would give.
+        is_copy = isinstance(self.writer.value, Load) and not self.writer.value.access.lookups
+        if not is_copy and any(read.lookups and self._wants(read, fitted) for read in fitted.reads):
+            return None
+
+        def change(expr: Expr) -> Expr:
+            if isinstance(expr, Load) and self._wants(expr.access, fitted):
+                return self._value_at(expr.access, fitted)
+            return expr
+
+        origins = tuple(dict.fromkeys(self.writer.origins + reader.origins))
+        fused = fitted.rewritten(change, origins=origins)
+        if len(fused.exprs) > MAX_EXPRS or len(fused.reads) > MAX_READS or racing_reads(fused, self.count):
+            return None
+        return fused
+
+    def _wants(self, read: Access, reader: Node) -> bool:
+        same = read.storage is self.writer.store.storage
+        return same and meet(footprint(read, reader.sizes), self.written, self.count)
+
+    def _locate(self, read: Access, reader: Node) -> Remap | Split | None:
+        if read.step != self.writer.store.step:
+            return None
+        return locate(read.offset, access_axes(read, reader.sizes), self.box)
+
+    def _value_at(self, read: Access, reader: Node) -> Expr:
+        remap = self._locate(read, reader)
+        assert isinstance(remap, Remap)
+        self.evaluations += prod(reader.sizes)
+        self.in_fold |= reader.folded > 0
+        value = self.writer.value
+        if read.lookups:
+            assert isinstance(value, Load)
+            source = value.access
+            moved = with_strides(read, *remap.affine(source.offset, source.strides))
+            return Load(moved._replace(storage=source.storage, step=source.step, layout=source.layout))
+        moving = [size if stride else 1 for size, stride in zip(reader.sizes, read.strides, strict=True)]
+        self.complete |= prod(moving) == prod(self.writer.sizes) and not colliding_axes(read, moving)
+        return remap.expr(value)

@@ -1,0 +1,127 @@
+"""Loops: independent iterations become one more axis of each node; the others repeat in order."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
+from raster.plan.exprs import apply
+from raster.plan.fuse import Item, fuse
+from raster.plan.liveness import inherited
+from raster.plan.nodes import Access, Expr, Index, Load, Mode, Node, Repeat, Storage
+from raster.plan.overlap import Footprint, footprint, meet_across, memory, stores_distinctly
+
+_MAX_PAIRS = 20_000  # of accesses compared for one loop; past it the loop just runs in order
+_MAX_PRIVATE_BYTES = 1 << 30  # of scratch, once each iteration has its own copy
+
+
+class LoweredLoop(NamedTuple):
+    count: int
+    body: Sequence[Node]
+    parallel: bool
+    limit: Access | None  # an int64, kept before the loop
+
+
+def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
+    """The loop as nodes with a new outermost axis if that keeps its meaning, else as a Repeat."""
+    if loop.count == 1 and not loop.limit:
+        return list(loop.body)
+    private = _private_scratch(loop.body, read_later)
+    body = [node for node in fuse(loop.body, private.__contains__, loop.count) if isinstance(node, Node)]
+    private &= {node.store.storage for node in body}
+    private_bytes = sum(storage.high * storage.dtype.itemsize for storage in private) * loop.count
+    batchable = loop.count == 1 or (private_bytes <= _MAX_PRIVATE_BYTES and _independent(loop, body, private))
+    if loop.limit:
+        body = [_limited(node, loop.limit) for node in body]
+    if not batchable:
+        return [Repeat(loop.count, tuple(body))]
+    copies = {storage: replace(storage, high=storage.high * loop.count) for storage in private}
+    return [_batched(node, loop, copies) for node in body]
+
+
+def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Storage]:
+    """Scratch that carries nothing into an iteration, and nothing out of the loop."""
+    written = {node.store.storage for node in body if node.store.storage.argument is None}
+    return written - read_later - inherited(body)
+
+
+def _promised(loop: LoweredLoop, storage: Storage) -> bool:
+    # The promise has exceptions for scratch, and its author could not know which arguments would alias.
+    return loop.parallel and storage.argument is not None and storage.group is None
+
+
+def _independent(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
+    """Whether each node may do all its iterations before the next node starts."""
+    uses: dict[Hashable, list[tuple[Footprint, Node | None]]] = defaultdict(
+        list
+    )  # with the node if it stores
+    for node in body:
+        if node.accumulate and not _folds_in_any_order(node):
+            here = footprint(node.store, node.sizes)
+            if node.store.storage not in private and meet_across(here, here, loop.count):
+                return False
+        for access, writer in ((node.store, node), *((read, None) for read in node.reads)):
+            if access.storage not in private and not _promised(loop, access.storage):
+                uses[memory(access.storage)].append((footprint(access, node.sizes), writer))
+
+    shared = [users for users in uses.values() if any(writer for _, writer in users)]
+    if sum(len(users) ** 2 for users in shared) > 2 * _MAX_PAIRS:
+        return False
+    # A store that meets itself in another iteration is just a repeated destination.
+    return not any(
+        (first or second) and not _commute(first, second) and meet_across(a, b, loop.count)
+        for users in shared
+        for (a, first), (b, second) in combinations(users, 2)
+    )
+
+
+def _commute(a: Node | None, b: Node | None) -> bool:
+    if not (a and b and a.accumulate and a.accumulate == b.accumulate and a.store.storage is b.store.storage):
+        return False
+    return _folds_in_any_order(a) and _folds_in_any_order(b)
+
+
+def _folds_in_any_order(node: Node) -> bool:
+    """Whether it may skip the cast to the destination between iterations. Floats may, by rule 2."""
+    dst, value = node.store.storage.dtype, node.value.dtype
+    if dst == BOOL:
+        return value == BOOL and node.accumulate != "subtract"
+    if is_float(fold_dtype(dst, value)):
+        return is_float(dst)
+    return node.accumulate in ("add", "subtract", "multiply") or promote(dst, value) == dst
+
+
+def _limited(node: Node, limit: Access) -> Node:
+    """The node storing nothing, and reporting no stray index, in iterations from the limit on."""
+    still = (0,) * len(node.sizes)
+    running = apply("less", Index(0, still, 1), Load(limit._replace(strides=still)))
+
+    def quietened(access: Access) -> Access:
+        return access._replace(
+            lookups=tuple(x._replace(when=running) if x.fault else x for x in access.lookups)
+        )
+
+    def change(expr: Expr) -> Expr:
+        return Load(quietened(expr.access)) if isinstance(expr, Load) else expr
+
+    node = node.rewritten(change)
+    return replace(node, store=quietened(node.store), guard=running)
+
+
+def _batched(node: Node, loop: LoweredLoop, copies: dict[Storage, Storage]) -> Node:
+    def widened(access: Access) -> Access:
+        copy = copies.get(access.storage)
+        stride = access.storage.high + access.step if copy else access.step
+        return access._replace(storage=copy or access.storage, strides=(stride, *access.strides), step=0)
+
+    def change(expr: Expr) -> Expr:
+        if isinstance(expr, Index):
+            return Index(expr.offset, (expr.step, *expr.strides), 0)
+        return Load(widened(expr.access)) if isinstance(expr, Load) else expr
+
+    storage = node.store.storage
+    apart = storage in copies or (_promised(loop, storage) and not node.accumulate)
+    mode = Mode.DISTINCT if apart and stores_distinctly(node) else Mode.REPEATED
+    return node.rewritten(change, store=widened(node.store), sizes=(loop.count, *node.sizes), mode=mode)

@@ -1,0 +1,179 @@
+"""From commands to nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from raster.ir.commands import Binary, Command, MatMul, Region, Select, Source, Unary, kind_of
+from raster.ir.dtypes import BOOL, INT64, UINT64, DType, Scalar, fold_dtype, is_float, promote
+from raster.ir.ops import signature
+from raster.ir.program import Program
+from raster.ir.views import Buffer, Iota, View
+from raster.plan.axes import picking
+from raster.plan.exprs import apply, cast, constant, identity, where
+from raster.plan.facts import Placement
+from raster.plan.layouts import without_layouts
+from raster.plan.nodes import Access, Argument, Expr, Fold, Index, Load, Lookup, Node, Storage
+from raster.plan.overlap import racing_reads
+from raster.plan.scratch import spill, temporary, without_fold_axes
+
+
+class Bindings:
+    """The storage behind each of a program's buffers in one call."""
+
+    def __init__(self, program: Program, placements: Sequence[Placement] | None) -> None:
+        placements = placements or [Placement()] * len(program.arguments)
+        self.placements = {b.name: p for b, p in zip(program.arguments, placements, strict=True)}
+        self.storages = {b.name: Storage(b.name, b.dtype, 0, b.count) for b in program.buffers if b.scratch}
+        for number, buffer in enumerate(program.arguments):
+            self.storages[buffer.name] = _argument(buffer, number, placements[number])
+
+
+def _argument(buffer: Buffer, number: int, placement: Placement) -> Storage:
+    axes = placement.layout or ((buffer.count, 1),)
+    low = sum((size - 1) * stride for size, stride in axes if stride < 0)
+    high = sum((size - 1) * stride for size, stride in axes if stride > 0) + 1
+    _, misalignment, group, origin, _ = placement
+    return Storage(buffer.name, buffer.dtype, low, high, number, misalignment, group, origin)
+
+
+class Lowering:
+    """Lowers the views of one command, which runs `count` times."""
+
+    def __init__(self, bindings: Bindings, place: str, origin: str | None, count: int) -> None:
+        self.bindings, self.place, self.origin, self.count = bindings, place, origin, count
+        self._preparations: list[Node] = []
+
+    @cached_property
+    def label(self) -> str:
+        return f"{self.place} at {self.origin}" if self.origin else self.place
+
+    def command(self, command: Command) -> list[Node]:
+        sizes = command.dst.size
+        if 0 in sizes:
+            return []
+        store = self._access(command.dst, sizes)
+        if isinstance(command, MatMul):
+            node = self._product(command, store)
+        else:
+            node = Node(sizes, store, self._elementwise(command))
+        value = node.value if command.accumulate else cast(node.value, store.storage.dtype)
+        name = command.op if isinstance(command, Unary | Binary) else type(command).__name__
+        node = replace(node, value=value, accumulate=command.accumulate, origins=(f"{name} ({self.label})",))
+        return self._preparations + _reading_first(without_layouts(node, self.count), self.count)
+
+    def limit(self, view: View) -> tuple[list[Node], Access]:
+        """Nodes that keep a loop's limit as an int64, since the loop may overwrite it; and where."""
+        value = self._source(view, view.size)
+        if value.dtype == UINT64:
+            value = apply("minimum", value, constant(2**63 - 1, UINT64))
+        store = temporary("limit", INT64, ())
+        node = Node((), store, picking(()).expr(cast(value, INT64)), origins=(f"limit ({self.label})",))
+        return [*self._preparations, without_layouts(node, 1)], store
+
+    def _elementwise(self, command: Command) -> Expr:
+        sizes, dst = command.dst.size, command.dst.buffer.dtype
+        kinds = tuple(map(kind_of, command.sources))
+
+        def converted(source: Source, dtype: DType) -> Expr:
+            if isinstance(source, Scalar):
+                # Integers tend to be structure, such as a divisor; floats tend to be data.
+                return constant(source, dtype, literal=source == 0 or not is_float(dtype))
+            return cast(self._source(source, sizes), dtype)
+
+        if isinstance(command, Region):
+            if isinstance(command.src, Scalar):
+                return converted(command.src, promote(dst, command.src) if command.accumulate else dst)
+            return self._source(command.src, sizes)
+        if isinstance(command, Select):
+            only_scalars = isinstance(command.a, Scalar) and isinstance(command.b, Scalar)
+            dtype = promote(*kinds[1:], dst) if only_scalars else promote(*kinds[1:])
+            a, b = converted(command.a, dtype), converted(command.b, dtype)
+            return where(converted(command.condition, BOOL), a, b)
+        assert isinstance(command, Unary | Binary)
+        dtype, _ = signature(command.op, kinds, dst)
+        return apply(command.op, *(converted(source, dtype) for source in command.sources))
+
+    def _product(self, command: MatMul, store: Access) -> Node:
+        """The axes are the destination's, then k."""
+        *batch, m, n = command.dst.size
+        k, rank = command.a.size[-1], len(command.dst.size)
+        dtype = fold_dtype(store.storage.dtype, *map(kind_of, command.sources))
+        with_k = picking([*range(rank), None])
+
+        value: Expr = constant(0, dtype)
+        if k:
+            a = picking([*range(rank - 1), None, rank - 1]).expr(self._source(command.a, (*batch, m, k)))
+            b = picking([*range(rank - 2), None, rank - 1, rank - 2]).expr(
+                self._source(command.b, (*batch, k, n))
+            )
+            value = Fold("add", identity("add", dtype), apply("multiply", cast(a, dtype), cast(b, dtype)))
+        if isinstance(command.bias, Scalar):
+            value = apply("add", value, constant(command.bias, dtype, literal=False))
+        elif command.bias is not None:
+            value = apply(
+                "add", value, cast(with_k.expr(self._source(command.bias, command.dst.size)), dtype)
+            )
+        store = with_k.access(store).rebuilt(with_k.expr)
+        node = Node((*command.dst.size, k), store, value, folded=1)
+        return node if k else without_fold_axes(node, value)
+
+    def _source(self, source: View | Iota, sizes: Sequence[int]) -> Expr:
+        if isinstance(source, Iota):
+            return Index(source.offset, _broadcast(source, sizes), self._step(source))
+        access = self._access(source, sizes)
+        placement = self.bindings.placements.get(source.buffer.name)
+        if not (placement and placement.by_value):
+            return Load(access)
+        if not access.lookups:
+            return Argument(access.storage)
+        # A lookup needs memory to look in.
+        held = temporary(source.buffer.name, source.buffer.dtype, ())
+        self._preparations.append(Node((), held, Argument(access.storage)))
+        return Load(access._replace(storage=held.storage))
+
+    def _access(self, view: View, sizes: Sequence[int]) -> Access:
+        name = view.buffer.name
+        lookups = []
+        for lookup in view.lookups:
+            fault = None
+            if lookup.bounds == "raise":
+                holder = (
+                    f"buffer {lookup.indices.buffer.name!r}"
+                    if isinstance(lookup.indices, View)
+                    else "an Iota"
+                )
+                fault = f"{self.label}: {holder} indexes buffer {name!r} along an extent of {lookup.extent}"
+            index = self._source(lookup.indices, sizes)
+            lookups.append(Lookup(index, lookup.stride, lookup.extent, fault, None, lookup.unique))
+        placement = self.bindings.placements.get(name)
+        layout = placement.layout if placement else None
+        strides = _broadcast(view, sizes)
+        return Access(
+            self.bindings.storages[name], view.offset, strides, self._step(view), tuple(lookups), layout
+        )
+
+    def _step(self, view: View | Iota) -> int:
+        return view.step if self.count > 1 else 0
+
+
+def _broadcast(view: View | Iota, sizes: Sequence[int]) -> tuple[int, ...]:
+    strides = [stride if size > 1 else 0 for size, stride in zip(view.size, view.strides, strict=True)]
+    return (*[0] * (len(sizes) - len(strides)), *strides[max(len(strides) - len(sizes), 0) :])
+
+
+def _reading_first(node: Node, count: int) -> list[Node]:
+    """Rule 1: whatever the node's own stores could change is read into scratch beforehand.
+
+    Fusion takes back each of these copies that was not needed.
+    """
+    if not racing_reads(node, count):
+        return [node]
+    before, lookups = [], []
+    for lookup in node.store.lookups:
+        writer, index = spill(node, lookup.index, "indices")
+        before.append(writer)
+        lookups.append(lookup._replace(index=index))
+    writer, value = spill(node, node.value, "sources", folds=True)
+    store = node.store._replace(lookups=tuple(lookups))
+    return [*before, writer, without_fold_axes(replace(node, store=store), value)]

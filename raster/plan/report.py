@@ -1,0 +1,101 @@
+"""A finished plan, and how it prints."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+from textwrap import shorten
+
+from raster.plan.exprs import varying_axes
+from raster.plan.launches import Launch, Piece, Sequence
+from raster.plan.nodes import Access, Mode, Node, Storage
+
+_SHOWN = 4  # pieces of one launch
+
+
+@dataclass(frozen=True)
+class Dispatches:
+    """Each kernel that one call dispatches, in order. A long loop is counted, never listed out."""
+
+    stages: tuple[Sequence, ...]
+
+    def __len__(self) -> int:
+        return sum(stage.count * _parts(launch) for stage in self.stages for launch in stage.launches)
+
+    def __iter__(self) -> Iterator[Launch]:
+        for stage in self.stages:
+            for _ in range(stage.count):
+                yield from (launch for launch in stage.launches for _ in range(_parts(launch)))
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """The launches of one call. Print it to read them."""
+
+    stages: tuple[Sequence, ...]
+    arena: Mapping[Storage, int]  # where each scratch storage starts in the call's one allocation, in bytes
+    scratch_bytes: int
+
+    @property
+    def launches(self) -> Dispatches:
+        return Dispatches(self.stages)
+
+    def distinct_launches(self) -> Iterator[Launch]:
+        return (launch for stage in self.stages for launch in stage.launches)
+
+    def faults(self) -> list[str]:
+        """The description of each place at which a stray index can be reported."""
+        nodes = (node for launch in self.distinct_launches() for node, _ in launch.pieces)
+        return list(dict.fromkeys(x.fault for node in nodes for x in node.lookups if x.fault))
+
+    def __repr__(self) -> str:
+        count = self.launches.__len__()  # len() refuses a number past 2**63
+        scratch = f"{_bytes(self.scratch_bytes)} of scratch" if self.scratch_bytes else "no scratch"
+        lines, number = [f"{count} launch{'' if count == 1 else 'es'}, {scratch}"], 0
+        for stage in self.stages:
+            indent = ""
+            if stage.count > 1:
+                lines.append(f"{stage.count} times, in order:")
+                indent = "  "
+            for launch in stage.launches:
+                number += 1
+                lines += [indent + line for line in _describe(number, launch)]
+        return "\n".join(lines)
+
+
+def _parts(launch: Launch) -> int:
+    return launch.pieces[0].schedule.parts
+
+
+def _describe(number: int, launch: Launch) -> Iterator[str]:
+    nodes = [piece.node for piece in launch.pieces]
+    read = sum(_touched(access, node) for node in nodes for access in node.reads)
+    written = sum(_touched(node.store, node) for node in nodes)
+    pieces = f" of {len(nodes)} regions" if len(nodes) > 1 else ""
+    yield f"{number}. {launch.pieces[0].schedule.kernel}{pieces}: reads {_bytes(read)}, writes {_bytes(written)}"
+    for piece in launch.pieces[:_SHOWN]:
+        yield f"     {_describe_piece(piece)}"
+        yield f"       from {', '.join(piece.node.origins)}"
+    if len(nodes) > _SHOWN:
+        origins = dict.fromkeys(origin for node in nodes[_SHOWN:] for origin in node.origins)
+        yield f"     and {len(nodes) - _SHOWN} more, from {shorten(', '.join(origins), 200, placeholder=' ...')}"
+
+
+def _describe_piece(piece: Piece) -> str:
+    node = piece.node
+    sources = ", ".join(dict.fromkeys(repr(read.storage.name) for read in node.reads))
+    atomic = f", atomic {node.accumulate}" if node.mode is Mode.ATOMIC else ""
+    flow = repr(node.store.storage.name) + (f" <- {sources}" if sources else "")
+    return f"{flow} over {list(node.sizes)}: {piece.schedule.describe(node)}{atomic}"
+
+
+def _touched(access: Access, node: Node) -> int:
+    """Bytes, counting a broadcast element once."""
+    axes = varying_axes(access.children).union(k for k, stride in enumerate(access.strides) if stride)
+    return prod(node.sizes[axis] for axis in axes) * access.storage.dtype.itemsize
+
+
+def _bytes(count: int) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.4g} {unit}"
+    return f"{count} bytes"

@@ -1,0 +1,77 @@
+"""Scratch that the planner adds for itself, and where all scratch lies in a call's arena."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from heapq import heappop, heappush
+from math import prod
+
+from raster.ir.dtypes import DType
+from raster.plan import launches
+from raster.plan.axes import dense_strides, reordered
+from raster.plan.exprs import varying_axes
+from raster.plan.nodes import Access, Expr, Load, Mode, Node, Storage
+
+ARENA_ALIGNMENT = 256
+
+
+def temporary(name: str, dtype: DType, sizes: Sequence[int]) -> Access:
+    """New scratch, dense over `sizes`."""
+    return Access(Storage(name, dtype, 0, prod(sizes)), 0, dense_strides(sizes))
+
+
+def spill(node: Node, expr: Expr, name: str, folds: bool = False) -> tuple[Node, Load]:
+    """A node that stores `expr` in new scratch, and the load that takes its place in `node`.
+
+    `folds` says that `expr` holds the node's Fold, whose axes the scratch then lacks.
+    """
+    rank = len(node.outer) if folds else len(node.sizes)
+    kept = sorted(axis for axis in varying_axes([expr]) if axis < rank)
+    store = temporary(name, expr.dtype, [size if k in kept else 1 for k, size in enumerate(node.sizes)])
+    store = store._replace(strides=tuple(s if k in kept else 0 for k, s in enumerate(store.strides)))
+    writer = Node(node.sizes, store, expr, node.folded if folds else 0, Mode.DISTINCT, origins=node.origins)
+    return reordered(writer, [*kept, *range(rank, len(node.sizes))]), Load(store)
+
+
+def without_fold_axes(node: Node, value: Expr) -> Node:
+    """The node with a value that no longer holds its Fold."""
+    return reordered(replace(node, value=value, folded=0), range(len(node.outer)))
+
+
+def lay_out_arena(stages: Sequence[launches.Sequence]) -> tuple[dict[Storage, int], int]:
+    """Each scratch storage's byte offset, and the total. Storages with separate lifetimes share space."""
+    first: dict[Storage, int] = {}
+    last: dict[Storage, int] = {}
+    for time, storage in _scratch_uses(stages):
+        first.setdefault(storage, time)
+        last[storage] = time
+
+    offsets: dict[Storage, int] = {}
+    live: list[tuple[int, int, int]] = []  # a heap of (last use, offset, size)
+    free: list[tuple[int, int]] = []  # (size, offset)
+    total = 0
+    for storage, born in first.items():
+        while live and live[0][0] < born:
+            _, offset, size = heappop(live)
+            free.append((size, offset))
+        needed = -(-storage.high * storage.dtype.itemsize // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
+        hole = min((hole for hole in free if hole[0] >= needed), default=None)
+        if hole:
+            free.remove(hole)
+            size, offset = hole
+        else:
+            size, offset, total = needed, total, total + needed
+        offsets[storage] = offset
+        heappush(live, (last[storage], offset, size))
+    return offsets, total
+
+
+def _scratch_uses(stages: Sequence[launches.Sequence]) -> Iterator[tuple[int, Storage]]:
+    time = 0
+    for stage in stages:
+        time += 1
+        for launch in stage.launches:
+            time += stage.count == 1  # whatever a loop touches lives as long as the loop
+            for node, _ in launch.pieces:
+                yield from (
+                    (time, a.storage) for a in (node.store, *node.reads) if a.storage.argument is None
+                )

@@ -1,0 +1,44 @@
+"""The fewest axes, in the order of the destination's memory."""
+
+from raster.plan.axes import Remap, picking
+from raster.plan.nodes import Index, Mode, Node
+
+
+def simplified(node: Node) -> Node:
+    """Drop axes of size 1, make the store run forwards from its widest stride down, and merge neighbours.
+
+    The node's points may be visited in any order, except along the axes of Mode.ORDERED.
+    """
+    sizes, store = node.sizes, node.store.strides
+    operands = [store, *(read.strides for read in node.reads)]
+    operands += [expr.strides for expr in node.exprs if isinstance(expr, Index)]
+
+    outer = [axis for axis, size in enumerate(node.outer) if size > 1]
+    # Where the store's stride is 0 a lookup moves it, and far.
+    outer.sort(key=lambda axis: (store[axis] != 0, -abs(store[axis])))
+    folded = [axis for axis in range(len(node.outer), len(sizes)) if sizes[axis] > 1]
+    if node.mode is not Mode.ORDERED:
+        folded.sort(key=lambda axis: -sum(abs(strides[axis]) for strides in operands))
+    sign = {axis: -1 if store[axis] < 0 else 1 for axis in outer} | dict.fromkeys(folded, 1)
+
+    def merged(axes: list[int]) -> list[tuple[int, int]]:
+        """(size, innermost old axis) for each run of axes that every operand walks as one."""
+        runs: list[tuple[int, int]] = []
+        for axis in axes:
+            size = sizes[axis]
+            if runs:
+                last = runs[-1][1]
+                if all(s[last] * sign[last] == s[axis] * sign[axis] * size for s in operands):
+                    size *= runs.pop()[0]
+            runs.append((size, axis))
+        return runs
+
+    fold_runs = merged(folded)
+    runs = merged(outer) + fold_runs
+    remap = Remap(
+        tuple(((axis, sign[axis]),) for _, axis in runs),
+        tuple((axis, sizes[axis] - 1) for axis in outer if sign[axis] < 0),
+    )
+    if remap == picking(range(len(sizes))):
+        return node
+    return remap.node(node, (size for size, _ in runs), folded=len(fold_runs))

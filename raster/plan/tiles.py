@@ -1,0 +1,192 @@
+"""The tiled map: a workgroup takes a box that is long along every operand's fast axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd, lcm, prod
+from typing import NamedTuple
+
+from raster.plan.lanes import CHUNK, Block, Lanes, Run, by_stride, per_chunk, run_axes
+from raster.plan.linear import describe_lanes, item_counts
+from raster.plan.nodes import Access, Load, Node
+
+_SECTOR = 32  # bytes that memory moves as one
+_FIRST_RUN = 64  # bytes along each operand with which a tile starts to grow
+
+
+class Stage(NamedTuple):
+    """One operand's part of a tile in shared memory, copied there in the operand's own order.
+
+    The element at tile coordinates `c` starts at byte
+    `start + sum(c * strides) + skew * (c[skew_axis] // skew_every)`.
+    """
+
+    load: Load
+    run: Run
+    start: int
+    strides: tuple[int, ...]
+    # Threads that read down a column are `skew_every` rows apart. The skew puts them in different banks.
+    skew_axis: int
+    skew_every: int
+    skew: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Tiled:
+    lanes: Lanes
+    threads: int
+    tile: tuple[int, ...]
+    # Realigned lanes start before their tile does, so it is staged with this margin in front.
+    halo: tuple[int, ...]
+    stages: tuple[Stage, ...]  # with none, each thread transposes its own block in registers
+    order: tuple[int, ...]  # of the axes as workgroups walk them, slowest first
+    kernel = "map"
+    parts = 1
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages[-1].end if self.stages else 0
+
+    @property
+    def staged_extent(self) -> tuple[int, ...]:
+        return tuple(side + margin for side, margin in zip(self.tile, self.halo, strict=True))
+
+    @property
+    def items(self) -> int:
+        return prod(item_counts(self.tile, self.lanes, slack=not any(self.halo)))
+
+    def tile_counts(self, node: Node) -> list[int]:
+        return [
+            -(-(size + margin) // side)
+            for size, margin, side in zip(node.sizes, self.halo, self.tile, strict=True)
+        ]
+
+    def groups(self, node: Node) -> int:
+        return prod(self.tile_counts(node))
+
+    def describe(self, node: Node) -> str:
+        place = f"{self.shared_bytes} bytes of shared memory" if self.stages else "registers"
+        return f"tile {'x'.join(map(str, self.tile))} in {place}, {describe_lanes(node, self.lanes)}"
+
+
+def tiled(
+    node: Node, loads: Sequence[Load], lanes: Lanes, threads: int, tile_bytes: int, staged: bool
+) -> Tiled:
+    """Tiles of about `tile_bytes` of the widest operand, long in the store and in each of `loads`."""
+    accesses = [node.store, *(load.access for load in loads)]
+    points = tile_bytes // max(access.storage.dtype.itemsize for access in accesses)
+    tile = _grown(node, accesses, lanes, points)
+    halo = [0] * len(tile)
+    if isinstance(lanes, Run):
+        lanes = _within(node, lanes, tile)
+        if tile[lanes.axes[0]] < node.sizes[lanes.axes[0]]:
+            halo[lanes.axes[0]] = -(-lanes.slack // prod(tile[axis] for axis in lanes.axes[1:]))
+    extent = [side + margin for side, margin in zip(tile, halo, strict=True)]
+    stages: list[Stage] = []
+    for load in loads if staged else ():
+        stages.append(_stage(node, load, lanes, extent, halo, stages[-1].end if stages else 0))
+    return Tiled(lanes, threads, tuple(tile), tuple(halo), tuple(stages), tuple(range(len(tile))))
+
+
+def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:
+    """The part of the store's run that one tile holds."""
+    first = max((k for k, axis in enumerate(run.axes) if tile[axis] < node.sizes[axis]), default=0)
+    cut, inner = run.axes[first], run.axes[first + 1 :]
+    if inner and tile[cut] < node.sizes[cut]:
+        # The cut axis stays only if tiles meet between chunks, and a halo would be small beside it.
+        between_chunks = prod(tile[axis] for axis in run.axes[first:]) % run.width == 0
+        first += not between_chunks or tile[cut] < 4
+    if not run.slack and all(node.store.strides[axis] % run.width == 0 for axis in run.axes[:first]):
+        return run._replace(axes=run.axes[first:])
+    align = max(run.align, run.width)
+    return Run(run.axes[first:], run.width, align, align - 1)
+
+
+def _grown(node: Node, accesses: Sequence[Access], lanes: Lanes, points: int) -> list[int]:
+    """Double the run of each operand in turn, while the tile stays near `points`."""
+    tile = list(lanes.sides) if isinstance(lanes, Block) else [1] * len(node.sizes)
+    quanta = list(tile)
+    length = _FIRST_RUN
+    while prod(tile) < prod(node.sizes):
+        before = tile
+        for access in accesses:
+            longer = _covering(node.sizes, tile, quanta, access, length // access.storage.dtype.itemsize)
+            if length > _FIRST_RUN and prod(longer) > 1.45 * points:
+                return tile
+            tile = longer
+        if tile == before and length > points * CHUNK:
+            break
+        length *= 2
+    return tile
+
+
+def _covering(
+    sizes: Sequence[int], tile: list[int], quanta: list[int], access: Access, length: int
+) -> list[int]:
+    """The tile, grown to hold about `length` elements along the access's fastest axes."""
+    tile, covered = list(tile), 1
+    sector = _SECTOR // access.storage.dtype.itemsize
+    for axis in by_stride(access):
+        needed = -(-length // covered)
+        if sizes[axis] > tile[axis] and sizes[axis] > 1.5 * needed:
+            # A cut falls between chunks, whichever operand asks for it; and between sectors if that is near.
+            chunk = per_chunk(access) // gcd(per_chunk(access), covered)
+            whole = sector // gcd(sector, covered)
+            quanta[axis] = lcm(quanta[axis], whole if whole <= needed else chunk)
+            tile[axis] = _side(sizes[axis], max(needed, tile[axis]), quanta[axis])
+        else:
+            tile[axis] = sizes[axis]
+        covered *= tile[axis]
+        if tile[axis] < sizes[axis] or covered >= length:
+            break
+    return tile
+
+
+def _side(size: int, needed: int, quantum: int) -> int:
+    """A multiple of `quantum` near `needed` that leaves little of the last tile empty."""
+    nearest = -(-needed // quantum) * quantum
+    if nearest >= size:
+        return size
+    if size >= 8 * nearest:
+        return nearest
+    options = range(max(quantum, nearest * 3 // 4 // quantum * quantum), nearest * 3 // 2 + 1, quantum)
+    return min(size, min(options, key=lambda side: (-(-size // side) * side, abs(side - nearest))))
+
+
+def _stage(node: Node, load: Load, lanes: Lanes, extent: list[int], halo: list[int], start: int) -> Stage:
+    access, width = load.access, load.dtype.itemsize
+    run = []
+    for axis in run_axes(access, node.sizes):
+        run.append(axis)
+        if extent[axis] != node.sizes[axis] or halo[axis]:
+            break
+    strides, size = [0] * len(extent), width
+    for axis in run:
+        strides[axis], size = size, size * extent[axis]
+    size = -(-size // CHUNK) * CHUNK
+
+    rows = [axis for axis in reversed(range(len(extent))) if access.strides[axis] and axis not in run]
+    skew_axis, every, skew = 0, 1, 0
+    for axis in rows:
+        strides[axis] = size
+        size *= extent[axis]
+        if axis == rows[0]:
+            skew_axis, every = axis, _rows_to_a_thread(node, lanes, axis)
+            skew = 0 if every * strides[axis] // CHUNK % 2 else CHUNK
+            size += skew * -(-extent[axis] // every)
+    return Stage(
+        load,
+        Run(tuple(reversed(run)), per_chunk(access)),
+        start,
+        tuple(strides),
+        skew_axis,
+        every,
+        skew,
+        start + size,
+    )
+
+
+def _rows_to_a_thread(node: Node, lanes: Lanes, axis: int) -> int:
+    if isinstance(lanes, Block):
+        return lanes.sides[axis]
+    return max(lanes.width // gcd(lanes.width, prod(node.sizes[axis + 1 :])), 1) if axis in lanes.axes else 1

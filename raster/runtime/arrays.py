@@ -9,14 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from raster.devices.cpu import memory as host_memory
 from raster.devices.registry import HOSTS, open_device, resolve, split_name
-from raster.errors import RasterMemoryError, RasterTypeError, RasterValueError
-from raster.ir.dtypes import UINT8, DType, as_dtype
+from raster.errors import RasterTypeError, RasterValueError
+from raster.ir.checks import MAX_RANK
+from raster.ir.dtypes import DType, as_dtype
 from raster.runtime import dlpack
 from raster.runtime.operands import Operand, Shape, dense_strides
-
-MAX_RANK = 64
-_HOST_ALIGNMENT = 64
 
 
 class DeviceArray:
@@ -101,18 +100,16 @@ def empty(shape: Any, dtype: Any, device: str) -> DeviceArray:
 
 def allocate(device: str, nbytes: int) -> tuple[Any, int]:
     """A block's owner and its address."""
-    if device in HOSTS:
-        block = host_empty((nbytes + _HOST_ALIGNMENT,), UINT8)
-        return block, -(-block.ctypes.data // _HOST_ALIGNMENT) * _HOST_ALIGNMENT
-    memory = open_device(device).allocate(nbytes)
+    memory = host_memory.allocate(nbytes) if device in HOSTS else open_device(device).allocate(nbytes)
     return memory, memory.address
 
 
 def host_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
-    try:
+    """Large arrays come from the CPU device's pool, because fresh pages cost more than filling them."""
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes < host_memory.KEPT_FROM:
         return np.empty(shape, dtype)
-    except (MemoryError, ValueError, OverflowError):
-        raise RasterMemoryError(f"the host cannot allocate {prod(shape) * dtype.itemsize} bytes") from None
+    return np.asarray(host_memory.allocate(nbytes)).view(dtype).reshape(shape)
 
 
 def _as_shape(shape: Any) -> Shape:

@@ -1,4 +1,4 @@
-"""From a call's arguments to its launch, by one look-up."""
+"""From a call's arguments to its launch, by one look-up at most."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from raster.errors import RasterTypeError
-from raster.runtime.binding import Args, Binding, Kwargs, Recipe
+from raster.runtime.binding import Args, Binding, Kwargs
+from raster.runtime.binding import Recipe as Recipe
 from raster.runtime.bounded import Bounded
+from raster.runtime.fastpath import Entries, Entry, entries
+from raster.runtime.keys import TRACED, Keys
 from raster.runtime.keys import Path as Path
-from raster.runtime.keys import call_key
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor
@@ -18,28 +20,41 @@ _KEYS = 256  # kept for each function or executor
 
 
 class Calls:
-    """`build(args, kwargs)` says what calls with the same key as these arguments do. It runs once a key."""
+    """`build(args, kwargs)` says what calls with the same key as these arguments do. It runs once a key.
 
-    def __init__(self, build: Callable[[Args, Kwargs], Recipe]) -> None:
-        self._build = build
-        self._known: Bounded[Hashable, Binding] = Bounded(_KEYS)
+    The caller passes a plain tuple and a plain dict, as `*args` and `**kwargs` give them.
+    """
+
+    def __init__(self, build: Callable[[Args, Kwargs], Recipe], keys: Keys = TRACED) -> None:
+        self._build, self._keys = build, keys
+        self._known: Bounded[Hashable, tuple[Binding, Entries]] = Bounded(_KEYS)
+        # Runs a call. Testing for the latest key costs half as much as making one, so that comes first.
+        self.enter: Entry = self._look_up
 
     def run(self, args: Args, kwargs: Kwargs) -> Any:
-        return self._binding(args, kwargs).run(args, kwargs)
+        return self.enter(args, kwargs)
 
     def executor(self, args: Args, kwargs: Kwargs) -> Executor:
         """The executor that would run, with its plan set to that of these arguments."""
-        binding = self._binding(args, kwargs)
+        binding, _ = self._find(args, kwargs)
         operands = binding.gather(args, kwargs, binding.allocate())
         binding.runner.latest = binding.runner.prepared_for(binding.device, operands)
         return binding.recipe.executor
 
-    def _binding(self, args: Args, kwargs: Kwargs) -> Binding:
+    def _look_up(self, args: Args, kwargs: Kwargs) -> Any:
+        direct, self.enter = self._find(args, kwargs)[1]
+        return direct(args, kwargs)
+
+    def _find(self, args: Args, kwargs: Kwargs) -> tuple[Binding, Entries]:
+        failure = None
         try:
-            key = call_key(args, kwargs)
-            binding = self._known.get(key)
+            key = self._keys.of_call(args, kwargs)
+            if found := self._known.get(key):
+                return found
         except Exception as error:
-            # Whatever has no key is nearly always refused here, with a better message.
-            Binding(self._build(args, kwargs), args, kwargs).gather(args, kwargs, ())
-            raise RasterTypeError(f"arguments must be arrays, scalars or hashable values: {error}") from error
-        return binding or self._known.remember(key, Binding(self._build(args, kwargs), args, kwargs))
+            failure = error  # what has no key is nearly always refused below, with a better message
+        binding = Binding(self._build(args, kwargs), args, kwargs)
+        if failure is not None:
+            binding.gather(args, kwargs, binding.allocate())
+            raise RasterTypeError(f"arguments must be arrays, scalars or hashable: {failure}") from failure
+        return self._known.remember(key, (binding, entries(binding, self._keys, args, kwargs, self._look_up)))

@@ -1,7 +1,7 @@
 """The arrays of PyTorch, CuPy, JAX, and whatever else offers DLPack or the CUDA array interface."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -19,6 +19,14 @@ class TorchKind(Kind):
     """Attributes are read directly, at a fortieth of DLPack's cost."""
 
     address = "{}.data_ptr()"
+    facts = (
+        "{}.shape",
+        "{}.stride()",
+        "{}.dtype",
+        "{}.device",
+        "{}.is_neg()",
+        "({}.requires_grad and {kind}.torch.is_grad_enabled())",
+    )
     has_streams = True
 
     def __init__(self) -> None:
@@ -58,10 +66,6 @@ class TorchKind(Kind):
         if array.is_neg():
             raise RasterValueError(f"{label} has PyTorch's negative bit set; pass .resolve_neg()")
 
-    def key(self, array: Any) -> Hashable:
-        recorded = array.requires_grad and self.torch.is_grad_enabled()
-        return array.device, array.dtype, array.shape, array.stride(), array.is_neg(), recorded
-
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         torch, (kind, index) = self.torch, split_name(device)
         element = getattr(torch, NAMES[dtype])
@@ -92,6 +96,7 @@ class TorchKind(Kind):
 
 class CuPyKind(Kind):
     address = "{}.data.ptr"
+    facts = ("{}.shape", "{}.strides", "{}.dtype", "{}.data.device_id")
     has_streams = True
 
     def __init__(self) -> None:
@@ -101,9 +106,6 @@ class CuPyKind(Kind):
     def read(self, array: Any, label: str) -> Operand:
         device, dtype = numbered("cuda", array.data.device_id), supported_dtype(array.dtype, label)
         return Operand(device, array.data.ptr, array.shape, array.strides, dtype, array, self)
-
-    def key(self, array: Any) -> Hashable:
-        return type(array), array.data.device_id, array.dtype, array.shape, array.strides
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         make = partial(self.cupy.ndarray, shape, dtype)
@@ -130,13 +132,15 @@ class CuPyKind(Kind):
 class ForeignKind(Kind):
     """Borrowed for one call. Its producer cannot hold the memory back for queued work, so such calls wait."""
 
+    facts = ("{kind}.geometry({})",)
+
+    def geometry(self, array: Any) -> tuple[Any, ...]:
+        operand = self.read(array, "an argument")
+        return operand.device, operand.dtype, operand.shape, operand.strides, operand.frozen
+
     def read(self, array: Any, label: str) -> Operand:
         borrow = dlpack.borrow if hasattr(array, "__dlpack__") else _borrow_cuda_array
         return borrow(array, label)._replace(kind=self)
-
-    def key(self, array: Any) -> Hashable:
-        operand = self.read(array, "an argument")
-        return type(array), operand.device, operand.dtype, operand.shape, operand.strides, operand.frozen
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         return TENSOR.allocator(shape, dtype, device)

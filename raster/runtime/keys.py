@@ -1,4 +1,4 @@
-"""A call's key: everything about its arguments but the addresses of arrays and the values of floats."""
+"""A call's key: everything about its arguments but the addresses of arrays and the values of scalars."""
 
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -8,38 +8,47 @@ import numpy as np
 from raster.runtime.kinds import is_array, kind_of, kind_of_array
 
 Path = tuple[Any, ...]  # (0, 3) is args[0][3], and ("out",) is kwargs["out"]
+PLAIN = (int, bool, str, type(None))
 
 
-class _Readers(dict[type, Callable[[Any], Hashable]]):
+class Keys(dict[type, Callable[[Any], Hashable]]):
+    """For each type of value, the function that gives its key. Those in `run_time` count by type alone."""
+
+    def __init__(self, *run_time: type) -> None:
+        super().__init__()
+        self._run_time = run_time
+
+    def of_value(self, value: Any) -> Hashable:
+        return self[type(value)](value)
+
+    def of_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+        key = [self[type(value)](value) for value in args]
+        if kwargs:
+            key += kwargs
+            key += [self[type(value)](value) for value in kwargs.values()]
+        return tuple(key)
+
     def __missing__(self, cls: type) -> Callable[[Any], Hashable]:
-        return self.setdefault(cls, _reader_for(cls))
+        return self.setdefault(cls, self._reader_for(cls))
+
+    def _reader_for(self, cls: type) -> Callable[[Any], Hashable]:
+        if kind := kind_of(cls):
+            return kind.key
+        if issubclass(cls, self._run_time) and not issubclass(cls, str | bytes):
+            return type
+        if issubclass(cls, list | tuple):
+            return lambda items: (cls, *[self[type(item)](item) for item in items])
+        if issubclass(cls, dict):
+            return lambda items: (cls, *[(name, self[type(item)](item)) for name, item in items.items()])
+        if cls is slice:
+            return lambda part: (cls, self.of_call((part.start, part.stop, part.step), {}))
+        if cls in PLAIN:
+            return lambda value: (cls, value)
+        return lambda value: kind.key(value) if (kind := kind_of_array(value)) else (cls, value)
 
 
-_readers = _Readers()
-
-
-def call_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    key = [_readers[type(value)](value) for value in args]
-    if kwargs:
-        key += kwargs
-        key += [_readers[type(value)](value) for value in kwargs.values()]
-    return tuple(key)
-
-
-def _reader_for(cls: type) -> Callable[[Any], Hashable]:
-    if kind := kind_of(cls):
-        return kind.key
-    if issubclass(cls, float | np.generic) and not issubclass(cls, str | bytes):
-        return type
-    if issubclass(cls, list | tuple):
-        return lambda items: (cls, *[_readers[type(item)](item) for item in items])
-    if issubclass(cls, dict):
-        return lambda items: (cls, *[(type(k), k, _readers[type(v)](v)) for k, v in items.items()])
-    if cls is slice:
-        return lambda part: (cls, call_key((part.start, part.stop, part.step), {}))
-    if cls in (int, bool, str, type(None)):
-        return lambda value: (cls, value)
-    return lambda value: kind.key(value) if (kind := kind_of_array(value)) else (cls, value)
+TRACED = Keys(float, np.generic)  # ints and bools are part of a trace
+BUFFERS = Keys(int, float, np.generic)  # every scalar fills a buffer
 
 
 def fetch(args: tuple[Any, ...], kwargs: dict[str, Any], path: Path) -> Any:

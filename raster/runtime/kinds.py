@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
@@ -23,6 +23,8 @@ _SUPPORTED = {dtype: dtype for dtype in DTYPES}
 class Kind(ABC):
     # Python source for the address of the array `{}`. None: only `read` can tell, and only for one call.
     address: str | None = None
+    # Likewise for all that `read` looks at besides the address; `{kind}` is this object.
+    facts: tuple[str, ...] = ()
     has_streams = False  # whether its framework has a current stream and an allocator on CUDA
     on_write: Callable[[Any], None] | None = None  # tells the framework that an array was written
     out_of_memory: tuple[type[Exception], ...] = ()  # what its allocator raises
@@ -32,16 +34,22 @@ class Kind(ABC):
         """The array's geometry, or an error that starts with `label`."""
 
     @abstractmethod
-    def key(self, array: Any) -> Hashable:
-        """Equal for arrays that `read` treats alike, whatever their addresses."""
-
-    @abstractmethod
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         """A function that makes an uninitialised dense array, for `adopt`."""
 
     @abstractmethod
     def view(self, array: Any, view: Operand) -> Any:
         """`view`, which lies within `array`, as this kind; None if this kind cannot hold it."""
+
+    def fact_sources(self, array: str, kind: str) -> list[str]:
+        return [fact.format(array, kind=kind) for fact in self.facts]
+
+    @cached_property
+    def key(self) -> Callable[[Any], tuple[Hashable, ...]]:
+        """A function that gives an array's type and facts."""
+        return eval(
+            f"lambda array: (type(array), {', '.join(self.fact_sources('array', 'kind'))})", {"kind": self}
+        )
 
     def adopt(self, result: Any, like: Any) -> Any:
         """A finished result from `allocator`, as the kind of `like`."""
@@ -66,6 +74,7 @@ def supported_dtype(dtype: DType, label: str) -> DType:
 
 class NumPyKind(Kind):
     address = "{}.ctypes.data"
+    facts = ("{}.shape", "{}.strides", "{}.dtype", "{}.flags.num")
 
     def read(self, array: Any, label: str) -> Operand:
         if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
@@ -74,9 +83,6 @@ class NumPyKind(Kind):
         address, read_only = array.__array_interface__["data"]
         frozen = "read-only" if read_only else None
         return Operand("cpu", address, array.shape, array.strides, dtype, array, self, frozen)
-
-    def key(self, array: Any) -> Hashable:
-        return type(array), array.dtype, array.shape, array.strides, array.flags.num
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         return partial(host_empty, shape, dtype)
@@ -89,12 +95,10 @@ class NumPyKind(Kind):
 
 class TensorKind(Kind):
     address = "{}.address"
+    facts = ("{}.shape", "{}.strides", "{}.dtype", "{}.device")
 
     def read(self, array: Any, label: str) -> Operand:
         return operand_of(array)._replace(kind=self)
-
-    def key(self, array: Any) -> Hashable:
-        return array.device, array.dtype, array.shape, array.strides
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         nbytes, strides, tensor = prod(shape) * dtype.itemsize, dense_strides(shape), DeviceArray.public
@@ -124,11 +128,11 @@ def kind_of(cls: type) -> Kind | None:
         return TENSOR
     if issubclass(cls, np.generic):
         return None
-    if "torch" in sys.modules and issubclass(cls, sys.modules["torch"].Tensor):
+    if (torch := sys.modules.get("torch")) and issubclass(cls, torch.Tensor):
         return frameworks.torch_kind()
-    if "cupy" in sys.modules and issubclass(cls, sys.modules["cupy"].ndarray):
+    if (cupy := sys.modules.get("cupy")) and issubclass(cls, cupy.ndarray):
         return frameworks.cupy_kind()
-    if "jax" in sys.modules and issubclass(cls, sys.modules["jax"].Array):
+    if (jax := sys.modules.get("jax")) and issubclass(cls, (jax.Array, jax.core.Tracer)):
         return frameworks.JAX
     return frameworks.FOREIGN if _offers_memory(cls) else None
 

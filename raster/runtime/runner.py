@@ -88,7 +88,7 @@ class Runner:
             return
         writes_host = any(o.on_host and writes for o, writes in zip(operands, self.written, strict=True))
         wait = wait or writes_host or any(map(is_borrowed, operands))
-        faults = faults_of("cpu" if device in HOSTS else device)
+        faults = faults_of(device)
         with faults.private() if wait else nullcontext(faults.address) as record:
             with _one_stream(device, operands) as (kind, stream):
                 self._launch(prepared, operands, fresh, kind, stream, record)

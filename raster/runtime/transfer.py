@@ -38,7 +38,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
 
 
 def view_of(array: Any, shape: Shape, strides: Shape, offset: int) -> Any:
-    """A view of the array's memory, counted in elements from its first; a copy if its kind cannot hold one."""
+    """A view of the array's memory, in elements from its first; a copy if its kind cannot hold one."""
     whole = describe(array)
     kind, itemsize = whole.kind or TENSOR, whole.dtype.itemsize
     view = whole._replace(

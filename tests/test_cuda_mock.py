@@ -1,0 +1,237 @@
+"""What the CUDA device says to the driver, checked without a GPU. Kernels are recorded and not run."""
+
+import ctypes
+import sys
+import threading
+from collections import defaultdict
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import raster as rs
+from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, ZERO, Kernel, Word
+from raster.devices import registry
+from raster.devices.cuda import driver, nvrtc
+from raster.runtime import dlpack, faults, frameworks, transfer
+
+CONTEXT, FUNCTION = 0x7F00_0000_0010, 0x7F00_0000_0020  # past 32 bits, as real handles are
+SIDE, OTHER = 0x7F00_0000_0030, 0x7F00_0000_0040
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared", ctypes.c_uint),
+        ("stream", ctypes.c_uint64),
+        ("attributes", ctypes.c_uint64),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+class Driver:
+    """Its functions are called through the C ABI, so that a handle passed as a 32-bit int is noticed."""
+
+    def __init__(self):
+        self.log, self.launches, self.failure, self.capturing = [], [], 0, None
+        self.contexts, self.page = defaultdict(list), np.ones(4096, np.uint8)
+        attributes = {1: 1024, 8: 48 << 10, 16: 132, 75: 9, 76: 0}
+        for name, value in {"cuDriverGetVersion": 13000, "cuDeviceGetCount": 1, "cuDeviceGet": 0}.items():
+            self.offer(name, 1, lambda out, value=value: self.put(out, value, ctypes.c_int))
+        self.offer("cuDeviceGetAttribute", 2, lambda out, n: self.put(out, attributes[n & 255], ctypes.c_int))
+        for name, value in {
+            "cuDevicePrimaryCtxRetain": CONTEXT,
+            "cuDeviceTotalMem_v2": 80 << 30,
+            "cuMemHostAlloc": self.page.ctypes.data,
+            "cuEventCreate": 1,
+        }.items():
+            self.offer(name, 1, lambda out, value=value: self.put(out, value))
+        self.offer("cuMemHostGetDevicePointer_v2", 2, self.put)
+        self.offer("cuPointerGetAttribute", 1, lambda out: self.put(out, 0, ctypes.c_int))
+        self.offer("cuGetErrorName", 0, lambda: 1)
+        self.offer("cuCtxPushCurrent_v2", 1, lambda context: self.stack.append(context))
+        self.offer("cuCtxPopCurrent_v2", 1, lambda out: self.put(out, self.stack.pop()))
+        self.offer("cuStreamIsCapturing", 2, lambda s, out: self.put(out, s == self.capturing, ctypes.c_int))
+        self.offer("cuEventRecord", 2, lambda event, stream: self.note("record", stream))
+        self.offer("cuStreamWaitEvent", 1, lambda stream: self.note("follow", stream))
+        self.offer("cuEventDestroy_v2", 0, lambda: 0)
+        self.offer("cuStreamSynchronize", 1, lambda stream: self.note("wait", stream))
+        self.offer("cuCtxSynchronize", 0, lambda: self.note("wait", "all"))
+        self.offer("cuMemcpyHtoDAsync_v2", 4, self.copy)
+        self.offer("cuMemcpyDtoHAsync_v2", 4, self.copy)
+        self.offer("cuLaunchKernelEx", 4, self.launch)
+
+    @property
+    def stack(self):
+        return self.contexts[threading.get_ident()]
+
+    def offer(self, name, count, function):
+        callback = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * count)(lambda *a: function(*a) or 0)
+        untyped = ctypes.cast(callback, ctypes.CFUNCTYPE(ctypes.c_int))
+        untyped.argtypes, untyped.callback = None, callback
+        setattr(self, name, untyped)
+
+    def put(self, address, value, kind=ctypes.c_uint64):
+        kind.from_address(address).value = value
+
+    def note(self, *entry):
+        self.log.append(entry)
+        return 0 if self.stack == [CONTEXT] else 201
+
+    def copy(self, destination, source, nbytes, stream):
+        ctypes.memmove(destination, source, nbytes)
+        return self.note("copy", stream)
+
+    def launch(self, config, function, parameters, extra):
+        if self.stack[-1:] != [CONTEXT] or self.failure:
+            return self.failure or 201
+        config = LaunchConfig.from_address(config)
+        words = list((ctypes.c_uint64 * 16).from_address(ctypes.c_uint64.from_address(parameters).value))
+        rest = (config.shared, config.attributes, config.attribute_count, extra)
+        self.launches.append((function, list(config.grid), list(config.block), rest, words))
+        self.log.append(("launch", config.stream))
+
+
+def fake_cupy():
+    def alloc(nbytes):
+        if nbytes > 1 << 30:
+            raise MemoryError
+        block = np.zeros(nbytes + 256, np.uint8)
+        return SimpleNamespace(ptr=block.ctypes.data + -block.ctypes.data % 256, device_id=0, block=block)
+
+    class ndarray:
+        def __init__(self, shape, dtype):
+            like = np.empty(shape, dtype)
+            self.shape, self.strides, self.dtype, self.data = (
+                shape,
+                like.strides,
+                like.dtype,
+                alloc(like.nbytes),
+            )
+
+    stream = SimpleNamespace(ptr=0)
+    function = SimpleNamespace(kernel=SimpleNamespace(ptr=FUNCTION))
+    cuda = SimpleNamespace(
+        alloc=alloc,
+        get_current_stream=lambda index: stream,
+        Device=nullcontext,
+        Stream=SimpleNamespace(null=nullcontext()),
+        runtime=SimpleNamespace(getDeviceCount=lambda: 1),
+    )
+    module = SimpleNamespace(get_function={"raster_kernel": function}.get)
+    return SimpleNamespace(ndarray=ndarray, cuda=cuda, stream=stream, RawModule=lambda path: module)
+
+
+@pytest.fixture
+def mock(monkeypatch):
+    if "cuda" in rs.devices():
+        pytest.skip("test_cuda.py asks the real driver")
+    fake = Driver()
+    fake.cupy = fake_cupy()
+    monkeypatch.setitem(sys.modules, "cupy", fake.cupy)
+    monkeypatch.setattr(driver, "library", lambda: fake)
+    monkeypatch.setattr(nvrtc, "version", lambda: (13, 0))
+    monkeypatch.setattr(nvrtc, "architectures", lambda: [90])
+    monkeypatch.setattr(nvrtc, "compile_cubin", lambda source, arch: source.encode())
+    monkeypatch.setattr(registry, "_opened", {})
+    monkeypatch.setattr(registry, "_started", set())
+    monkeypatch.setattr(faults, "_faults", {})
+    fake.device = registry.open_device("cuda")
+    yield fake
+    del sys.modules["raster.devices.cuda.device"]
+    frameworks.cupy_kind.cache_clear()
+    transfer._copier.cache_clear()
+
+
+def copier(device="auto"):
+    x, y = rs.Buffer("x", 4, "int32"), rs.Buffer("y", 4, "int32")
+    return rs.Executor(rs.Region(y.view(), x.view()), device)
+
+
+def test_a_launch_packs_its_words_and_borrows_the_context(mock):
+    words = (Word(FIRST_ARGUMENT, -8, 4), Word(ZERO, -1), Word(FAULTS), Word(ITERATION), Word(ZERO, 0, -2))
+    run = mock.device.load(Kernel("source", words, groups=70_000, threads=256))
+    for stack in [], [CONTEXT], [CONTEXT + 1]:
+        mock.stack[:] = stack
+        run([0, 3, 0, 0, 64, 2**63], SIDE)
+        function, grid, block, rest, packed = mock.launches.pop()
+        assert (function, grid, block, rest) == (FUNCTION, [70_000, 1, 1], [256, 1, 1], (0, 0, 0, 0))
+        assert packed[:5] == [2**63 + 4, 2**64 - 1, 64, 3, 2**64 - 6]
+        assert (mock.log.pop(), mock.launches, mock.stack) == (("launch", SIDE), [], stack)
+
+
+def test_failures_are_raised(mock):
+    mock.failure = 700
+    with pytest.raises(rs.RasterError, match=r"cuLaunchKernelEx.*700"):
+        mock.device.load(Kernel("source", (), 1))([0] * 5, 0)
+    with pytest.raises(MemoryError, match=str(2**31)) as caught:
+        mock.device.allocate(2**31)
+    assert isinstance(caught.value, rs.RasterError) and mock.stack == []
+
+
+def test_a_call_on_a_side_stream_only_launches(mock):
+    run, x, y = copier(), mock.cupy.ndarray((4,), "int32"), mock.cupy.ndarray((4,), "int32")
+    for mock.cupy.stream.ptr in SIDE, OTHER, 0:
+        run(x=x, y=y)
+        assert {x.data.ptr, y.data.ptr} <= set(mock.launches[-1][-1])
+    assert mock.log == [("launch", SIDE), ("launch", OTHER), ("launch", 0)]
+
+
+def test_a_tensor_is_ordered_against_a_side_stream_except_in_a_capture(mock):
+    run, x, y = copier(), rs.empty(4, "int32", device="cuda"), mock.cupy.ndarray((4,), "int32")
+    mock.cupy.stream.ptr = SIDE
+    run(x=x, y=y)
+    assert mock.log == [("record", 0), ("follow", SIDE), ("launch", SIDE), ("record", SIDE), ("follow", 0)]
+    mock.log.clear()
+    mock.capturing = SIDE
+    run(x=x, y=y)
+    assert mock.log == [("launch", SIDE)]
+
+
+def test_host_arrays_travel_on_the_calls_stream(mock):
+    mock.cupy.stream.ptr = SIDE
+    copier()(x=mock.cupy.ndarray((4,), "int32"), y=np.zeros(4, np.int32))
+    assert mock.log[:3] == [("launch", SIDE), ("copy", SIDE), ("wait", SIDE)]
+    assert rs.to_device(np.int32([1, 2]), "cuda").numpy().tolist() == [1, 2]
+
+
+def test_dlpack_names_streams_as_the_standard_does(mock):
+    tensor, asked = rs.empty(4, "int32", device="cuda"), []
+
+    class Producer:
+        __dlpack_device__ = tensor.__dlpack_device__
+
+        def __dlpack__(self, stream, max_version):
+            asked.append(stream)
+            return tensor.__dlpack__(stream=stream, max_version=max_version)
+
+    copier()(x=Producer(), y=rs.empty(4, "int32", device="cuda"))
+    assert set(asked) == {1} and tensor.address in mock.launches[0][-1]
+    assert mock.log == [("launch", 0), ("wait", 0)]
+    capsule = tensor.__dlpack__(stream=SIDE)
+    assert mock.log[2:] == [("record", 0), ("follow", SIDE)]
+    assert dlpack._contents(capsule)[0].device_type == dlpack.CUDA
+
+
+def test_the_cuda_array_interface_waits_for_its_producer(mock):
+    memory = mock.cupy.cuda.alloc(16)
+    interface = {"version": 3, "shape": (4,), "typestr": "<i4", "data": (memory.ptr, True), "stream": SIDE}
+    x = SimpleNamespace(__cuda_array_interface__=interface)
+    copier()(x=x, y=rs.empty(4, "int32", device="cuda"))
+    assert mock.log[-4:] == [("record", SIDE), ("follow", 0), ("launch", 0), ("wait", 0)]
+    with pytest.raises(ValueError, match="read-only"):
+        copier()(x=x, y=x)
+
+
+def test_two_gpus_in_one_call_are_refused(mock, vulkan):
+    with pytest.raises(ValueError, match=r"'x' is on 'cuda' but .*'y' is on 'vulkan'"):
+        copier()(
+            x=mock.cupy.ndarray((4,), "int32"), y=rs.Tensor("vulkan", None, 256, (4,), (1,), np.dtype("i4"))
+        )
+
+
+def test_a_compile_error_carries_the_compilers_log(nvrtc):
+    with pytest.raises(rs.RasterError, match="undeclared_name"):
+        nvrtc("__global__ void raster_kernel() { undeclared_name; }", "sm_80")

@@ -1,23 +1,25 @@
 """Schedules for the CPU: which loop goes innermost, how wide its vectors are, and how units are cut."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
 from raster.ir.ops import OPS
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
-from raster.plan.nodes import Access, Apply, Expr, Fold, Index, Load, Mode, Node
+from raster.plan.nests_accesses import SHORT, reads_destination, scattered, staged_loads, varying_axes
+from raster.plan.nodes import Access, Apply, Fold, Mode, Node
 
-SHORT = 4  # an axis of at most this many points is unrolled, and a stride this small is shuffled
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
 _LINE_BYTES = 64
 _BLOCK = 4096  # points of the inner axis in one unit
-_MOST_STAGED = 4  # tiles live on the stack
-_TILES = {1: (128, 256), 2: (64, 256), 4: (64, 128), 8: (32, 128)}  # rows and columns, by item size
+_TILE_SIDE = 256
+_TILE_BYTES = 128 << 10  # for all of a nest's tiles, on the stack: long runs matter more than staying in L1
+_LONG_RUN_BYTES = 1024  # from here on, the order of the runs does not matter
+_STREAMS = 8  # that a processor's prefetcher follows at once
+_UNCACHED_BYTES = 8 << 20  # a result this large will have left the cache before anything reads it
+_MOST_UNROLLED = 64  # expressions
 _WORK_A_THREAD = 1 << 20  # waking a thread takes about as long as moving this many bytes
-
-Axes = frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Nest:
     tile: tuple[int, int] = (1, 1)  # the room for a tile or a row of totals; no block is longer
     unrolled: int | None = None  # a short axis inside the inner one
     interleaved: bool = False  # the two together are one run of the destination
+    uncached: bool = False  # stores go around the cache, which saves reading each line first
     row_of_totals: bool = False  # the fold axes go outside the inner axis
     parts = 1
 
@@ -47,6 +50,8 @@ class Nest:
             words.append("blocks of " + " x ".join(str(min(n, node.sizes[axis])) for axis, n in self.blocks))
         if self.unrolled is not None:
             words.append(f"axis {self.unrolled} unrolled")
+        if self.uncached:
+            words.append("uncached stores")
         return ", ".join(words)
 
     def counts(self, node: Node) -> list[int]:
@@ -68,59 +73,6 @@ def threads_for(work: int, target: Target) -> int:
     return max(1, min(target.processors, work // _WORK_A_THREAD))
 
 
-def varying_axes(node: Node) -> dict[Expr, Axes]:
-    """The axes along which each expression's value can change."""
-    varying: dict[Expr, Axes] = {}
-    for expr in node.exprs:
-        if isinstance(expr, Load):
-            changing = node.mode is Mode.ORDERED and _may_be_destination(expr.access, node)
-            varying[expr] = (
-                frozenset(range(len(node.sizes))) if changing else access_axes(expr.access, varying)
-            )
-        elif isinstance(expr, Index):
-            varying[expr] = frozenset(axis for axis, stride in enumerate(expr.strides) if stride)
-        elif isinstance(expr, Fold):
-            varying[expr] = frozenset(range(len(node.outer)))
-        else:
-            varying[expr] = frozenset().union(*(varying[child] for child in expr.children))
-    return varying
-
-
-def access_axes(access: Access, varying: Mapping[Expr, Axes]) -> Axes:
-    stepped = frozenset(axis for axis, stride in enumerate(access.strides) if stride)
-    return stepped.union(*(varying[child] for child in access.children))
-
-
-def reads_destination(node: Node) -> bool:
-    return any(_may_be_destination(access, node) for access in node.reads)
-
-
-def staged_loads(node: Node, inner: int | None, across: int) -> list[Load]:
-    """The loads that are dense along `across`, and far apart along `inner`."""
-    varying = varying_axes(node)
-    loads = [
-        expr
-        for expr in node.exprs
-        if isinstance(expr, Load)
-        and inner is not None
-        and abs(expr.access.strides[across]) == 1
-        and abs(expr.access.strides[inner]) > SHORT
-        and not any(_scattered(expr.access, axis, varying) for axis in (inner, across))
-    ]
-    return loads[:_MOST_STAGED]
-
-
-def _may_be_destination(access: Access, node: Node) -> bool:
-    a, b = access.storage, node.store.storage
-    return a is b or (a.group is not None and a.group == b.group)
-
-
-def _scattered(access: Access, axis: int, varying: Mapping[Expr, Axes]) -> bool:
-    """Whether its addresses along the axis follow no one stride."""
-    laid_out = access.layout is not None and access.strides[axis] != 0
-    return laid_out or any(axis in varying[child] for child in access.children)
-
-
 class _Nests:
     def __init__(self, node: Node, target: Target) -> None:
         self.node, self.varying = node, varying_axes(node)
@@ -137,7 +89,10 @@ class _Nests:
         if not self.axes:
             return
         sizes, last = self.node.sizes, self.axes[-1]
-        if last > 0 and sizes[last] <= SHORT and sizes[last - 1] >= sizes[last]:
+        if self.node.mode is Mode.ORDERED and self.node.store.strides[last] != 1:
+            yield Nest(self.axes, self.work)  # each row is best finished before the next is begun
+        short = last > 0 and sizes[last] <= SHORT and len(self.node.exprs) <= _MOST_UNROLLED
+        if short and (last == 1 or sizes[last - 1] >= sizes[last]):
             yield from self._blocked(self._along(last - 1, unrolled=last))
         yield from self._blocked(self._along(last))
 
@@ -159,7 +114,7 @@ class _Nests:
         """Roughly the time for one point of a fold whose vectors run along this axis."""
         lanes = min(self.node.sizes[axis], 8)
         loads = sum(
-            1 if abs(access.strides[axis]) <= 1 and not _scattered(access, axis, self.varying) else 2 * lanes
+            1 if abs(access.strides[axis]) <= 1 and not scattered(access, axis, self.varying) else 2 * lanes
             for access in self.node.reads
         )
         finish = 0 if axis in self.axes else 8 / self.node.fold_steps
@@ -176,8 +131,22 @@ class _Nests:
         others = prod(self.node.sizes[axis] for axis in grid if axis != inner)
         cuts = -(-self.threads // others)
         block = min(_BLOCK, -(-self.node.sizes[inner] // (cuts * _LINE_BYTES)) * _LINE_BYTES)
-        return Nest(
-            grid, self.work, inner, lanes, ((inner, block),), unrolled=unrolled, interleaved=interleaved
+        nest = Nest(grid, self.work, inner, lanes, ((inner, block),))
+        uncached = lanes > 1 and self._fills_lines(inner, unrolled if interleaved else None)
+        return replace(nest, unrolled=unrolled, interleaved=interleaved, uncached=uncached)
+
+    def _fills_lines(self, inner: int, unrolled: int | None) -> bool:
+        """Whether the node writes a large result in whole cache lines, and never reads them."""
+        node, itemsize = self.node, self.node.store.storage.dtype.itemsize
+        width = 1 if unrolled is None else node.sizes[unrolled]
+        steps = [node.store.strides[axis] for axis in self.axes if axis not in (inner, unrolled)]
+        edges = [*steps, node.sizes[inner] * width] if steps else []
+        return (
+            prod(node.sizes) * itemsize >= _UNCACHED_BYTES
+            and node.is_map
+            and node.store.strides[inner] == width != 3
+            and all(edge * itemsize % _LINE_BYTES == 0 for edge in edges)
+            and not (node.store.lookups or reads_destination(node))
         )
 
     def _fitted(self, lanes: int, axis: int) -> int:
@@ -189,53 +158,54 @@ class _Nests:
         if self.cost > 8 and node.store.strides[axis]:
             return True
         dense = interleaved or node.store.strides[axis] == 1
-        return dense and not any(_scattered(a, axis, self.varying) for a in (node.store, *node.reads))
+        return dense and not any(scattered(a, axis, self.varying) for a in (node.store, *node.reads))
 
     def _interleaves(self, inner: int, unrolled: int) -> bool:
         store, guard = self.node.store, self.node.guard
         return (
             (store.strides[inner], store.strides[unrolled]) == (self.node.sizes[unrolled], 1)
-            and not any(_scattered(store, axis, self.varying) for axis in (inner, unrolled))
+            and not any(scattered(store, axis, self.varying) for axis in (inner, unrolled))
             and (guard is None or self.varying[guard].isdisjoint((inner, unrolled)))
         )
 
     def _blocked(self, nest: Nest) -> Iterator[Nest]:
-        """The nest in cache blocks, if an operand is fast along another axis, and then as it is."""
+        """The nest in cache blocks, if an operand runs through memory in another order, then as it is."""
         node, inner = self.node, nest.inner
         assert inner is not None
-        for access in () if node.folded else node.reads:
-            moving = [axis for axis in nest.grid if access.strides[axis]]
-            across = min(moving, key=lambda axis: abs(access.strides[axis]), default=inner)
-            if abs(access.strides[across]) < abs(access.strides[inner]):
-                yield self._tiled(nest, inner, across, access)
+        rows = [axis for axis in nest.grid if axis != inner]
+        for access in node.reads if node.is_map and rows else ():
+            steps = [abs(stride) for stride in access.strides]
+            nearest = min((axis for axis in rows if steps[axis]), key=steps.__getitem__, default=rows[-1])
+            if 0 < steps[nearest] < steps[inner]:
+                yield self._tiled(nest, inner, nearest, access)
+                break
+            run = node.sizes[inner] * access.storage.dtype.itemsize
+            if steps[inner] and steps[nearest] < steps[rows[-1]] and run < _LONG_RUN_BYTES:
+                yield self._in_blocks(nest, {rows[-1]: _STREAMS, inner: _BLOCK}, access)
                 break
         yield nest
 
     def _tiled(self, nest: Nest, inner: int, across: int, source: Access) -> Nest:
-        loads = staged_loads(self.node, inner, across) if nest.unrolled is None else []
+        sizes = self.node.sizes
+        loads = staged_loads(self.node, inner, across) if nest.unrolled is None and nest.lanes > 1 else []
         itemsize = max((load.dtype.itemsize for load in loads), default=source.storage.dtype.itemsize)
-        rows, columns = _TILES[itemsize]
-        if abs(source.strides[inner]) <= SHORT:
-            columns = _BLOCK
-        lengths = {across: rows, inner: columns}
+        # Only a tile that holds whole blocks of vectors is worth turning.
+        if loads and sizes[inner] * itemsize >= 32 and (across == 0 or sizes[across] * itemsize >= 16):
+            rows = min(_TILE_SIDE, _TILE_BYTES // (_TILE_SIDE * itemsize * len(loads)) // 16 * 16)
+            pitch = _TILE_SIDE + _LINE_BYTES // itemsize  # a power of two would crowd a few cache sets
+            nest = replace(nest, staged=True, tile=(rows, pitch))
+            return self._in_blocks(nest, {across: rows, inner: _TILE_SIDE}, source)
+        columns = _BLOCK if abs(source.strides[inner]) * itemsize < _LINE_BYTES else _LINE_BYTES
+        return self._in_blocks(nest, {across: _LINE_BYTES, inner: columns}, source)
+
+    def _in_blocks(self, nest: Nest, lengths: dict[int, int], source: Access) -> Nest:
+        """`lengths` are for the second axis and the inner one."""
 
         def distance(axis: int) -> int:
-            """How far a step of the grid goes in the operand where it goes least far."""
+            """How far a step of the grid goes, in the operand where it goes least far."""
             strides = (abs(access.strides[axis]) for access in (self.node.store, source))
-            return min(filter(None, strides), default=0) * lengths.get(axis, 1)
+            return min(filter(None, strides), default=0) * min(lengths.get(axis, 1), self.node.sizes[axis])
 
-        # Only a tile that holds whole blocks of vectors is worth turning.
-        staged = bool(loads) and self.node.sizes[inner] * itemsize >= 32 and nest.lanes > 1
-        staged = staged and (across == 0 or self.node.sizes[across] * itemsize >= 16)
-        return replace(
-            nest,
-            grid=(
-                *sorted((a for a in nest.grid if a not in lengths), key=distance, reverse=True),
-                across,
-                inner,
-            ),
-            blocks=tuple(lengths.items()),
-            across=across,
-            staged=staged,
-            tile=(rows, columns + _LINE_BYTES // itemsize),  # a power of two would crowd a few cache sets
-        )
+        across, inner = lengths
+        outer = sorted((axis for axis in nest.grid if axis != inner), key=distance, reverse=True)
+        return replace(nest, grid=(*outer, inner), blocks=tuple(lengths.items()), across=across)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from raster.codegen.kernel import FAULTS, ZERO, Word, fault_site, storage_word
 from raster.codegen.numba.scopes import Axes, Scopes
 from raster.ir.dtypes import NAMES
-from raster.plan.nests import SHORT, Nest, access_axes, varying_axes
+from raster.plan.nests import Nest
+from raster.plan.nests_accesses import SHORT, access_axes, varying_axes
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, Node, Storage
 
 
@@ -61,7 +62,10 @@ class ExpressionPrinter:
 
     def array(self, access: Access) -> str:
         address = self._passed(storage_word(access.storage, self.arena, access.offset, access.step))
-        return self.scopes.define("a", f"k.array({NAMES[access.storage.dtype]!r}, {address})")
+        uncached = (
+            ", uncached=True" if self.nest.uncached and access.storage is self.node.store.storage else ""
+        )
+        return self.scopes.define("a", f"k.array({NAMES[access.storage.dtype]!r}, {address}{uncached})")
 
     def affine(self, strides: Sequence[int], without: int | None = None) -> tuple[list[str], str]:
         """The terms of `sum(coordinate * stride)`, and the stride along the inner axis."""

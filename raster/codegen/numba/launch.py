@@ -10,6 +10,7 @@ from raster.plan.nests import Nest, threads_for
 from raster.plan.nodes import Storage
 
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
+_ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core's cache
 
 _HEAD = "from raster.codegen.numba.emit import emitted, entry_point\n"
 _TAIL = """@entry_point
@@ -29,7 +30,8 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         work += nest.work
         units = max(units, nest.units(node))
     threads = min(threads_for(work, target), units)
-    shares = min(units, max(launch.rounds, 1 if threads == 1 else threads * _SHARES_A_THREAD))
+    rounds = max(launch.rounds, work // _ROUND_WORK) if len(launch.pieces) > 1 else 1
+    shares = min(units, max(rounds, 1 if threads == 1 else threads * _SHARES_A_THREAD))
 
     words = [Word(ZERO, shares)]
     bounds = [1 + len(tables) + 1]  # where each nest's tables begin and end

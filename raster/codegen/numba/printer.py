@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 from raster.codegen.kernel import Word
 from raster.codegen.numba.expressions import ExpressionPrinter
 from raster.ir.dtypes import NAMES
-from raster.plan.nests import Nest, reads_destination, staged_loads
+from raster.plan.nests import Nest
+from raster.plan.nests_accesses import reads_destination, staged_loads
 from raster.plan.nodes import Fold, Load, Mode, Node, Storage, walk
 
 
@@ -31,6 +32,8 @@ class NestPrinter:
                     total = totals or self._fold_in_registers(self.fold)
                     self.scopes.define("v", total, None, self.fold)
                 self._store()
+        if nest.uncached:
+            self.scopes.add("k.fence()")
         return self.scopes.text(), self.exprs.words
 
     def _size(self, axis: int) -> str:
@@ -53,12 +56,11 @@ class NestPrinter:
     def _early_guard(self) -> Iterator[None]:
         """Skip a whole unit that stores nothing, unless it could still have a stray index to report."""
         guard = self.guard
-        lookups = (lookup for access in (self.node.store, *self.node.reads) for lookup in access.lookups)
         if (
             guard is None
             or not self.exprs.varying[guard] <= self.scopes.axes
             or self.fold in walk([guard])
-            or any(lookup.fault is not None and lookup.when is not guard for lookup in lookups)
+            or any(lookup.fault is not None and lookup.when is not guard for lookup in self.node.lookups)
         ):
             yield
             return
@@ -79,7 +81,7 @@ class NestPrinter:
             yield
 
     def _stage(self, load: Load, across: int) -> None:
-        """Turn the unit's part of an operand into a tile on the stack, whose rows run along the inner axis."""
+        """Turn the unit's part of an operand into a tile on the stack, with rows along the inner axis."""
         inner, access = self.nest.inner, load.access
         assert inner is not None
         rows, pitch = self.nest.tile
@@ -140,7 +142,8 @@ class NestPrinter:
         return f"{totals}.load({place})"
 
     def _accumulate(self, fold: Fold, totals: str, place: str) -> None:
-        total = f"k.apply({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load({place}), {self.exprs.value(fold.body)})"
+        body = self.exprs.value(fold.body)
+        total = f"k.apply({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load({place}), {body})"
         self.scopes.add(f"{totals}.store({total}, {place})")
 
     def _store(self) -> None:

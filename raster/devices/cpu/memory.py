@@ -38,7 +38,7 @@ def _aligned(nbytes: int) -> tuple[Bytes, int]:
         raw = np.empty(nbytes + _ALIGNMENT, np.uint8)
     except (MemoryError, ValueError, OverflowError):
         raise RasterMemoryError(f"cannot allocate {nbytes:,} bytes on cpu") from None
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # quicker than raw.ctypes.data
     skipped = -address % _ALIGNMENT
     return raw[skipped : skipped + nbytes], address + skipped
 

@@ -18,7 +18,7 @@ from raster.ir.dtypes import INT64
 # The addresses of the table of words and of the slots, then the first unit of work and one past the last.
 _SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
 
-entry_point = cfunc(_SIGNATURE, error_model="numpy", _nrt=False)
+entry_point = cfunc(_SIGNATURE, error_model="numpy")
 
 
 def emitted(body: Callable[[Emitter, Value, Value], None]) -> Any:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from raster.codegen.kernel import ITERATION
 from raster.codegen.numba.emit.casts import convert, held_as, unpack
 from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack, when
-from raster.codegen.numba.emit.memory import Array, Number
+from raster.codegen.numba.emit.memory import Array, Number, UncachedArray
 from raster.codegen.numba.emit.primitives import compute
 from raster.codegen.numba.emit.values import I64, Value, least, llvm_type, ramp, select
 from raster.ir.dtypes import BOOL, INT64, NAMES, UINT64
@@ -55,9 +55,14 @@ class Emitter:
         held = held_as(_DTYPES[dtype])
         return self._number(bits).to(np.dtype(f"u{held.itemsize}")).view(held)
 
-    def array(self, dtype: str, address: Value) -> Array:
+    def array(self, dtype: str, address: Value, uncached: bool = False) -> Array:
         held = held_as(_DTYPES[dtype])
-        return Array(self._builder, self._builder.inttoptr(address.llvm, llvm_type(held).as_pointer()), held)
+        pointer = self._builder.inttoptr(address.llvm, llvm_type(held).as_pointer())
+        return (UncachedArray if uncached else Array)(self._builder, pointer, held)
+
+    def fence(self) -> None:
+        """Let other threads see the uncached stores."""
+        self._builder.fence("seq_cst")
 
     def buffer(self, dtype: str, count: int) -> Array:
         held = held_as(_DTYPES[dtype])

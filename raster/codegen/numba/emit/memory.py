@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from raster.codegen.numba.emit.control import Variable, counted, on_stack, when
-from raster.codegen.numba.emit.values import Value, least, llvm_type, ramp, vector_of
-from raster.ir.dtypes import DType
+from raster.codegen.numba.emit.values import I32, I64, Value, least, llvm_type, ramp, vector_of
+from raster.ir.dtypes import INT64, DType
 
 Number = Value | int
 
-SHUFFLED = 4  # up to this stride, whole vectors are loaded and the wanted lanes picked out
+_SHUFFLED = 4  # up to this stride, whole vectors are loaded and the wanted lanes picked out
 
 
 class Array:
@@ -33,10 +33,10 @@ class Array:
             return result.get()
         if lanes == 1 or stride == 1:
             return self._read(self._at(offset), lanes)
-        if isinstance(stride, int) and -SHUFFLED <= stride < 0:
+        if isinstance(stride, int) and -_SHUFFLED <= stride < 0:
             backwards = self.load(offset + (lanes - 1) * stride, -stride, lanes)
             return backwards.shuffle(backwards, range(lanes - 1, -1, -1))
-        if isinstance(stride, int) and 1 < stride <= min(SHUFFLED, lanes):
+        if isinstance(stride, int) and 1 < stride <= min(_SHUFFLED, lanes):
             return self._picked(offset, stride, lanes)
         return vector_of([self._read(at) for at in self._each_lane(offset, stride, lanes, None)])
 
@@ -133,6 +133,23 @@ class Array:
 
     def _write(self, value: Value, pointer: Any) -> None:
         self.builder.store(value.llvm, self.builder.bitcast(pointer, value.llvm.type.as_pointer()), align=1)
+
+
+class UncachedArray(Array):
+    """Stores of whole vectors go around the cache, where they are aligned as the instruction demands."""
+
+    def _write(self, value: Value, pointer: Any) -> None:
+        if value.lanes * self.dtype.itemsize not in (32, 64, 128):
+            super()._write(value, pointer)
+            return
+        address = Value(self.builder, self.builder.ptrtoint(pointer, I64), INT64)
+        with self.builder.if_else((address & 31).equals(0).llvm) as (aligned, unaligned):
+            with aligned:
+                vector = self.builder.bitcast(pointer, value.llvm.type.as_pointer())
+                store = self.builder.store(value.llvm, vector, align=32)
+                store.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
+            with unaligned:
+                super()._write(value, pointer)
 
 
 def _joined(vectors: list[Value]) -> Value:

@@ -1,0 +1,63 @@
+"""How a node's accesses move along its axes, which both the CPU's schedules and its printer ask."""
+
+from collections.abc import Mapping
+
+from raster.plan.nodes import Access, Expr, Fold, Index, Load, Mode, Node
+from raster.plan.overlap import memory
+
+SHORT = 4  # an axis of at most this many points is unrolled, and a stride this small is shuffled
+_MOST_STAGED = 4
+
+Axes = frozenset[int]
+
+
+def varying_axes(node: Node) -> dict[Expr, Axes]:
+    """The axes along which each expression's value can change."""
+    varying: dict[Expr, Axes] = {}
+    for expr in node.exprs:
+        if isinstance(expr, Load):
+            changing = node.mode is Mode.ORDERED and _may_be_destination(expr.access, node)
+            varying[expr] = (
+                frozenset(range(len(node.sizes))) if changing else access_axes(expr.access, varying)
+            )
+        elif isinstance(expr, Index):
+            varying[expr] = frozenset(axis for axis, stride in enumerate(expr.strides) if stride)
+        elif isinstance(expr, Fold):
+            varying[expr] = frozenset(range(len(node.outer)))
+        else:
+            varying[expr] = frozenset().union(*(varying[child] for child in expr.children))
+    return varying
+
+
+def access_axes(access: Access, varying: Mapping[Expr, Axes]) -> Axes:
+    stepped = frozenset(axis for axis, stride in enumerate(access.strides) if stride)
+    return stepped.union(*(varying[child] for child in access.children))
+
+
+def reads_destination(node: Node) -> bool:
+    return any(_may_be_destination(access, node) for access in node.reads)
+
+
+def staged_loads(node: Node, inner: int | None, across: int) -> list[Load]:
+    """The loads that are dense along `across`, and far apart along `inner`."""
+    varying = varying_axes(node)
+    loads = [
+        expr
+        for expr in node.exprs
+        if isinstance(expr, Load)
+        and inner is not None
+        and abs(expr.access.strides[across]) == 1
+        and abs(expr.access.strides[inner]) > SHORT
+        and not any(scattered(expr.access, axis, varying) for axis in (inner, across))
+    ]
+    return loads[:_MOST_STAGED]
+
+
+def _may_be_destination(access: Access, node: Node) -> bool:
+    return memory(access.storage) == memory(node.store.storage)
+
+
+def scattered(access: Access, axis: int, varying: Mapping[Expr, Axes]) -> bool:
+    """Whether its addresses along the axis follow no one stride."""
+    laid_out = access.layout is not None and access.strides[axis] != 0
+    return laid_out or any(axis in varying[child] for child in access.children)

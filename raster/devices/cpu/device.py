@@ -8,7 +8,6 @@ from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -48,6 +47,8 @@ class CpuDevice(Device):
         self.target = Target("cpu", processors=threads, max_words=1 << 16)
 
     def describe(self) -> dict[str, str]:
+        from importlib.metadata import version  # slower to import than all of raster
+
         return {
             "model": _model(),
             "driver": f"Numba {version('numba')}",

@@ -48,11 +48,13 @@ def _fma(a: Value, b: Operand, c: Operand) -> Value:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest power first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = _fma(total, x, coefficient)
-    return total
+    """Lowest power first. In pairs, since the time goes in waiting for one product after another."""
+    terms = [x.like(coefficient) for coefficient in coefficients[1:]]
+    power = x
+    while len(terms) > 1:
+        pairs = [_fma(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = pairs + terms[2 * len(pairs) :], power * power
+    return _fma(terms[0], x, coefficients[0])  # the largest term joins last, and rounds once
 
 
 def _nearest_multiple(x: Value, unit: tuple[float, float]) -> tuple[Value, Value]:

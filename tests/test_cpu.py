@@ -1,0 +1,275 @@
+"""What is particular to the CPU device: its loop nests, its threads and its memory."""
+
+import ctypes
+import mmap
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import check
+
+import raster as rs
+from raster.codegen.numba import generate
+from raster.devices import cpu
+from raster.devices.cpu import memory, threads
+from raster.devices.registry import open_device
+from raster.ir.program import as_program
+from raster.plan import nests
+from raster.plan.facts import Options, Target
+from raster.plan.planner import make_plan
+
+
+def dense(name, shape, dtype="float32"):
+    return rs.Buffer(name, int(np.prod(shape)), dtype).view(shape)
+
+
+def copy_of(source):
+    return rs.Region(dense("y", source.size, source.dtype), source)
+
+
+def arrays_for(program):
+    """Small whole numbers, so that sums are exact; among the `ids`, -1 to -3 and 9 to 11 are strays."""
+    rng = np.random.default_rng(0)
+    ranges = {"ids": (-3, 12), "limit": (4, 5)}
+    return {
+        buffer.name: rng.integers(*ranges.get(buffer.name, (0, 100)), buffer.count).astype(buffer.dtype)
+        for buffer in as_program(program).arguments
+    }
+
+
+def kernels(program, choice=0, processors=2):
+    target = Target("cpu", processors)
+    plan = make_plan(as_program(program), target, options=Options(choice=choice))
+    return [generate(launch, plan.arena, target) for launch in plan.distinct_launches()]
+
+
+def nine_of(name, size, strides, stride, ids, bounds="skip"):
+    """A view whose lookup picks among nine places, `stride` apart."""
+    count = 8 * stride + sum((n - 1) * s for n, s in zip(size, strides, strict=True)) + 1
+    return rs.View(
+        rs.Buffer(name, count, "float32"), size, strides, lookups=[rs.Lookup(ids, stride, 9, bounds)]
+    )
+
+
+def folded(shape, strides, op="add"):
+    count = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    return rs.Region(rs.View(rs.Buffer("y", count, "float32"), shape, strides), dense("x", shape), op)
+
+
+def pieces(widths):
+    y, ends = dense("y", (37, sum(widths)), "float16"), np.cumsum(widths).tolist()
+    return [
+        rs.Region(y[:, end - width : end], dense(f"x{end}", (37, width), "float16"))
+        for width, end in zip(widths, ends, strict=True)
+    ]
+
+
+def limited_rows():
+    y, x = (rs.View(rs.Buffer(name, 7 * 19, "int32"), (19,), (1,), step=19) for name in "yx")
+    return rs.Loop(7, [rs.Unary("negative", y, x)], limit=dense("limit", (), "int32"))
+
+
+ROW_IDS = dense("ids", (23, 1), "int32")
+RAGGED = {
+    "transpose of bytes": copy_of(dense("x", (83, 101), "uint8").T),
+    "transpose of halves, backwards": copy_of(
+        dense("x", (3, 70, 73), "float16")[:, ::-1, ::-1].transpose(0, 2, 1)
+    ),
+    "transpose of doubles": copy_of(dense("x", (67, 65), "float64").T),
+    "two transposes and a cast": rs.Binary(
+        "add", dense("y", (69, 75)), dense("a", (75, 69), "int16").T, dense("b", (75, 69)).T
+    ),
+    "reversed axes": copy_of(dense("x", (9, 3, 5, 11)).T),
+    "swapped rows": copy_of(dense("x", (19, 5, 21), "int16").transpose(1, 0, 2)),
+    "three channels apart": copy_of(dense("x", (2, 131, 3), "uint8").transpose(0, 2, 1)),
+    "three channels together": copy_of(dense("x", (2, 3, 131), "uint8").transpose(0, 2, 1)),
+    "pairs in whole lines": copy_of(dense("x", (3, 2, 96), "float16").transpose(0, 2, 1)),
+    "strided both sides": rs.Region(dense("y", (5, 135))[:, ::3], dense("x", (5, 90))[:, ::-2]),
+    "in place": rs.Binary("add", dense("y", (5, 77)), dense("y", (5, 77)), dense("x", (77, 5)).T),
+    "gathered rows": copy_of(nine_of("x", (23, 41), (0, 1), 41, ROW_IDS, "raise")),
+    "gathered transposes": copy_of(
+        nine_of("x", (7, 13, 17), (0, 1, 13), 13 * 17, dense("ids", (7, 1, 1), "int64"))
+    ),
+    "gathered elements": rs.Unary(
+        "tanh", dense("y", (77,)), nine_of("x", (77,), (0,), 1, dense("ids", (77,), "int8"), "raise")
+    ),
+    "scattered rows": rs.Region(nine_of("y", (23, 141), (0, 1), 141, ROW_IDS), dense("x", (23, 141))),
+    "scattered sums": rs.Region(nine_of("y", (23, 141), (0, 1), 141, ROW_IDS), dense("x", (23, 141)), "add"),
+    "scattered columns": rs.Region(
+        nine_of("y", (5, 23), (9, 0), 1, dense("ids", (5, 23), "int32")), dense("x", (5, 23)), "add"
+    ),
+    "sums of rows": folded((7, 101), (1, 0)),
+    "maxima of columns": folded((7, 149), (0, 1), "maximum"),
+    "product": rs.MatMul(dense("y", (2, 5, 37)), dense("a", (2, 5, 43)), dense("b", (43, 37))),
+    "pieces": pieces([3, 50, 1, 50, 17, 50]),
+    "limit": limited_rows(),
+}
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    """Small arrays are then cut, shared and stored as large ones are."""
+    device = open_device("cpu")
+    monkeypatch.setattr(device, "target", replace(device.target, processors=3))
+    for name, value in {"_WORK_A_THREAD": 1, "_BLOCK": 64, "_TILE_SIDE": 64, "_UNCACHED_BYTES": 1}.items():
+        monkeypatch.setattr(nests, name, value)
+    monkeypatch.setattr(nests, "_TILE_BYTES", 16 << 10)
+
+
+@pytest.mark.parametrize("name", RAGGED)
+def test_every_candidate_on_ragged_sizes(three_threads, name):
+    program = RAGGED[name]
+    choices = {tuple(kernel.source for kernel in kernels(program, n)): n for n in range(6)}
+    for choice in choices.values():
+        check(program, arrays_for(program), "cpu", choice=choice)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: rs.Unary("exp", dense("y", (n,)), dense("x", (n,))),
+        lambda n: copy_of(dense("x", (64, n)).T),
+        lambda n: copy_of(dense("x", (n, 3, 50), "uint8").transpose(0, 2, 1)),
+        lambda n: folded((n, 100), (1, 0)),
+    ],
+)
+def test_a_new_outer_size_compiles_nothing(build):
+    assert len({kernel.source for n in (5, 8, 33, 1000, 10_001) for kernel in kernels(build(n))}) == 1
+
+
+def test_pieces_of_one_structure_share_their_code():
+    (few,), (many,) = kernels(pieces([50] * 2)), kernels(pieces([50] * 100))
+    assert few.source == many.source
+
+
+def test_only_large_launches_wake_threads():
+    (small,), (large,) = (kernels(copy_of(dense("x", (n,))), processors=4) for n in (1000, 1 << 22))
+    assert (small.threads, large.threads) == (1, 4)
+
+
+@pytest.mark.parametrize("strides", [(1, 0), (0, 1), (0, 0)])
+def test_float_sums_do_not_depend_on_the_thread_count(three_threads, monkeypatch, strides):
+    program, device = folded((301, 203), strides), open_device("cpu")
+    x = np.random.default_rng(0).standard_normal(301 * 203, np.float32)
+    results = set()
+    for processors in (1, 2, 7):
+        monkeypatch.setattr(device, "target", replace(device.target, processors=processors))
+        y = np.zeros(program.dst.buffer.count, np.float32)
+        rs.Executor(program, device="cpu")(x=x, y=y)
+        results.add(y.tobytes())
+    assert len(results) == 1
+
+
+def transposes_rightly(seed):
+    x, y = np.random.default_rng(seed).random((300, 200), np.float32), np.empty((200, 300), np.float32)
+    rs.Executor(copy_of(dense("x", x.shape).T), device="cpu")(x=x, y=y)
+    return np.array_equal(y, x.T)
+
+
+def test_many_callers_at_once(three_threads):
+    with ThreadPoolExecutor(6) as callers:
+        assert all(callers.map(transposes_rightly, range(60)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_and_compiles(three_threads):
+    def child():
+        program = rs.Unary("sign", dense("y", (300,), "int16"), dense("x", (300,), "uint16"))
+        check(program, arrays_for(program), "cpu")
+        assert transposes_rightly(1)
+        assert any(thread.name == "raster-cpu" for thread in threading.enumerate())
+
+    assert transposes_rightly(0)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0
+
+
+def test_an_interrupted_launch_waits_for_its_helpers():
+    begun, interrupted, finished = threading.Event(), threading.Event(), []
+
+    def work(first, last):
+        if threading.current_thread().name != "raster-cpu":
+            begun.wait(60)
+            interrupted.set()
+            raise KeyboardInterrupt
+        begun.set()
+        interrupted.wait(60)
+        finished.append(first)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.share(work, groups=2, threads=2)
+    assert len(finished) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("step", [2, 3, -3])
+def test_wide_loads_stay_inside_the_array(step):
+    """The array has an unreadable page on either side."""
+    page = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    x = pages[page : 2 * page]
+    x[:] = np.arange(page) % 251
+    for start in (0, 2 * page):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + start), page, 0) == 0
+    for edge in (x[: 127 * abs(step) + 1], x[-127 * abs(step) - 1 :]):
+        y = np.empty(128, np.uint8)
+        rs.Executor(copy_of(dense("x", edge.shape, "uint8")[::step]), device="cpu")(x=edge, y=y)
+        np.testing.assert_array_equal(y, edge[::step])
+
+
+def test_a_processor_without_float16_or_fma():
+    script = """
+import test_ops
+from raster.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
+test_ops.check_casts(FLOAT16, "cpu", [FLOAT32])
+test_ops.check_casts(FLOAT32, "cpu", [FLOAT16])
+test_ops.check_casts(FLOAT64, "cpu", [FLOAT16])
+test_ops.check_ops(dict.fromkeys(("exp", "log", "sin", "erfc", "round"), FLOAT32), FLOAT32, "cpu")
+"""
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "PYTHONPATH": path}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+
+
+def test_large_blocks_are_reused_once_nothing_refers_to_them():
+    blocks, size = memory.Blocks(limit=4 * memory.KEPT_FROM), 2 * memory.KEPT_FROM
+    view = np.asarray(blocks.allocate(size))[5:]
+    address = view.ctypes.data - 5
+    other = blocks.allocate(size)
+    assert other.address != address
+    del view
+    assert blocks.allocate(size - 100).address == address
+
+
+def test_kept_blocks_are_bounded():
+    blocks = memory.Blocks(limit=4 * memory.KEPT_FROM)
+    held = [blocks.allocate(memory.KEPT_FROM) for _ in range(10)]
+    held.clear()
+    assert len(blocks._free) == 4
+
+
+def test_allocations_are_aligned_or_refused():
+    device = open_device("cpu")
+    assert all(device.allocate(size).address % 64 == 0 for size in (0, 1, 100, 1 << 20))
+    for size in (1 << 60, 1 << 70):
+        with pytest.raises(MemoryError, match=f"{size:,}"):
+            device.allocate(size)
+
+
+def test_the_thread_count_can_be_set(monkeypatch):
+    monkeypatch.setenv("RASTER_NUM_THREADS", "5")
+    assert cpu.open(0).target.processors == 5
+    for bad in ("0", "-1", "many", "2.5"):
+        monkeypatch.setenv("RASTER_NUM_THREADS", bad)
+        with pytest.raises(rs.RasterError, match=f"RASTER_NUM_THREADS.*{bad}"):
+            cpu.open(0)

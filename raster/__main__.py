@@ -1,0 +1,5 @@
+import sys
+
+from raster.cli import main
+
+sys.exit(main())

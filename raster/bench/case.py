@@ -1,0 +1,62 @@
+"""What a row of the benchmark is made of."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from raster.bench.inputs import Input, Shape
+from raster.ir.dtypes import DType
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A workload at one size. Every version returns a new, dense array of the first input's dtype."""
+
+    work: str
+    inputs: tuple[Input, ...]
+    shape: Shape  # of the result
+    ours: Callable[..., Any]  # (*inputs)
+    numpy: Callable[..., Any]  # (xp, *inputs), where xp is numpy, cupy or jax.numpy
+    torch: Callable[..., Any]  # (torch, *inputs)
+    # The definition: (*inputs, *coordinates) gives those elements of the result.
+    expected: Callable[..., NDArray[Any]]
+    tolerance: float = 0.0  # both absolute and relative
+    bytes_read: int | None = None  # where that is not every input once
+    operations: int = 0  # where arithmetic, not memory, is the limit
+
+    @property
+    def dtype(self) -> DType:
+        return self.inputs[0].dtype
+
+    @property
+    def least_bytes(self) -> int:
+        read = sum(x.nbytes for x in self.inputs) if self.bytes_read is None else self.bytes_read
+        return read + math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    # Builds the case with its work halved so many times. Each call plans afresh.
+    case: Callable[[int], Case]
+    goal: float = 0.97  # on CUDA, as a multiple of the best peer's speed
+    vulkan_share: float = 0.9  # of that goal
+    vulkan_seconds: float | None = None  # a goal in place of the share
+    measures_call: bool = False  # the time is the host's, so it says nothing of bandwidth
+
+
+def cut(shape: Shape, halvings: int, *groups: tuple[int, ...]) -> Shape:
+    """Shrink a shape, each time halving the longest axis of the first group that has one left to halve.
+
+    Odd lengths stay odd and even ones even, because that is often the point of a workload.
+    """
+    size = list(shape)
+    for _ in range(halvings):
+        longest = (max(group, key=size.__getitem__) for group in groups)
+        axis = next((axis for axis in longest if size[axis] > 3), None)
+        if axis is not None:
+            size[axis] = size[axis] // 4 * 2 + size[axis] % 2
+    return tuple(size)

@@ -1,0 +1,169 @@
+"""`raster bench`: its flags, its progress and its outputs."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from raster import files
+from raster.bench import results, table
+from raster.bench.case import Workload
+from raster.bench.peers import PEERS
+from raster.bench.results import Report, Row
+from raster.bench.runner import Runner
+from raster.bench.setting import Setting, setting_for
+from raster.bench.workloads import WORKLOADS
+from raster.errors import RasterValueError, UnsupportedError
+
+Output = tuple[Path, Callable[[Report], bytes]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        default="auto",
+        metavar="NAMES",
+        help="one device, or several with commas, such as cuda,vulkan (default: the best one present)",
+    )
+    parser.add_argument("--list", action="store_true", help="list the workloads and time nothing")
+    parser.add_argument(
+        "-b",
+        "--benchmark",
+        action="append",
+        metavar="GLOB",
+        help="only the workloads that match, such as 'transpose*'; may repeat",
+    )
+    parser.add_argument("--quick", action="store_true", help="a sixteenth of the size, to see that all works")
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        metavar="NAMES",
+        help=f"also time these, or with no name all that are installed: {', '.join(PEERS)}",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save in Google Benchmark's JSON schema")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="save as CSV")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf (needs Matplotlib)"
+    )
+
+
+def bench(arguments: argparse.Namespace, out: Console, err: Console) -> int:
+    workloads = _select(arguments.benchmark or ["*"])
+    if arguments.list:
+        out.print(_listing(workloads))
+        return 0
+    peers = None if arguments.peers is None else _peer_names(arguments.peers)
+    outputs = _outputs(arguments)
+    settings = [setting_for(name, arguments.quick) for name in _split([arguments.device]) or ["auto"]]
+
+    report = _measure(workloads, list(dict.fromkeys(settings)), peers, err)
+    try:
+        for path, render in outputs:
+            with files.replacing(path) as file:
+                file.write(render(report))
+    finally:  # a full disk must not cost the figures, nor a closed pipe the files
+        _show(report, out)
+    failed = [f"{row.name} on {row.device}" for row in report.rows if row.seconds is None]
+    if failed:
+        err.print(f"raster: error: wrong or failed: {', '.join(failed)}")
+    return 1 if failed else 0
+
+
+def _split(words: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"[^,\s]+", " ".join(words))))
+
+
+def _select(patterns: Sequence[str]) -> list[Workload]:
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in WORKLOADS):
+            raise RasterValueError(f"no workload matches {pattern!r}; `raster bench --list` names them")
+    return [row for name, row in WORKLOADS.items() if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def _peer_names(words: Sequence[str]) -> list[str]:
+    names = _split(words)
+    for name in names:
+        if name not in PEERS:
+            raise RasterValueError(f"unknown peer {name!r}; choose from {', '.join(PEERS)}")
+    return names
+
+
+def _outputs(arguments: argparse.Namespace) -> list[Output]:
+    """The files to write, each tried now so that a long run does not end in a refusal."""
+    outputs: list[Output] = []
+    if arguments.json:
+        outputs.append((arguments.json, lambda report: results.to_json(report).encode()))
+    if arguments.csv:
+        outputs.append((arguments.csv, lambda report: results.to_csv(report).encode()))
+    if arguments.plot:
+        outputs.append((arguments.plot, _plotter(arguments.plot)))
+    for path, _ in outputs:
+        files.check_writable(path)
+    if len({path.resolve() for path, _ in outputs}) < len(outputs):
+        raise RasterValueError("--json, --csv and --plot each need a file of their own")
+    return outputs
+
+
+def _plotter(path: Path) -> Callable[[Report], bytes]:
+    try:
+        from raster.bench import plot
+    except ImportError as error:
+        raise UnsupportedError(f"--plot needs Matplotlib: pip install matplotlib ({error})") from error
+    file_format = plot.format_of(path)
+    return lambda report: plot.draw(report, file_format)
+
+
+def _listing(workloads: Sequence[Workload]) -> Table:
+    listing = Table("workload", "work at full size", "goal on CUDA", box=None, pad_edge=False)
+    for workload in workloads:
+        listing.add_row(workload.name, workload.case(0).work, f"{workload.goal:g}x the best peer")
+    return listing
+
+
+def _measure(
+    workloads: Sequence[Workload], settings: Sequence[Setting], peers: Sequence[str] | None, err: Console
+) -> Report:
+    columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    # Redrawn only between measurements: a thread that animates it would take time from them.
+    progress = Progress(
+        *columns, console=err, transient=True, auto_refresh=False, disable=not err.is_terminal
+    )
+    with progress:
+        task = progress.add_task("", total=len(workloads))
+        runner = Runner(
+            settings, peers, lambda step: progress.update(task, description=step, refresh=True), err.print
+        )
+        report = runner.new_report()
+        for number, workload in enumerate(workloads, 1):
+            for row in runner.rows(workload):
+                report.rows.append(row)
+                _log(row, f"[{number}/{len(workloads)}]", err)
+            progress.advance(task)
+    return report
+
+
+def _log(row: Row, count: str, err: Console) -> None:
+    """Failures, and without a progress bar the figures too, which a log then keeps if the run is cut off."""
+    outcomes = {row.device: row.ours, **row.peers}
+    if not err.is_terminal:
+        times = results.seconds_of(outcomes).items()
+        err.print(f"{count} {row.name}:", ", ".join(f"{who} {table.figure(t * 1e6)} µs" for who, t in times))
+    for who, outcome in outcomes.items():
+        if isinstance(outcome, str):
+            err.print(f"{row.name} on {who}: {outcome}", style="red")
+
+
+def _show(report: Report, out: Console) -> None:
+    for rows in report.by_device().values():
+        out.print()
+        out.print(table.heading(rows), style="bold")
+        for part in table.terminal_tables(rows):
+            out.print()
+            out.print(part)
+        for sentence in table.summary(rows):
+            out.print(sentence)

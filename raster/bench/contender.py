@@ -1,0 +1,92 @@
+"""Whatever gets timed, ours or a peer, and the check that comes first."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raster.bench.case import Case
+from raster.bench.inputs import Input, Shape
+from raster.bench.timing import Timing, time_calls
+from raster.errors import RasterError
+
+SAMPLES = 1 << 16
+Positions = NDArray[np.int64]  # of elements, in C order
+
+
+class WrongResultError(RasterError):
+    pass
+
+
+class Contender(ABC):
+    name: str
+    device: str
+
+    @abstractmethod
+    def load(self, source: Input) -> Any:
+        """The input as an array on the device."""
+
+    @abstractmethod
+    def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
+        """The call to time."""
+
+    @abstractmethod
+    def wait(self, result: Any) -> None: ...
+
+    @abstractmethod
+    def is_dense(self, result: Any) -> bool: ...
+
+    @abstractmethod
+    def pick(self, result: Any, positions: Positions) -> NDArray[Any]:
+        """Some elements of a dense result, on the host."""
+
+    def release(self) -> None:  # noqa: B027
+        """Hand pooled memory back, for the next contender to use."""
+
+    def inputs(self, case: Case) -> list[Any]:
+        return [self.load(source) for source in case.inputs]
+
+    def measure(self, case: Case, inputs: Sequence[Any] | None = None) -> Timing:
+        """Check the result, and only then time the call. Raises WrongResultError."""
+        call = self.bind(case, self.inputs(case) if inputs is None else inputs)
+        self.check(case, call())
+        return time_calls(call, self.wait)
+
+    def check(self, case: Case, result: Any) -> None:
+        if tuple(result.shape) != case.shape:
+            raise WrongResultError(f"the result has shape {tuple(result.shape)}, not {case.shape}")
+        if not self.is_dense(result):
+            raise WrongResultError("the result is not dense in C order")
+        positions = sample_positions(case.shape)
+        found = self.pick(result, positions)
+        if found.dtype != case.dtype:
+            raise WrongResultError(f"the result has dtype {found.dtype}, not {case.dtype}")
+        coordinates = np.unravel_index(positions, case.shape)
+        expected = case.expected(*case.inputs, *coordinates)
+        close = np.isclose(found.astype(float), expected.astype(float), case.tolerance, case.tolerance)
+        if not close.all():
+            first = int(close.argmin())
+            raise WrongResultError(
+                f"{np.count_nonzero(~close)} of {len(close)} checked elements are wrong; "
+                f"{[int(axis[first]) for axis in coordinates]} is {found[first]}, not {expected[first]}"
+            )
+
+
+def sample_positions(shape: Shape) -> Positions:
+    """Every element of a small result. Of a large one, a random sample and more at the edges."""
+    size = math.prod(shape)
+    if size <= SAMPLES:
+        return np.arange(size)
+    rng = np.random.default_rng(3)
+    coordinates = []
+    for length in shape:
+        near_an_end = rng.integers(-8, 8, SAMPLES) % length
+        coordinates.append(
+            np.where(rng.random(SAMPLES) < 0.2, near_an_end, rng.integers(length, size=SAMPLES))
+        )
+    positions = np.ravel_multi_index(coordinates, shape)
+    positions[:2] = 0, size - 1
+    return positions

@@ -1,0 +1,104 @@
+"""The command's files: .npz archives, and outputs that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raster.errors import RasterValueError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete."""
+    with _blaming(path):
+        if _is_stream(path):
+            with path.open("wb") as stream:
+                yield stream
+            return
+        with _draft(path) as (draft, file):
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(os.path.realpath(path))
+
+
+def check_writable(path: Path) -> None:
+    """Refuse now what `replacing` would refuse after the work is done."""
+    with _blaming(path):
+        if path.is_dir():
+            raise RasterValueError(f"cannot write {path}: it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise RasterValueError(f"cannot write {path}: it is read-only")
+        if not _is_stream(path):
+            with _draft(path):
+                pass
+
+
+def read_npz(path: Path) -> dict[str, NDArray[Any]]:
+    """Unlike np.load, this reads nothing but an archive of arrays, and never confuses "x" with "x.npy"."""
+    arrays = {}
+    with path.open("rb") as file:
+        place = f"{path} is not a readable .npz file"
+        try:
+            with zipfile.ZipFile(file) as archive:
+                for member in archive.namelist():
+                    name = member.removesuffix(".npy")
+                    place = f"{path}: cannot read array {name!r}"
+                    with archive.open(member) as stream:
+                        arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+                        if stream.read(1):  # only a read to the end compares the checksum
+                            raise ValueError("it holds more bytes than its header says")
+        except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
+            raise RasterValueError(f"{place}: {error}") from error
+    return arrays
+
+
+def write_npz(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Unlike np.savez, this takes any name, "file" and "allow_pickle" included."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, array, allow_pickle=False)
+
+
+def check_npz_name(name: str) -> None:
+    member = f"{name}.npy"
+    if zipfile.ZipInfo(member).filename != member or len(member.encode(errors="replace")) >= 1 << 16:
+        raise RasterValueError(f"an .npz file cannot hold an array named {name[:80]!r}; rename that buffer")
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device such as /dev/stdout, which must be written to and not replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file in the folder where `path` really lies. It is removed unless it has been renamed."""
+    draft = Path(os.path.realpath(path)).with_name(f".raster-{secrets.token_hex(8)}")
+    with draft.open("xb") as file:
+        try:
+            yield draft, file
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise RasterValueError(f"cannot write {path}: {error.strerror or error}") from error

@@ -1,0 +1,301 @@
+"""Faults that engines of this kind are known for, and the corners of the rules, on every device."""
+
+import itertools
+
+import numpy as np
+import pytest
+from harness import FULL, assert_matches, check
+
+import raster as rs
+from raster.ir.dtypes import BFLOAT16, DTYPES
+
+
+class Setup:
+    """Names arrays as buffers, runs steps on them, and gives back the one called "out"."""
+
+    def __init__(self, device):
+        self.device, self.arrays = device, {}
+
+    def view(self, values, dtype="float32", name=None):
+        name = name or f"x{len(self.arrays)}"
+        array = self.arrays[name] = np.asarray(values, dtype)
+        return rs.Buffer(name, array.size, dtype).view(array.shape)
+
+    def out(self, shape, dtype="float32", fill=77):
+        return self.view(np.full(shape, fill), dtype, "out")
+
+    def run(self, *steps, **options):
+        program = rs.Program(steps)
+        arrays = {buffer.name: self.arrays[buffer.name] for buffer in program.arguments}
+        return check(program, arrays, self.device, **options)["out"]
+
+
+@pytest.fixture
+def s(device):
+    return Setup(device)
+
+
+def counting(*shape):
+    return np.arange(np.prod(shape)).reshape(shape)
+
+
+def scratch(*shape, name="t"):
+    return rs.Buffer(name, np.prod(shape), "float32", scratch=True).view(shape)
+
+
+def taking(view, indices, **options):
+    """`view[indices]`."""
+    spread = indices.reshape(*indices.size, *[1] * (len(view.size) - 1))
+    lookup = rs.Lookup(spread, view.strides[0], view.size[0], **options)
+    strides = (0,) * len(indices.size) + view.strides[1:]
+    return rs.View(view.buffer, indices.size + view.size[1:], strides, view.offset, lookups=[lookup])
+
+
+def test_negative_steps(s):
+    assert s.run(rs.Region(s.out(4), s.view(counting(4))[::-1])).tolist() == [3, 2, 1, 0]
+    assert s.run(rs.Region(s.out(2), s.view(counting(5))[3:0:-2])).tolist() == [3, 1]
+
+
+def test_a_pad_edge_inside_a_row_of_the_reshaped_result(s):
+    padded = scratch(6)
+    steps = [rs.Region(padded, 0), rs.Region(padded[:4], s.view([1, 2, 3, 4]))]
+    assert s.run(*steps, rs.Region(s.out((2, 3)), padded.reshape(2, 3))).tolist() == [[1, 2, 3], [4, 0, 0]]
+    assert s.run(*steps, rs.Region(s.out((3, 2)), padded.reshape(2, 3).T)).tolist() == [
+        [1, 4],
+        [2, 0],
+        [3, 0],
+    ]
+
+
+def test_gaps_in_a_strided_destination_stay_untouched(s):
+    copy = rs.Region(s.out((2, 3))[:, :2], s.view(counting(2, 3) + 1)[:, 1:])
+    assert s.run(copy).tolist() == [[2, 3, 77], [5, 6, 77]]
+
+
+def test_operands_with_different_layouts(s):
+    turned, plain = s.view(counting(2, 3)).T, s.view(counting(3, 2))
+    for a, b in (turned, plain), (plain, turned):
+        assert s.run(rs.Binary("add", s.out((3, 2)), a, b)).tolist() == [[0, 4], [3, 7], [6, 10]]
+    assert s.run(rs.Binary("add", s.out((2, 3)).T, turned, plain)).tolist() == [[0, 3, 6], [4, 7, 10]]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 2), (2, 5, 2, 3)])
+def test_channels_pack_by_four_with_zero_lanes_and_come_back(s, shape):
+    n, c, h, w = shape
+    x, blocks = counting(*shape) + 1, -(-c // 4)
+    padded = scratch(n, 4 * blocks, h, w)
+    lanes = padded.reshape(n, blocks, 4, h, w).transpose(0, 1, 3, 4, 2)
+    packed = s.run(
+        rs.Region(padded, 0), rs.Region(padded[:, :c], s.view(x)), rs.Region(s.out(lanes.size), lanes)
+    )
+    expected = np.pad(x, [(0, 0), (0, -c % 4), (0, 0), (0, 0)]).reshape(n, blocks, 4, h, w)
+    assert np.array_equal(packed, expected.transpose(0, 1, 3, 4, 2))
+    assert np.array_equal(s.run(rs.Region(lanes, s.view(packed)), rs.Region(s.out(shape), padded[:, :c])), x)
+
+
+def test_every_pattern_of_broadcast_axes(s):
+    x, shapes = counting(2, 3, 4) + 1, list(itertools.product((1, 2), (1, 3), (1, 4)))
+    pairs = [(x, counting(*shape) + 2)[::side] for shape in shapes for side in (1, -1)]
+    out = s.out((len(pairs), 2, 3, 4))
+    result = s.run(*(rs.Binary("subtract", out[k], s.view(a), s.view(b)) for k, (a, b) in enumerate(pairs)))
+    assert np.array_equal(result, [a - b for a, b in pairs])
+
+
+def test_a_command_reads_everything_before_it_writes(s):
+    x = s.view(counting(100, 100), name="out")
+    assert np.array_equal(s.run(rs.Binary("add", x, x, x.T)), counting(100, 100) + counting(100, 100).T)
+    assert np.array_equal(s.run(rs.Region(x, x.T, "add")), counting(100, 100) + counting(100, 100).T)
+    a = s.view(counting(20, 20) % 7, name="out")
+    assert np.array_equal(s.run(rs.MatMul(a, a, a)), np.linalg.matrix_power(counting(20, 20) % 7, 2))
+
+
+def test_a_scatter_may_overwrite_its_own_indices(s):
+    x = s.view(np.roll(counting(1000), 1), "int32", "out")
+    assert np.array_equal(s.run(rs.Region(taking(x, x), rs.Iota((1000,), (1,)))), np.roll(counting(1000), -1))
+
+
+def test_arguments_that_share_memory_see_each_others_writes(s):
+    memory = np.arange(1001, dtype="float32")
+    x, out = s.view(memory[:-1]), s.view(memory[1:], name="out")
+    assert s.run(rs.Region(out, x), rs.Region(out, x)).tolist() == [0, *range(999)]
+
+
+def test_empty_tensors(s):
+    out = s.out((2, 1))
+    steps = rs.Region(out[:, :0], s.view(np.zeros((2, 0)))), rs.Region(out, s.view(np.ones((2, 1))))
+    assert s.run(*steps).tolist() == [[1], [1]]
+    assert not s.run(rs.MatMul(s.out((2, 3)), s.view(np.ones((2, 0))), s.view(np.ones((0, 3))))).any()
+    nothing = taking(s.view(np.ones((0, 3))), s.view([0, 1], "int32"), bounds="skip")
+    assert not s.run(rs.Region(s.out((2, 3)), nothing)).any()
+
+
+def test_a_view_that_starts_off_alignment(s):
+    add = rs.Binary("add", s.out(8, "float16"), s.view(counting(9), "float16")[1:], 1)
+    assert s.run(add).tolist() == list(range(2, 10))
+
+
+@pytest.mark.parametrize("index", [10, -11, 2**32, -(2**63)])
+def test_an_index_out_of_range_raises_and_names_the_place(s, index):
+    gather = rs.Region(
+        s.out((2, 2)), taking(s.view(counting(10, 2), name="table"), s.view([index, 1], "int64"))
+    )
+    assert s.run(gather).tolist() == [[0, 0], [2, 3]]
+    with pytest.raises(IndexError, match=rf"(?=.*step 0)(?=.*'table')(?=.*{index})"):
+        rs.Executor(gather, s.device)(**s.arrays)
+        rs.synchronize()
+
+
+@pytest.mark.parametrize(("row", "expected"), [(-1, [[0, 0, 0], [0, 0, 9]]), (-3, [[0, 0, 0], [0, 0, 0]])])
+def test_each_negative_index_wraps_by_its_own_axis(s, row, expected):
+    lookups = [rs.Lookup(s.view([row], "int32"), 3, 2), rs.Lookup(s.view([-1], "int8"), 1, 3)]
+    assert (
+        s.run(rs.Region(rs.View(s.out((2, 3), fill=0).buffer, (1,), (0,), lookups=lookups), 9)).tolist()
+        == expected
+    )
+
+
+def test_a_skipped_inner_index_reads_as_index_zero(s):
+    pages = taking(s.view([2, 1], "int32"), s.view([0, 5, 1], "int32"), bounds="skip")
+    assert s.run(rs.Region(s.out(3), taking(s.view([10, 20, 30]), pages))).tolist() == [30, 10, 20]
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+def test_repeated_indices(s, count):
+    dst, values = taking(s.out(3, fill=0), s.view(np.ones(count), "int32")), counting(count) + 5
+    assert s.run(rs.Region(dst, s.view(values))).tolist() == [0, values[-1], 0]
+    assert s.run(rs.Region(dst, s.view(values), "add")).tolist() == [0, values.sum(), 0]
+
+
+def test_a_deterministic_scatter_gives_the_same_bits_every_time(s):
+    random = np.random.default_rng(0)
+    dst = taking(s.out(7, fill=0), s.view(random.integers(0, 7, 5000), "int32"))
+    scatter = rs.Region(dst, s.view(random.random(5000)), "add")
+    assert len({s.run(scatter, deterministic=True).tobytes() for _ in range(3)}) == 1
+
+
+@pytest.mark.parametrize(("limit", "done"), [(-5, 0), (2, 2), (2**40, 4)])
+def test_a_limit_is_clipped_and_read_once_and_what_lies_beyond_raises_nothing(s, limit, done):
+    n, ids = s.view([limit], "int64"), s.view([1, 1, 1, 1] if done == 4 else [1, 1, 99, 99], "int32")
+    element = rs.View(
+        s.view([4, 5]).buffer, (), (), lookups=[rs.Lookup(rs.View(ids.buffer, (), (), step=1), 1, 2)]
+    )
+    body = [rs.Region(rs.View(s.out(4).buffer, (), (), step=1), element), rs.Region(n, 0)]
+    assert s.run(rs.Loop(4, body, limit=n)).tolist() == [5] * done + [77] * (4 - done)
+
+
+def test_rank_64(s):
+    shape = (2, 1, 1, 1, 1, 1, 1, 1) * 8
+    result = s.run(rs.Region(s.out(256).reshape(shape).T, s.view(counting(256)).reshape(shape[::-1])))
+    assert np.array_equal(result, counting(*[2] * 8).T.ravel())
+
+
+def test_more_workgroups_than_fit_one_axis(device):
+    if device == "reference" and not FULL:
+        pytest.skip("the reference needs gigabytes for this")
+    out = np.zeros(65536 * 1024 + 1, np.uint8)
+    rs.Executor(rs.Region(rs.Buffer("out", out.size, "uint8").view(), 1), device)(out=out)
+    assert out.min() == out.max() == 1
+
+
+def test_a_buffer_larger_than_one_vulkan_binding(device):
+    if device == "reference" and not FULL:
+        pytest.skip("the reference needs gigabytes for this")
+    x = np.arange(2**25 + 2, dtype="int32")
+    src, dst = (rs.Buffer(name, x.size, "int32") for name in ("x", "out"))
+    out = np.zeros((2, x.size // 2), "int32")
+    rs.Executor(rs.Region(dst.view(2, -1), src.view(-1, 2).T), device)(x=x, out=out)
+    assert np.array_equal(out, x.reshape(-1, 2).T)
+
+
+@pytest.mark.skipif(not FULL, reason="needs 5 GB; set RASTER_TEST_FULL=1")
+def test_more_than_two_to_the_31_outputs(device):
+    if device == "reference":
+        pytest.skip("the reference would list every address")
+    h, w = 32768, 16385
+    x, out = np.ones((h, w), np.uint8), np.zeros((2 * h, 2 * w), np.uint8)
+    x[-1, -1] = 7
+    src, dst = rs.Buffer("x", x.size, "uint8"), rs.Buffer("out", out.size, "uint8")
+    try:
+        rs.Executor(rs.Region(dst.view(h, 2, w, 2), src.view(h, 1, w, 1)), device)(x=x, out=out)
+    except MemoryError as error:
+        pytest.skip(str(error))
+    assert (out[-2:, -2:] == 7).all() and out.sum(dtype=np.int64) == out.size + 24
+
+
+def test_tanh_does_not_overflow_inside(s):
+    out = s.out((2, 2))
+    steps = rs.Unary("tanh", out[0], s.view([-100, 100])), rs.Unary("gelu_tanh", out[1], s.view([-14, 14]))
+    assert s.run(*steps).tolist() == [[-1, 1], [0, 14]]
+
+
+def test_nan_passes_through_a_clamp(s):
+    x, out = s.view([np.nan, 1, 2]), s.out((3, 3))
+    steps = [rs.Binary("maximum", out[0], x, -100), rs.Binary("minimum", out[1], 100, x)]
+    np.testing.assert_array_equal(
+        s.run(*steps, rs.Binary("minimum", out[2], out[0], 100)), [[np.nan, 1, 2]] * 3
+    )
+
+
+def test_sums_are_not_kept_in_float16(s):
+    a, b, out = s.view([[200, 200, -200]], "float16"), s.view([[200]] * 3, "float16"), s.out(2, "float16", 0)
+    ones = rs.Region(out[1].broadcast_to(4096), s.view(np.ones(4096), "float16"), "add")
+    assert s.run(rs.MatMul(out[:1, None], a, b), ones).tolist() == [40000, 4096]
+
+
+def test_bfloat16_rounds_to_nearest_even(s):
+    cast = rs.Region(s.out(3, BFLOAT16), s.view([1.005859375, 1.00390625, 1.01171875]))
+    assert s.run(cast).astype(float).tolist() == [1.0078125, 1.0, 1.015625]
+
+
+def test_a_cast_rounds_even_through_scratch(s):
+    half = rs.Buffer("half", 2, "float16", scratch=True).view()
+    assert s.run(rs.Region(half, s.view([2049, 1e6])), rs.Region(s.out(2), half)).tolist() == [2048, np.inf]
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:1] + DTYPES[-4:], ids=str)
+def test_select_keeps_every_bit(s, dtype):
+    bits = np.random.default_rng(0).integers(0, 256, (2, 600 * dtype.itemsize), np.uint8)
+    bits[:, ::3] = 0xFF  # many NaNs, quiet and signalling
+    (a, b), condition = bits.view(dtype), counting(600) % 3 - 1
+    result = s.run(rs.Select(s.out(600, dtype), s.view(condition), s.view(a, dtype), s.view(b, dtype)))
+    assert_matches(result, np.where(condition, a, b))
+
+
+def test_nearest_upsampling_by_computed_indices(s):
+    ids = rs.Buffer("ids", 5, "int64", scratch=True).view()
+    steps = (
+        rs.Binary("floor_divide", ids, rs.Iota((5,), (3,)), 5),
+        rs.Region(s.out(5), taking(s.view([0, 1, 2]), ids)),
+    )
+    assert s.run(*steps).tolist() == [0, 0, 1, 1, 2]
+
+
+def window_sums(s, x, stride=1, dilation=1):
+    """A depthwise convolution with a 3 by 3 kernel of ones."""
+    channels, side, _ = x.shape
+    n = (side - 2 * dilation - 1) // stride + 1
+    strides = (side * side, side * stride, stride, side * dilation, dilation)
+    windows = rs.View(s.view(x).buffer, (channels, n, n, 3, 3), strides)
+    totals = s.out((channels, n, n), fill=0)[..., None, None].broadcast_to(windows.size)
+    return s.run(rs.Region(totals, windows, "add")).tolist()
+
+
+def test_stride_and_dilation_are_independent(s):
+    assert window_sums(s, counting(2, 5, 5), stride=2) == [[[54, 72], [144, 162]], [[279, 297], [369, 387]]]
+    assert window_sums(s, counting(2, 5, 5), dilation=2) == [[[108]], [[333]]]
+
+
+def test_no_plan_goes_stale_when_a_shape_changes(s):
+    for side in 4, 6, 4:
+        assert window_sums(s, np.ones((1, side, side))) == [[[9] * (side - 2)] * (side - 2)]
+
+
+def test_no_cache_confuses_scalars_that_are_nearly_or_nominally_equal(s):
+    for bound in 0.0, 1e-7:
+        assert s.run(rs.Binary("maximum", s.out(1), s.view([0]), bound))[0] == np.float32(bound)
+    assert [np.signbit(s.run(rs.Region(s.out(1), zero))[0]) for zero in (0.0, -0.0)] == [False, True]
+
+
+def test_an_argument_with_signed_strides(s):
+    x = np.arange(6, dtype="int32").reshape(2, 3)[:, ::-1].T
+    assert s.run(rs.Region(s.out((3, 2), "int32"), s.view(x, "int32"))).tolist() == [[2, 5], [1, 4], [0, 3]]

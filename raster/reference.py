@@ -8,6 +8,7 @@ import numpy as np
 from raster.errors import RasterIndexError, RasterMemoryError, RasterTypeError, RasterValueError
 from raster.ir.checks import Shape
 from raster.ir.commands import Command, MatMul, Region, Select, Source, kind_of
+from raster.ir.custom import expanded
 from raster.ir.dtypes import BOOL, NAMES, DType, fold_dtype, promote
 from raster.ir.ops import signature
 from raster.ir.program import Loop, Program, Step, place
@@ -24,6 +25,7 @@ def run(program: Program, arrays: Mapping[str, Array]) -> None:
     A stray index raises IndexError once all the valid writes are done. A broken `unique` or `parallel`
     raises ValueError after the step that broke it.
     """
+    program = expanded(program)
     memory = {buffer.name: _array_for(buffer, arrays) for buffer in program.buffers}
     faults: list[str] = []
     with np.errstate(all="ignore"):

@@ -56,7 +56,14 @@ class _Command(Record):
 
     def _key(self) -> tuple[Any, ...]:
         get = self.__dict__.get
-        return (type(self), get("op"), get("dst"), get("accumulate"), *map(_exact, self.sources))
+        return (
+            type(self),
+            get("op"),
+            get("dst"),
+            get("accumulate"),
+            get("definition"),
+            *map(_exact, self.sources),
+        )
 
     def __eq__(self, other: object) -> bool:
         return self._key() == other._key() if isinstance(other, _Command) else NotImplemented
@@ -107,7 +114,13 @@ class _Command(Record):
         if not isinstance(op, str):
             raise RasterTypeError(self._says(f"op must be a name such as 'add', not {brief(op)}"))
         arity = len(self.source_fields)
-        if op not in OPS:
+        if op not in OPS or self.__dict__["definition"] is not None:
+            from raster.ir import custom  # which builds on this module
+
+            if op in custom.REGISTERED or self.__dict__["definition"] is not None:
+                self._settle(definition=custom.definition_of(self))
+                self._check_fit(custom.source_dtype(self), *self.sources)
+                return
             hint = suggest(op, [name for name in OPS if OPS[name].arity == arity])
             raise RasterValueError(self._says(f"unknown op {brief(op)}{hint}"))
         if OPS[op].arity != arity:
@@ -160,6 +173,7 @@ class Unary(_Command):
     dst: View
     src: Source
     accumulate: str | None = None
+    definition: Any = field(default=None, kw_only=True)  # of a registered op: see custom.py
 
     source_fields = ("src",)
 
@@ -177,6 +191,7 @@ class Binary(_Command):
     a: Source
     b: Source
     accumulate: str | None = None
+    definition: Any = field(default=None, kw_only=True)  # of a registered op: see custom.py
 
     source_fields = ("a", "b")
 

@@ -66,7 +66,9 @@ def _fields(record: Any) -> dict[str, Any]:
     return {field.name: value for field, value in values if value != field.default}
 
 
-def _plain(part: Buffer | View | Lookup | Iota) -> Any:
+def _plain(part: Buffer | View | Lookup | Iota | Program) -> Any:
+    if isinstance(part, Program):  # the definition of a registered op
+        return json.loads(to_json(part))
     if isinstance(part, Buffer):
         return part.name
     return {"iota": _fields(part)} if isinstance(part, Iota) else _fields(part)
@@ -80,10 +82,12 @@ def _spell_scalar(value: Scalar) -> Scalar | str:
 
 
 def from_json(text: str | bytes) -> Program:
-    data = json_text.parse(text)
+    return _program(json_text.parse(text), _Reader())
+
+
+def _program(data: Any, reader: "_Reader") -> Program:
     _check_version(data)
     data = table(data, "the program", ("format", "version", "buffers", "steps"))
-    reader = _Reader()
     for value, path in entries(data["buffers"], "buffers", 10 * MAX_COMMANDS):
         reader.declare(value, path)
     steps = entries(data["steps"], "steps")
@@ -113,7 +117,8 @@ def _check_command_count(steps: list[Any]) -> None:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, in_definition: bool = False) -> None:
+        self.in_definition = in_definition
         self.buffers: dict[str, Buffer] = {}
 
     def declare(self, value: Any, path: str) -> None:
@@ -156,6 +161,11 @@ class _Reader:
         for name in sources:
             if data.get(name) is not None:
                 data[name] = self.source(data[name], f"{path}.{name}")
+        if data.get("definition") is not None:
+            if self.in_definition:
+                raise DamagedError(f"{path}: definitions do not nest")
+            with at(f"{path}.definition"):
+                data["definition"] = _program(data["definition"], _Reader(in_definition=True))
 
     def source(self, value: Any, path: str) -> Source:
         if isinstance(value, Scalar):

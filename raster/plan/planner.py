@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from raster.errors import UnsupportedError
+from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
 from raster.plan import launches
@@ -28,6 +29,7 @@ def make_plan(
     options: Options = Options(),  # noqa: B008 (immutable)
 ) -> Plan:
     """The launches that run `program` on arguments that lie as `placements` say."""
+    program = expanded(program)
     items = _batched(list(_lowered(program, Bindings(program, placements))))
     items = fuse(items, lambda storage: storage.argument is None)
     stages = []

@@ -1,0 +1,1 @@
+"""NumPy-looking Python, traced into Programs."""

@@ -1,0 +1,109 @@
+"""rs.jit: trace a function once for each kind of call, and run its Program from then on."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from raster.errors import RasterTypeError
+from raster.ir.checks import brief
+from raster.notation.arguments import Arguments
+from raster.notation.results import Results
+from raster.notation.trace import Trace, thread
+from raster.runtime.binding import Args, Kwargs, Recipe
+from raster.runtime.bounded import Bounded
+from raster.runtime.calls import Calls
+from raster.runtime.executor import Executor
+
+_TRACES = 128  # kept for each function
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    device: str = "auto",
+    tune: str = "none",
+    deterministic: bool = False,
+    precision: str = "full",
+) -> Any:
+    """Turn a function written like NumPy into a fused program. The options are those of `Executor`.
+
+    Arrays, floats and NumPy scalars are run-time values. Ints, bools, strings and None are part of the trace,
+    as is everything that the function captures: a captured array is copied when the function is traced.
+    `function.executor(*arguments)` gives the Executor of a call, with its `.plan` and `.program`.
+
+    ```python
+    import numpy as np, raster as rs
+
+    @rs.jit
+    def embed(table, ids, scale):
+        return table[ids] * scale
+
+    table, ids = np.float32([[1, 2], [3, 4]]), np.int32([1, 1, 0])
+    assert embed(table, ids, 0.5).tolist() == [[1.5, 2], [1.5, 2], [0.5, 1]]
+    assert len(embed.executor(table, ids, 0.5).plan.launches) == 1
+    ```
+    """
+    options = {"device": device, "tune": tune, "deterministic": deterministic, "precision": precision}
+    if function is None:
+        return functools.partial(jit, **options)  # type: ignore[arg-type]
+    if not callable(function):
+        raise RasterTypeError(f"rs.jit takes a function, not {brief(function)}; options go by keyword")
+    calls = Calls(Tracer(function, _where_defined(function), options).recipe)
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        trace = thread.trace
+        if trace is None:
+            return calls.enter(args, kwargs)
+        trace.deterministic |= deterministic
+        return function(*args, **kwargs)
+
+    wrapper.executor = lambda *args, **kwargs: calls.executor(args, kwargs)  # type: ignore[attr-defined]
+    return wrapper
+
+
+class Tracer:
+    """One function's traces. `name` stands for the user's line where there is none."""
+
+    def __init__(self, function: Callable[..., Any], name: str, options: dict[str, Any]) -> None:
+        self.function, self.name, self.options = function, name, options
+        self._known: Bounded[Hashable, Recipe] = Bounded(_TRACES)
+        # One thread at a time: the function's side effects in another would look like those of a loop's body.
+        self._lock = threading.RLock()
+
+    def recipe(self, args: Args, kwargs: Kwargs) -> Recipe:
+        arguments = Arguments(self.function, args, kwargs)
+        key = arguments.key()
+        with self._lock:
+            return self._known.get(key) or self._known.remember(key, self._trace(arguments))
+
+    def _trace(self, arguments: Arguments) -> Recipe:
+        trace, outer = Trace(self.name, sys._getframe()), thread.trace
+        thread.trace = trace
+        try:
+            traced = arguments.traced()
+            returned = arguments.call(self.function, traced)
+            if trace.failure is not None:
+                raise trace.failure
+            results = Results(trace, returned, traced)
+        finally:
+            thread.trace, trace.entry = outer, None
+        program = results.program()
+        used = {buffer.name for buffer in program.arguments}
+        constants = {name: array for name, array in trace.constants.items() if name in used}
+        options = {**self.options, "deterministic": True} if trace.deterministic else self.options
+        executor = Executor(program, constants=constants, **options)
+        return Recipe(executor, trace.inputs, results.allocated, results.finish)
+
+
+def _where_defined(function: Callable[..., Any]) -> str:
+    code = getattr(function, "__code__", None)
+    if code is None or hasattr(function, "executor"):
+        return str(getattr(function, "__name__", type(function).__name__))
+    return f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"

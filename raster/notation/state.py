@@ -1,0 +1,155 @@
+"""A fingerprint of the Python state that a loop's body can reach.
+
+The body is traced twice. If the second run leaves that state as the first did, and records the same commands,
+then so would every later run, and one Loop stands for them all.
+"""
+
+import gc
+import io
+import itertools
+import operator
+import sys
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from raster.errors import RasterError
+from raster.notation.numbers import Number
+from raster.notation.traced import Traced
+from raster.runtime.kinds import describe, is_array
+from raster.runtime.transfer import to_numpy
+
+LOOP_VALUE = "a value of the loop"  # any two are alike, since using one later is an error in itself
+
+_OBJECTS = 100_000  # looked at under each name, nearest first
+_ELEMENTS = 1 << 22  # a larger array is known by its shape alone
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "raster", "torch", "jax", "cupy"}
+_BOOKKEEPING = ("raster", "logging", "threading", "_thread", "weakref", "_weakrefset")
+
+Names = frozenset[str]  # the globals and attributes that some code mentions
+
+
+def fingerprint(frame: FrameType) -> dict[str, list[Any]]:
+    """For each variable that the frame's code can see, a description of all that it leads to."""
+    names = _names_in(frame.f_code)
+    variables = {**_mentioned(frame.f_globals, names), **frame.f_locals}
+    return {name: list(_walk(value, names)) for name, value in variables.items()}
+
+
+def _walk(root: Any, names: Names) -> Iterator[Any]:
+    seen: dict[Any, tuple[int, Any]] = {}  # holds each object, so that its id is not reused
+    pending, budget = deque([(root, names)]), _OBJECTS
+    while pending:
+        value, names = pending.popleft()
+        if (mark := _leaf(value)) is not None:
+            yield mark
+            continue
+        key = (id(value), names) if isinstance(value, ModuleType) else id(value)
+        if key in seen:
+            yield "again", seen[key][0]
+            continue
+        seen[key] = len(seen), value
+        if isinstance(value, FunctionType) and not _in_library(value.__globals__.get("__name__")):
+            names = _names_in(value.__code__)
+        children = _children(value, names)
+        yield type(value).__name__, len(children), _hidden_state(value)
+        pending += [(child, names) for child in children[:budget]]
+        budget = max(budget - len(children), 0)
+
+
+def _leaf(value: Any) -> Any:
+    """The whole description of a value that leads nowhere, or None."""
+    kind = type(value)
+    if kind in (int, bool, str, bytes, type(None), range):
+        return kind, value
+    if kind in (float, complex) or isinstance(value, np.generic | np.dtype):
+        return kind, repr(value)
+    if isinstance(value, Traced | Number):
+        if value.scope is not None:
+            return LOOP_VALUE
+        return value.serial if isinstance(value, Number) else value._view
+    if isinstance(value, type):
+        return (type, id(value)) if _in_library(value.__module__) else None
+    if is_array(value) and getattr(value, "dtype", None) is not np.dtype(object):
+        return "array", _contents(value)
+    if isinstance(value, io.IOBase | CodeType | FrameType) or _root(kind.__module__) in _BOOKKEEPING:
+        return kind
+    return None
+
+
+def _children(value: Any, names: Names) -> list[Any]:
+    if isinstance(value, ModuleType):
+        return list(_mentioned(vars(value), names).values())
+    if isinstance(value, FunctionType):
+        if _in_library(value.__globals__.get("__name__")):
+            return [value.__qualname__, getattr(value, "__wrapped__", None)]
+        used = _mentioned(value.__globals__, names).values()
+        own = (id(value.__code__), value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
+        return [*own, *used]
+    if isinstance(value, type):
+        return [*value.__bases__, *vars(value).values()]
+    if isinstance(value, np.ndarray):
+        return list(value.flat)
+    if type(value) is dict:
+        return [part for item in list(value.items()) for part in item]
+    # Reading __dict__ first makes an object report its attributes in the same way from then on.
+    with suppress(AttributeError, TypeError):
+        object.__getattribute__(value, "__dict__")
+    return [*(dict.keys(value) if isinstance(value, dict) else ()), *gc.get_referents(value)]
+
+
+def _hidden_state(value: Any) -> Any:
+    """What an object written in C keeps outside the objects that it refers to."""
+    kind = type(value)
+    if kind in (list, tuple, dict, CellType, FunctionType):
+        return None
+    if isinstance(value, GeneratorType):
+        return value.gi_frame and value.gi_frame.f_lasti
+    if kind is itertools.count or _root(kind.__module__) in ("decimal", "datetime"):
+        return repr(value)
+    if isinstance(value, int | float | str):
+        return repr(value)
+    if "random" in sys.modules and isinstance(value, sys.modules["random"].Random):
+        with suppress(NotImplementedError):
+            return hash(value.getstate())
+    if "numpy.random" in sys.modules:
+        bits = getattr(value, "_bit_generator", None) if kind.__module__.startswith("numpy.random") else None
+        if isinstance(bits, np.random.BitGenerator):
+            return repr(bits.state)
+    with suppress(TypeError, ValueError, BufferError):
+        return zlib.crc32(memoryview(value).tobytes())
+    if _in_library(kind.__module__) and hasattr(kind, "__next__"):
+        return operator.length_hint(value)
+    return None
+
+
+def _contents(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return array.shape, array.dtype.str, array.size <= _ELEMENTS and zlib.crc32(array.tobytes())
+    try:
+        found = describe(array)
+    except RasterError:
+        return None
+    return _contents(to_numpy(array)) if found.size <= _ELEMENTS else found.shape
+
+
+def _names_in(code: CodeType) -> Names:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+def _mentioned(namespace: dict[str, Any], names: Names) -> dict[str, Any]:
+    return {name: namespace[name] for name in sorted(names) if name in namespace}
+
+
+def _root(module: Any) -> str:
+    return str(module).partition(".")[0]
+
+
+def _in_library(module: Any) -> bool:
+    return _root(module) in _LIBRARIES

@@ -1,0 +1,167 @@
+"""rs.Tensor: device memory with NumPy's manners."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, Self, cast
+
+import numpy as np
+
+from raster.devices.registry import resolve
+from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
+from raster.ir import geometry
+from raster.ir.checks import Shape, brief
+from raster.notation.operators import PRIMITIVES, Strided, is_basic
+from raster.notation.shapes import as_int
+from raster.notation.trace import thread
+from raster.runtime import transfer
+from raster.runtime.arrays import DeviceArray
+from raster.runtime.kinds import is_array
+
+_SHOWN, _EDGE = 1000, 3  # as NumPy: past this many elements, a repr shows only the ends of each axis
+
+
+class Tensor(DeviceArray, Strided):
+    """Memory on a device, and a view of it. Get one from `rs.to_device`, `rs.empty` or `rs.zeros`.
+
+    Indexing, assignment, operators and views mean what they mean in NumPy, and run on the device.
+
+    ```python
+    import numpy as np, raster as rs
+
+    x = rs.to_device(np.arange(6, dtype=np.float32).reshape(2, 3), "cpu")
+    x[:, 0] += 10
+    assert (x.T * 2).numpy().tolist() == [[20, 26], [2, 8], [4, 10]]
+    ```
+    """
+
+    __slots__ = ()
+
+    @property
+    def storage(self) -> str:
+        """How the device holds it: "buffer"."""
+        return "buffer"
+
+    def to(self, device: str) -> Tensor:
+        """A copy on another device, or this Tensor if it is there already."""
+        return self if device == "auto" or resolve(device) == self.device else to_device(self, device)
+
+    def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
+        address = self.address + shift * self.dtype.itemsize
+        return type(self)(self.device, self.owner, address, shape, strides, self.dtype)
+
+    def _view(self, key: tuple[Any, ...]) -> Self:
+        return self._restrided(*geometry.sliced(self.shape, self.strides, key))
+
+    def _load(self, key: Any) -> Any:
+        key = _plain(key)
+        if not all(map(is_basic, key)):
+            return PRIMITIVES["load"](self, key)
+        view = self._view(key)
+        return view if view.shape or ... in key else view.copy()  # one element is a value, as in NumPy
+
+    def _store(self, key: Any, value: Any, op: str | None) -> None:
+        key, target = _plain(key), self
+        if all(map(is_basic, key)):
+            # Taking the view here lets one trace serve every position.
+            target = self._view(key)
+            key = (...,) if target.shape or ... in key else ()
+            if op is None and isinstance(value, Tensor) and value._place() == target._place():
+                return  # the second half of `x[a:b] += v`
+        PRIMITIVES["store"](target, key, _packed(value), op)
+
+    def _place(self) -> tuple[Any, ...]:
+        return self.device, self.address, self.shape, self.strides, self.dtype
+
+    def _unsupported(self, function: str) -> Exception:
+        return RasterTypeError(
+            f"{function} does not run on a Tensor; use raster's operators, or fetch the values with .numpy()"
+        )
+
+    def _item(self, kind: type) -> Any:
+        if self.size != 1:
+            error = RasterValueError if kind is bool else RasterTypeError
+            raise error(f"only a Tensor of one element is a {kind.__name__}, but this has shape {self.shape}")
+        return kind(self.numpy().item())
+
+    def __bool__(self) -> bool:
+        return bool(self._item(bool))
+
+    def __int__(self) -> int:
+        return int(self._item(int))
+
+    def __float__(self) -> float:
+        return float(self._item(float))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"only a 0-d integer Tensor is an index, not {self.dtype} of shape {self.shape}")
+        return operator.index(self.numpy())
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.numpy()
+
+    def __repr__(self) -> str:
+        summary = self.size > _SHOWN
+        values = np.array2string(
+            self._corners() if summary else self.numpy(),
+            separator=", ",
+            prefix="Tensor(",
+            threshold=0 if summary else _SHOWN,
+            edgeitems=_EDGE,
+        )
+        shape = f", shape={self.shape}" if summary or not self.size else ""
+        return f"Tensor({values}{shape}, dtype={self.dtype.name}, device={self.device!r})"
+
+    def _corners(self) -> Any:
+        """The ends of each long axis, with one element between them for NumPy to leave out."""
+        kept, ends = _EDGE + 1, []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            ends += [(2, (size - kept) * stride), (kept, stride)] if size > 2 * kept else [(size, stride)]
+        shape, strides = zip(*ends, strict=True)
+        return self._restrided(shape, strides).numpy().reshape([min(size, 2 * kept) for size in self.shape])
+
+
+DeviceArray.public = Tensor
+
+
+def to_device(array: Any, device: str, storage: str = "buffer") -> Tensor:
+    """A dense copy of any kind of array, or of a list or a number, as a Tensor on `device`.
+
+    ```python
+    import numpy as np, raster as rs
+
+    x = rs.to_device(np.float16([1, 2, 3]), "cpu")
+    assert x.device == "cpu" and x.dtype == np.float16 and x.numpy().tolist() == [1, 2, 3]
+    ```
+    """
+    if storage == "image":
+        raise UnsupportedError("storage='image' is not available in this release; use storage='buffer'")
+    if storage != "buffer":
+        raise RasterValueError(f"storage must be 'buffer' or 'image', not {brief(storage)}")
+    return cast(Tensor, transfer.to_device(array if is_array(array) else as_numpy(array), device))
+
+
+def as_numpy(values: Any) -> Any:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise RasterValueError(f"{brief(values)} is not an array: {error}") from None
+
+
+def _packed(value: Any) -> Any:
+    """A list as an array, which one trace serves whatever its values."""
+    return as_numpy(value) if isinstance(value, list | tuple | range) and thread.trace is None else value
+
+
+def _plain(key: Any) -> tuple[Any, ...]:
+    items = key if isinstance(key, tuple) else (key,)
+    return items if thread.trace is not None else tuple(map(_plain_item, items))
+
+
+def _plain_item(item: Any) -> Any:
+    if isinstance(item, slice):
+        parts = (item.start, item.stop, item.step)
+        return slice(*(part if part is None else as_int(part, "a slice's bound") for part in parts))
+    packed = _packed(item)
+    return packed.astype(np.int64) if packed is not item and not packed.size else packed

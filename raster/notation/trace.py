@@ -1,0 +1,154 @@
+"""The record of one run of a jit function: its commands, its buffers and where each came from."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable
+from math import prod
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raster.errors import RasterTypeError, RasterValueError
+from raster.ir.checks import MAX_COMMANDS, Shape
+from raster.ir.commands import Command
+from raster.ir.dtypes import DType
+from raster.ir.program import Step
+from raster.ir.views import Buffer, View
+from raster.runtime.keys import Path
+from raster.runtime.kinds import describe
+from raster.runtime.transfer import to_device
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("notation", "ops", "ir", "runtime"))
+
+
+class TraceError(RasterTypeError):
+    """The function does something that a Program cannot express."""
+
+
+class Pass(NamedTuple):
+    """One run of a loop's body. Values made in it mean nothing in another, so it is compared by identity."""
+
+    iterations: int
+    limited: bool  # whether some of them may not run
+    origin: str
+    commands: list[Command]
+
+
+class Trace:
+    def __init__(self, name: str, entry: FrameType) -> None:
+        self.name = name
+        self.entry: FrameType | None = entry  # the frame that calls the function
+        self.steps: list[Step] = []
+        self.current_pass: Pass | None = None
+        self.scratch_count = 0
+        self.deterministic = False
+        self.failure: TraceError | None = None
+        self.inputs: dict[str, Path | Callable[[Any, Any], Any]] = {}
+        self.constants: dict[str, Any] = {}
+        self.writes: Counter[str] = Counter()  # commands into each buffer so far
+        # The true shape and byte strides of each array argument. Its buffer holds it in C order.
+        self.layouts: dict[str, tuple[Shape, Shape]] = {}
+        # Copies that stand for views of an argument: its name, and its count of writes at the time.
+        self.stand_ins: dict[str, tuple[str, int]] = {}
+        self.shared: dict[Hashable, Any] = {}  # what is made once, however often the function asks for it
+        self._names: set[str] = set()
+
+    def refuse(self, message: str, origin: str | None = None) -> TraceError:
+        """The error to raise. It is raised again at the end, in case the function swallows it."""
+        error = TraceError(f"{origin or self.origin()}: {message}")
+        self.failure = self.failure or error
+        return error
+
+    def origin(self) -> str:
+        """The user's file and line; for an operator that was called directly, its name."""
+        frame = _users_frame(self.entry)
+        return self.name if frame is None else line_of(frame)
+
+    def emit(self, kind: Callable[..., Command], *fields: Any, **named: Any) -> None:
+        if self.failure is not None:
+            raise self.failure
+        command = kind(*fields, **named, origin=self.origin())
+        steps: list[Any] = self.steps if self.current_pass is None else self.current_pass.commands
+        if len(steps) >= MAX_COMMANDS:
+            raise RasterValueError(
+                f"{command.origin}: the trace is past {MAX_COMMANDS:,} commands; a Python loop is unrolled, "
+                "so write a long one with rs.loop"
+            )
+        steps.append(command)
+        self.writes[command.dst.buffer.name] += 1
+
+    def scratch(self, shape: Shape, dtype: DType) -> View:
+        self.scratch_count += 1
+        return Buffer(f"%{self.scratch_count}", prod(shape), dtype, scratch=True).view(shape)
+
+    def buffer(self, name: str, count: int, dtype: DType) -> Buffer:
+        """A buffer that the call supplies, under this name or one like it."""
+        taken, attempt = name, 1
+        while taken in self._names or taken.startswith("%"):
+            attempt += 1
+            taken = f"{name.lstrip('%')}_{attempt}"
+        self._names.add(taken)
+        return Buffer(taken, count, dtype)
+
+    def freeze(self, array: Any) -> View:
+        """A constant that holds what a captured array holds now."""
+        found = describe(array, f"{self.origin()}: a captured array")
+        key: tuple[Any, ...]
+        if found.on_host:
+            key = (found.dtype, found.bits().tobytes())
+        else:
+            key = (*found[:5], getattr(array, "_version", None))  # PyTorch counts writes
+        if key not in self.shared:
+            buffer = self.buffer("captured", found.size, found.dtype)
+            copy = np.frombuffer(key[1], found.dtype) if found.on_host else to_device(array, found.device)
+            self.constants[buffer.name] = copy
+            self.shared[key] = buffer, array  # kept, so that no other array takes its address
+        view: View = self.shared[key][0].view(found.shape)
+        return view
+
+
+class _Thread(threading.local):
+    trace: Trace | None = None
+
+
+thread = _Thread()
+
+
+def current() -> Trace:
+    if thread.trace is None:
+        raise escaped()
+    return thread.trace
+
+
+def escaped() -> TraceError:
+    message = (
+        "a traced value is used outside the call of rs.jit that made it, or on another thread; "
+        "return it from that function and use the result"
+    )
+    if thread.trace is not None:
+        return thread.trace.refuse(message)
+    frame = _users_frame(None)
+    return TraceError(f"{line_of(frame)}: {message}" if frame else message)
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def is_library(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_LIBRARY)
+
+
+def _users_frame(entry: FrameType | None) -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not entry:
+        if not is_library(frame) and not frame.f_globals.get("__name__", "").startswith("numpy."):
+            return frame
+        frame = frame.f_back
+    return None

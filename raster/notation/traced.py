@@ -1,0 +1,217 @@
+"""What a jit function sees in place of an array."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from raster.errors import RasterTypeError, RasterValueError
+from raster.ir import geometry
+from raster.ir.checks import Shape
+from raster.ir.commands import Region
+from raster.ir.dtypes import NAMES, DType
+from raster.ir.views import View
+from raster.notation.operators import PRIMITIVES, Arithmetic, Strided
+from raster.notation.trace import Pass, Trace, current, escaped, thread
+
+_CAPTURED = "to index a captured array, make it a traced one first: rs.copy(table)[i]"
+
+
+class Unknown(Arithmetic):
+    """A value that exists only when the program runs, so Python may not look at it."""
+
+    __slots__ = ("scope", "trace")
+
+    trace: Trace
+    scope: Pass | None  # the run of a loop's body that it belongs to
+
+    def check(self) -> None:
+        """Raise unless it means something here and now."""
+        if self.trace is not thread.trace:
+            raise escaped()
+        if self.scope is None or self.scope is self.trace.current_pass:
+            return
+        if self.trace.current_pass is not None and self.trace.current_pass.origin is self.scope.origin:
+            raise self.trace.refuse(
+                f"this uses a value from the previous iteration of the rs.loop at {self.scope.origin}, "
+                "and rebinding a name does not carry one; allocate it before the loop, as in "
+                "h = rs.zeros(shape), and write it in place: h[...] = f(h)"
+            )
+        raise self.trace.refuse(
+            f"a value from inside the rs.loop at {self.scope.origin} is used after that loop; "
+            "allocate an array before the loop and assign into it: y[i] = value, or last[...] = value"
+        )
+
+    def _refuse(self, message: str) -> NoReturn:
+        self.check()
+        raise self.trace.refuse(message)
+
+    def _unsupported(self, function: str) -> NoReturn:
+        self._refuse(
+            f"{function} cannot take a traced value; use raster's operators (rs.sum, rs.where, rs.concat...)"
+        )
+
+    def __bool__(self) -> NoReturn:
+        self._refuse(
+            "`if`, `while`, `and`, `or`, `not`, min() and max() cannot test a run-time value; write "
+            "rs.where(condition, a, b), & | ~, rs.minimum or rs.maximum, and end a loop early with "
+            "rs.loop(n, limit=count)"
+        )
+
+    def __index__(self) -> NoReturn:
+        self._refuse(
+            "a run-time value cannot be a Python int, such as a size, an axis or a position in a list; "
+            f"pass a Python int, cast with rs.astype, or rs.stack the list and index that; {_CAPTURED}"
+        )
+
+    def __float__(self) -> NoReturn:
+        self._refuse(
+            "a run-time value cannot be a Python float; use raster's operators (rs.sqrt, not math.sqrt), "
+            "and where a float decides a shape, capture it instead of passing it"
+        )
+
+    def __round__(self, digits: Any = None) -> NoReturn:
+        self._refuse("round() cannot take a run-time value; write rs.round(x)")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        self._refuse(
+            "NumPy cannot hold a traced value; allocate with rs.empty or rs.zeros, use raster's operators, "
+            f"and pass an array that you write as an argument; {_CAPTURED}"
+        )
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size) and isinstance(self, Traced):
+            return function(np.broadcast_to(False, self.shape), *args[1:], **kwargs)
+        self._unsupported(f"np.{function.__name__}")
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse("a traced value cannot be saved; return it, and save the result")
+
+
+class Traced(Unknown, Strided):
+    """A view of one of the trace's buffers. Its only lookups are those of single indices, as in `w[ids[i]]`."""
+
+    __slots__ = ("_view", "is_scalar", "read_only")
+
+    def __init__(
+        self, view: View, scope: Pass | None = None, is_scalar: bool = False, read_only: bool = False
+    ) -> None:
+        self.trace, self.scope, self._view = current(), scope, view
+        self.is_scalar = is_scalar  # like a NumPy scalar, as `x[0]` and `rs.sum(x)` are: it never changes
+        self.read_only = read_only
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: DType, is_scalar: bool = False) -> Self:
+        trace = current()
+        return cls(trace.scratch(shape, dtype), trace.current_pass, is_scalar)
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.size
+
+    @property
+    def strides(self) -> Shape:
+        return self._view.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self._view.dtype
+
+    @property
+    def view(self) -> View:
+        """For reading."""
+        self.check()
+        source = self.trace.stand_ins.get(self._view.buffer.name)
+        if source is not None and self.trace.writes[source[0]] != source[1]:
+            self._refuse_stand_in(source[0])
+        return self._view
+
+    @property
+    def target(self) -> View:
+        """For writing."""
+        self.check_writable()
+        return self._view
+
+    def check_writable(self) -> None:
+        name = self.view.buffer.name
+        if name in self.trace.constants:
+            self._refuse("a captured array is frozen; to write it, pass it as an argument")
+        if name in self.trace.stand_ins:
+            self._refuse_stand_in(self.trace.stand_ins[name][0])
+        if self.is_scalar:
+            raise RasterTypeError(
+                "a scalar cannot be written, as in NumPy; make a 0-d array with rs.zeros(())"
+            )
+        if self.read_only:
+            raise RasterValueError("a broadcast or windowed view is read-only; write to a .copy() of it")
+
+    def _refuse_stand_in(self, argument: str) -> NoReturn:
+        self._refuse(
+            f"a reshape that is a view only because of the strides of {argument!r} cannot be mixed with "
+            f"writes to it; reshape it before the call, or pass {argument!r} in C order"
+        )
+
+    def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
+        whole = PRIMITIVES["copy"](self) if self.is_scalar else self
+        view = replace(whole.view, size=shape, strides=strides, offset=whole.view.offset + shift)
+        return type(self)(view, whole.scope, read_only=read_only or self.read_only)
+
+    def _reshaped(self, target: Shape) -> Self | None:
+        # NumPy decides between a view and a copy by the argument's true strides, which its buffer hides.
+        name = self.view.buffer.name
+        if name not in self.trace.layouts:
+            return super()._reshaped(target)
+        if geometry.reshaped_strides(self.shape, self.in_memory()[0], target) is None:
+            return None
+        view = super()._reshaped(target)
+        if view is None:
+            view = self.empty(target, self.dtype)
+            self.trace.emit(Region, view.target.reshape(self.shape), self.view)
+            self.trace.stand_ins[view.view.buffer.name] = name, self.trace.writes[name]
+        return view
+
+    def in_memory(self) -> tuple[Shape, int]:
+        """For a view of an argument: its strides and its offset in that array's memory, in bytes."""
+        view = self._view
+        shape, strides = self.trace.layouts[view.buffer.name]
+        if not self.size or not view.buffer.count:
+            return (0,) * self.ndim, 0
+
+        def address(position: int) -> int:
+            steps = zip(geometry.dense_strides(shape), shape, strides, strict=True)
+            return sum(position // dense % size * stride for dense, size, stride in steps)
+
+        start = address(view.offset)
+        axes = zip(view.size, view.strides, strict=True)
+        return tuple(address(view.offset + stride) - start if size > 1 else 0 for size, stride in axes), start
+
+    def astype(self, dtype: DType | str, *, copy: bool = True) -> Any:
+        result = super().astype(dtype, copy=copy)
+        result.is_scalar = self.is_scalar
+        return result
+
+    def _load(self, key: Any) -> Any:
+        self.check()
+        return PRIMITIVES["load"](self, key)
+
+    def _store(self, key: Any, value: Any, op: str | None) -> None:
+        self.check()
+        PRIMITIVES["store"](self, key, value, op)
+
+    def _update(self, op: str, other: Any) -> Any:
+        return self._apply(op, self, other) if self.is_scalar else super()._update(op, other)
+
+    def _writes(self) -> int:
+        return self.trace.writes[self._view.buffer.name]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("item", "tolist", "numpy"):
+            hint = "its values exist only when the program runs, so return it"
+        else:
+            hint = "operators are functions, such as rs.sum(x, axis=0)"
+        raise AttributeError(f"a traced array has no attribute {name!r}; {hint}")
+
+    def __repr__(self) -> str:
+        return f"<traced {NAMES[self.dtype]} array of shape {self.shape}>"

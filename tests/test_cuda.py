@@ -79,7 +79,8 @@ def test_jax_arrays(jax, dtype):
 
 def test_the_cuda_array_interface(cupy):
     x, y = cupy.asarray(floats(8))[::-2], cupy.zeros(4, "float32")
-    with cupy.cuda.Stream():
+    side = cupy.cuda.Stream()
+    with side:
         bare = [SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__) for array in (x, y)]
     copier(4)(x=bare[0], y=bare[1])
     assert y.tolist() == [7, 5, 3, 1]

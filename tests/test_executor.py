@@ -19,6 +19,7 @@ from raster.devices.registry import open_device
 from raster.runtime.calls import Calls, Recipe
 from raster.runtime.operands import host_operand, overlaps_itself
 from raster.runtime.overwritten import overwritten
+from raster.runtime.staging import blocks_for
 
 
 def copier(count, dtype="int32", device="auto", **options):
@@ -211,6 +212,38 @@ def test_gaps_and_overwritten_outputs_are_not_uploaded(gpu, uploads):
     run(x=wide[:9, 1], y=wide[1:, 1])
     assert uploads == [36, 40]
     assert wide[:, 1].tolist() == [0, *range(0, 450_000, 50_000)]
+
+
+def test_staging_keeps_exactly_the_same_bytes_shared():
+    rng = np.random.default_rng(1)
+
+    def view(memory, dtype, shape, strides, start):
+        return np.ndarray(shape, dtype, memory, 8000 + start, strides)
+
+    for _ in range(400):
+        period, layouts = rng.choice([8, 40, 400]), []
+        for dtype in map(np.dtype, rng.choice(["u1", "u2", "u8"], 3)):
+            strides = (int(rng.choice([-2, -1, 1, 2]) * period), int(rng.integers(-2, 3) * dtype.itemsize))
+            start = rng.integers(3) * period + rng.integers(3) * dtype.itemsize
+            layouts.append((dtype, tuple(rng.integers(1, 4, 2)), strides, int(start)))
+        got = rng.integers(0, 256, 16000, np.uint8)
+        expected, operands = got.copy(), [host_operand(view(got, *layout)) for layout in layouts]
+        written = [not overlaps_itself(operand) for operand in operands]
+        images = [(block, block.pack().copy()) for block in blocks_for(operands, written, gpu=True)]
+        staged = {
+            i: x for block, image in images for i, x in block.at("cpu", image.ctypes.data, image).items()
+        }
+        for i, layout in enumerate(layouts):
+            assert staged[i].values().ravel().tolist() == view(expected, *layout).ravel().tolist()
+            if written[i]:
+                staged[i].values()[...] += 1 + i
+                view(expected, *layout)[...] += 1 + i
+        for block, image in images:
+            if any(written[i] for i in block.sources):
+                back = block.image()
+                back[:] = image
+                block.unpack(back, written)
+        assert np.array_equal(got, expected)
 
 
 def test_what_counts_as_overwritten():

@@ -132,6 +132,13 @@ def test_tensors_whose_memory_is_not_their_values_are_refused(torch, make, messa
     assert not y.any()
 
 
+def test_too_large_a_result_is_a_memory_error(torch):
+    for huge in torch.ones(1).expand(2**50), np.broadcast_to(floats(1), 2**50):
+        with pytest.raises(MemoryError) as caught:
+            copy_of(huge)
+        assert isinstance(caught.value, rs.RasterError)
+
+
 def test_an_expanded_tensor_is_read_but_not_written(torch):
     run, expanded = copier(4), torch.ones(1).expand(4)
     assert copy_of(expanded).tolist() == [1] * 4

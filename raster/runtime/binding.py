@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from raster.devices.registry import open_device
 from raster.ir.dtypes import DType
 from raster.runtime.arguments import choose_device
 from raster.runtime.keys import Path, array_paths, fetch
@@ -72,6 +73,7 @@ class Binding:
             return tuple([allocate() for allocate in self.allocators])
 
     def run(self, args: Args, kwargs: Kwargs) -> Any:
+        open_device(self.device)  # refuses after fork, before an allocator calls the driver
         results = self.allocate()
         self.runner.run(self.device, self.gather(args, kwargs, results), self.recipe.results, self.waits)
         return self.finish(args, kwargs, results)

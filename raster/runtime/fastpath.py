@@ -34,7 +34,7 @@ from raster.runtime.binding import Args, Binding, Kwargs
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
 from raster.runtime.keys import PLAIN, Keys, Path, fetch
-from raster.runtime.kinds import kind_of
+from raster.runtime.kinds import kind_of_array
 from raster.runtime.operands import Operand, placements
 from raster.runtime.prepared import Prepared
 from raster.runtime.runner import bits_at, out_of_memory, stream_kinds, temporary
@@ -120,7 +120,7 @@ class _Writer:
 
     def _unpack(self, value: Any, name: str, path: Path) -> None:
         """Give everything in the call a variable, and test that it has the same key as now."""
-        cls, kind = type(value), kind_of(type(value))
+        cls, kind = type(value), kind_of_array(value)
         tests = [f"type({name}) is {self._name(cls)}"] if path else []
         if isinstance(value, dict):
             tests.append(f"tuple({name}) == {self._name(tuple(value))}" if value else f"not {name}")

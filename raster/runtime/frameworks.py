@@ -87,7 +87,8 @@ class TorchKind(Kind):
         itemsize = view.dtype.itemsize
         if not view.size:
             return array.new_empty(view.shape)
-        strides = [stride // itemsize if size > 1 else 1 for size, stride in zip(*view[2:4], strict=True)]
+        axes = zip(view.shape, view.strides, strict=True)
+        strides = [stride // itemsize if size > 1 else 1 for size, stride in axes]
         if min(strides, default=0) < 0:
             return None
         offset = array.storage_offset() + (view.address - array.data_ptr()) // itemsize
@@ -161,6 +162,8 @@ class JaxKind(ForeignKind):
             raise RasterTypeError(
                 f"{label} is being traced by JAX and has no data; call raster outside jax.jit"
             )
+        if array.is_deleted():
+            raise RasterValueError(f"{label} is a JAX array that has been deleted or donated")
         if isinstance(array.dtype, np.dtype):
             supported_dtype(array.dtype, label)
         try:

@@ -31,7 +31,7 @@ class Keys(dict[type, Callable[[Any], Hashable]]):
     def __missing__(self, cls: type) -> Callable[[Any], Hashable]:
         return self.setdefault(cls, self._reader_for(cls))
 
-    def _reader_for(self, cls: type) -> Callable[[Any], Hashable]:
+    def _reader_for(self, cls: type) -> Callable[[Any], Any]:
         if kind := kind_of(cls):
             return kind.key
         if issubclass(cls, self._run_time) and not issubclass(cls, str | bytes):
@@ -44,7 +44,7 @@ class Keys(dict[type, Callable[[Any], Hashable]]):
             return lambda part: (cls, self.of_call((part.start, part.stop, part.step), {}))
         if cls in PLAIN:
             return lambda value: (cls, value)
-        return lambda value: kind.key(value) if (kind := kind_of_array(value)) else (cls, value)
+        return lambda value: found.key(value) if (found := kind_of_array(value)) else (cls, value)
 
 
 TRACED = Keys(float, np.generic)  # ints and bools are part of a trace

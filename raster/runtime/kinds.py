@@ -118,7 +118,7 @@ NUMPY, TENSOR = NumPyKind(), TensorKind()
 
 
 @cache
-def kind_of(cls: type) -> Kind | None:
+def kind_of(cls: Any) -> Kind | None:
     """A framework is only looked at if the caller has imported it."""
     from raster.runtime import frameworks  # which builds on Kind
 
@@ -138,7 +138,7 @@ def kind_of(cls: type) -> Kind | None:
 
 
 def kind_of_array(value: Any) -> Kind | None:
-    kind = kind_of(type(value))
+    kind = kind_of(type(value))  # type: ignore[arg-type]
     if kind is None and "__cuda_array_interface__" in getattr(value, "__dict__", ()):
         from raster.runtime.frameworks import FOREIGN
 

@@ -1,16 +1,21 @@
 """A program's plan for one device and one way its arrays lie, and the function that launches it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from raster.codegen.kernel import FAULTS, ITERATION, PART
 from raster.devices.base import Launcher
 from raster.devices.registry import open_device
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement
-from raster.plan.report import Plan
 from raster.runtime.faults import faults_of, note_places
+
+if TYPE_CHECKING:
+    from raster.plan.report import Plan
 
 _choices = [0]
 

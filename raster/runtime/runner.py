@@ -1,5 +1,6 @@
 """The general way to run a call: any arrays, any device. fastpath.py is the short cut for repeated ones."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from ctypes import string_at
@@ -8,7 +9,7 @@ from typing import Any
 
 from raster.codegen.kernel import ARENA, FAULTS, FIRST_ARGUMENT
 from raster.devices.registry import HOSTS, open_device
-from raster.errors import RasterMemoryError
+from raster.errors import DeviceError, RasterError, RasterMemoryError
 from raster.ir.dtypes import UINT8
 from raster.ir.program import Program
 from raster.plan.facts import Placement
@@ -16,7 +17,7 @@ from raster.runtime.arguments import checked_operand
 from raster.runtime.arrays import DeviceArray, allocate, operand_of
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
-from raster.runtime.frameworks import ForeignKind
+from raster.runtime.frameworks import ForeignKind, TorchKind
 from raster.runtime.kinds import Kind
 from raster.runtime.operands import Operand, placements
 from raster.runtime.overwritten import overwritten
@@ -176,14 +177,18 @@ def allocating(kind: Kind, device: str) -> Iterator[None]:
         raise out_of_memory(device, error) from error
 
 
-def out_of_memory(device: str, error: Exception) -> RasterMemoryError:
+def out_of_memory(device: str, error: Exception) -> RasterError:
+    """What to raise for a framework allocator's error, which may also be a failure of earlier work."""
+    if not isinstance(error, MemoryError) and not re.search("allocate|overflow|out of memory", str(error)):
+        return DeviceError(f"{device!r} failed: {error}")
     return RasterMemoryError(f"{device!r} cannot allocate the memory for this call: {error}")
 
 
 def stream_kinds(operands: Sequence[Operand]) -> list[Kind]:
-    """The kinds of the GPU arrays. The first leads: the call runs on its stream."""
+    """The kinds of the GPU arrays. The call runs on the first one's stream, which is PyTorch's if it is
+    there, so that its graph capture sees the launch."""
     kinds = dict.fromkeys(operand.kind for operand in operands if operand.kind and not operand.on_host)
-    return sorted(kinds, key=lambda kind: not kind.has_streams)
+    return sorted(kinds, key=lambda kind: (not kind.has_streams, not isinstance(kind, TorchKind)))
 
 
 @contextmanager

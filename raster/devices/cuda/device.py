@@ -133,7 +133,7 @@ class CudaDevice(Device):
         with driver.current(self.context):
             host = driver.query("cuMemHostAlloc", c_void_p, c_size_t(_PAGE), _PORTABLE_AND_MAPPED)
             address = driver.query("cuMemHostGetDevicePointer_v2", c_uint64, c_void_p(host), 0)
-        page = np.frombuffer((ctypes.c_char * _PAGE).from_address(host), np.int64).reshape(-1, 2)
+        page = np.frombuffer(memoryview((ctypes.c_char * _PAGE).from_address(host)), np.int64).reshape(-1, 2)
         page[:] = 0
         first, *rest = (FaultRecord(address + 16 * i, words) for i, words in enumerate(page))
         self._free_records += rest

@@ -14,7 +14,7 @@ FUNCTION void report_fault(u64 record, u64 site, i64 index) {
     store128(record, make_chunk(u32(site), u32(site >> 32), u32(index), u32(u64(index) >> 32)));
 }
 
-// The aligned chunk at `address`, reading only its bytes in low..high. A buffer has at most two such ends.
+// The 16 bytes at `address`, reading only those in low..high: the slow way, for a buffer's two ends.
 FUNCTION Chunk load_end(u64 address, u64 low, u64 high) {
     u64 front = u64(0), back = u64(0);
     ROLLED for (u32 k = 0u; k < 16u; ++k) {
@@ -25,32 +25,23 @@ FUNCTION Chunk load_end(u64 address, u64 low, u64 high) {
     return make_chunk(u32(front), u32(front >> 32), u32(back), u32(back >> 32));
 }
 
-FUNCTION Chunk load_within(u64 address, u64 low, u64 high) {
-    if (address >= low && address + u64(16) <= high) return load128(address);
-    return load_end(address, low, high);
-}
-
-// The one or two aligned chunks that hold `bytes` (at most 16) from an unaligned address.
-// The second is the next thread's first, so it costs the cache a hit and the memory nothing.
+// The one or two aligned chunks that hold up to 16 bytes at an unaligned address. The second is the next
+// thread's first, so it costs the cache a hit and the memory nothing.
 struct Window { Chunk first; Chunk second; };
 
-FUNCTION Window no_window() {
-    Window window;
-    window.first = window.second = make_chunk(0u, 0u, 0u, 0u);
-    return window;
+// Whether all of the window at `address` lies in its buffer.
+FUNCTION bool window_fits(u64 address, u64 low, u64 high) {
+    u64 first = address & ~u64(15);
+    return first >= low && first + u64(32) <= high;
 }
 
-FUNCTION Window load_window(u64 address, u32 bytes, u64 low, u64 high) {
-    Window window = no_window();
+// No loop and no else-branch, so that a thread's windows are all in flight together.
+FUNCTION Window load_window(u64 address, u32 bytes, bool wanted) {
+    Window window;
+    window.first = window.second = make_chunk(0u, 0u, 0u, 0u);
     u64 first = address & ~u64(15);
-    bool straddles = (u32(address) & 15u) + bytes > 16u;
-    if (first >= low && first + u64(32) <= high) {
-        window.first = load128(first);
-        if (straddles) window.second = load128(first + u64(16));
-    } else {
-        window.first = load_end(first, low, high);
-        window.second = load_end(first + u64(16), low, high);
-    }
+    if (wanted) window.first = load128(first);
+    if (wanted && (u32(address) & 15u) + bytes > 16u) window.second = load128(first + u64(16));
     return window;
 }
 

@@ -28,9 +28,12 @@ FUNCTION Chunk load128(u64 address) { return *GLOBAL(Chunk, address); }
 FUNCTION void store8(u64 address, u32 bits) { *GLOBAL(unsigned char, address) = bits; }
 FUNCTION void store16(u64 address, u32 bits) { *GLOBAL(unsigned short, address) = bits; }
 FUNCTION void store32(u64 address, u32 bits) { *GLOBAL(u32, address) = bits; }
-// The intrinsic keeps a wide store whole; the compiler may split a plain one that follows a branch.
-FUNCTION void store64(u64 address, Pair bits) { __stwb(GLOBAL(Pair, address), bits); }
-FUNCTION void store128(u64 address, Chunk bits) { __stwb(GLOBAL(Chunk, address), bits); }
+FUNCTION void store64(u64 address, Pair bits) { *GLOBAL(Pair, address) = bits; }
+// Spelt out, because the compiler splits a plain store to share its last word with a neighbouring branch.
+FUNCTION void store128(u64 address, Chunk bits) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(address), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
+}
 
 FUNCTION u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from raster.plan.nodes import Access, Mode, Node
 
 CHUNK = 16  # bytes in the widest access
+SECTOR = 32  # bytes that memory moves as one
 MAX_LANES = 64
 _SHORT_AXIS = 7  # so short that a thread may take it whole, to reach the next one
 
@@ -108,14 +109,13 @@ def store_bytes(node: Node, block: Block) -> int:
     return max(alignment(store, [contiguous, *others]), width)
 
 
-def store_run(node: Node, align_bytes: int = CHUNK) -> Run | None:
+def store_run(node: Node, most_axes: int | None = None) -> Run | None:
     """Whole chunks of the destination, wherever its rows start and end."""
     store = node.store
-    axes = packed_axes(store, node.sizes)
+    axes = packed_axes(store, node.sizes)[:most_axes]
     if not axes or store.lookups or node.guard or node.mode is not Mode.DISTINCT:
         return None
     others = [stride for axis, stride in enumerate(store.strides) if axis not in axes]
     known, width = alignment(store, others), store.storage.dtype.itemsize
-    if known == CHUNK:
-        return Run(tuple(reversed(axes)), per_chunk(store))
-    return Run(tuple(reversed(axes)), per_chunk(store), align_bytes // width, (align_bytes - known) // width)
+    slack = 0 if known == CHUNK else (SECTOR - known) // width
+    return Run(tuple(reversed(axes)), per_chunk(store), SECTOR // width, slack)

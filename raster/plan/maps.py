@@ -1,12 +1,14 @@
 """The candidate schedules of a map on a GPU, best first."""
 
 from collections.abc import Iterator
-from math import prod
+from itertools import chain
+from math import lcm, prod
 
 from raster.plan.facts import Target
 from raster.plan.lanes import (
     CHUNK,
     MAX_LANES,
+    Block,
     Lanes,
     block_for,
     by_stride,
@@ -16,13 +18,15 @@ from raster.plan.lanes import (
 )
 from raster.plan.linear import Linear
 from raster.plan.nodes import Load, Mode, Node, walk
-from raster.plan.tiles import Tiled, tiled
+from raster.plan.tiles import Tiled, TileSize, tiled
 
 THREADS = 256
 _SMALL = 4096  # points; below it a launch costs more than its work, and the plainest kernel is reused most
 _CACHED = 1024  # distinct elements that stay in the first-level cache in whatever order they are read
 _LONG_RUN = 256  # bytes
-_TILE_BYTES = 16 << 10
+_LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
+_LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
+_MAX_POINTS = 96  # of a tile for each thread, to bound registers
 _MAX_WORK = 2048  # lanes times expressions in one thread, to bound code size
 
 
@@ -34,7 +38,7 @@ def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
         return
     if prod(node.sizes) < _SMALL:
         yield plain
-    for schedule in (*_tiled(node, threads), *_linear(node, threads)):
+    for schedule in chain(_tiled(node, target, threads), _linear(node, threads)):
         fits = not isinstance(schedule, Tiled) or _tile_fits(schedule, target)
         if fits and schedule.lanes.count_of_lanes * len(node.exprs) <= _MAX_WORK:
             yield schedule
@@ -43,7 +47,7 @@ def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
 
 def _tile_fits(schedule: Tiled, target: Target) -> bool:
     points = prod(schedule.staged_extent)
-    return schedule.shared_bytes <= target.shared_bytes and points <= 128 * schedule.threads
+    return schedule.shared_bytes <= target.shared_bytes and points <= _MAX_POINTS * schedule.threads
 
 
 def crossing_loads(node: Node) -> list[Load]:
@@ -71,18 +75,21 @@ def crossing_loads(node: Node) -> list[Load]:
     return found
 
 
-def store_lanes(node: Node, align_bytes: int = CHUNK) -> list[Lanes]:
+def store_lanes(node: Node) -> list[Lanes]:
     """Ways to make the stores wide, best first."""
     width = node.store.storage.dtype.itemsize
-    block, run = block_for(node, [node.store]), store_run(node, align_bytes)
+    block = block_for(node, [node.store])
     reached = store_bytes(node, block)
     if reached == CHUNK == block.count_of_lanes * width:
         return [block]
-    narrow = block_for(node, [node.store], reached)
-    if run is None:
+    narrow, whole, row = block_for(node, [node.store], reached), store_run(node), store_run(node, 1)
+    if whole is None or row is None:
         return [narrow]
-    long = prod(node.sizes[axis] for axis in run.axes) * width >= _LONG_RUN
-    return [run, narrow] if long else [narrow, run]
+    if node.sizes[-1] * width >= _LONG_RUN:
+        # Within one row the sources come in chunks too; across rows they would come an element at a time.
+        return [row, whole, narrow]
+    long = prod(node.sizes[axis] for axis in whole.axes) * width >= _LONG_RUN
+    return [whole, narrow] if long else [narrow, whole]
 
 
 def _linear(node: Node, threads: int) -> Iterator[Linear]:
@@ -91,13 +98,18 @@ def _linear(node: Node, threads: int) -> Iterator[Linear]:
         yield Linear(lanes, threads, max(1, min(2 * CHUNK // stored, 8)))
 
 
-def _tiled(node: Node, threads: int) -> Iterator[Tiled]:
+def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:
     loads = crossing_loads(node)
     if not loads:
         return
-    for lanes in store_lanes(node, 2 * CHUNK):
-        for tile_bytes in (_TILE_BYTES, _TILE_BYTES // 4):
-            yield tiled(node, loads, lanes, threads, tile_bytes, staged=True)
-    block = block_for(node, [node.store, *(load.access for load in loads)])
+    ways, accesses = store_lanes(node), [load.access for load in loads]
+    if isinstance(ways[0], Block):
+        # Read shared memory in whole words, or better.
+        wider = Block(tuple(map(lcm, ways[0].sides, block_for(node, accesses, 4).sides)))
+        ways = [wider, *ways] if wider.count_of_lanes <= MAX_LANES else ways
+    # Under Vulkan a large tile leaves too few workgroups on a multiprocessor.
+    sizes = (_LARGE, _MEDIUM, _LITTLE) if target.kind == "cuda" else (_MEDIUM, _LITTLE)
+    yield from (tiled(node, loads, lanes, threads, size, staged=True) for lanes in ways for size in sizes)
+    block = block_for(node, [node.store, *accesses])
     if block.count_of_lanes <= MAX_LANES:
-        yield tiled(node, loads, block, threads, _TILE_BYTES, staged=False)
+        yield tiled(node, loads, block, threads, _MEDIUM, staged=False)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
-from raster.plan.lanes import CHUNK, Block, Lanes, Run, by_stride, per_chunk, run_axes
+from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_chunk, run_axes
 from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
 
-_SECTOR = 32  # bytes that memory moves as one
 _FIRST_RUN = 64  # bytes along each operand with which a tile starts to grow
 
 
@@ -69,13 +68,19 @@ class Tiled:
         return f"tile {'x'.join(map(str, self.tile))} in {place}, {describe_lanes(node, self.lanes)}"
 
 
+class TileSize(NamedTuple):
+    """In bytes of the widest operand."""
+
+    run: int  # wanted along each operand's fast axis
+    least: int
+    most: int
+
+
 def tiled(
-    node: Node, loads: Sequence[Load], lanes: Lanes, threads: int, tile_bytes: int, staged: bool
+    node: Node, loads: Sequence[Load], lanes: Lanes, threads: int, size: TileSize, staged: bool
 ) -> Tiled:
-    """Tiles of about `tile_bytes` of the widest operand, long in the store and in each of `loads`."""
-    accesses = [node.store, *(load.access for load in loads)]
-    points = tile_bytes // max(access.storage.dtype.itemsize for access in accesses)
-    tile = _grown(node, accesses, lanes, points)
+    """Tiles that are long in the store and in each of `loads`."""
+    tile = _grown(node, [node.store, *(load.access for load in loads)], lanes, size)
     halo = [0] * len(tile)
     if isinstance(lanes, Run):
         lanes = _within(node, lanes, tile)
@@ -98,24 +103,22 @@ def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:
         first += not between_chunks or tile[cut] < 4
     if not run.slack and all(node.store.strides[axis] % run.width == 0 for axis in run.axes[:first]):
         return run._replace(axes=run.axes[first:])
-    align = max(run.align, run.width)
-    return Run(run.axes[first:], run.width, align, align - 1)
+    return run._replace(axes=run.axes[first:], slack=run.align - 1)
 
 
-def _grown(node: Node, accesses: Sequence[Access], lanes: Lanes, points: int) -> list[int]:
-    """Double the run of each operand in turn, while the tile stays near `points`."""
+def _grown(node: Node, accesses: Sequence[Access], lanes: Lanes, size: TileSize) -> list[int]:
+    """Double the run of each operand in turn."""
     tile = list(lanes.sides) if isinstance(lanes, Block) else [1] * len(node.sizes)
-    quanta = list(tile)
+    quanta, width = list(tile), max(access.storage.dtype.itemsize for access in accesses)
     length = _FIRST_RUN
-    while prod(tile) < prod(node.sizes):
-        before = tile
+    while length <= size.most:
         for access in accesses:
+            if length > size.run and 4 * prod(tile) * width >= 3 * size.least:
+                return tile
             longer = _covering(node.sizes, tile, quanta, access, length // access.storage.dtype.itemsize)
-            if length > _FIRST_RUN and prod(longer) > 1.45 * points:
+            if length > _FIRST_RUN and prod(longer) * width > size.most:
                 return tile
             tile = longer
-        if tile == before and length > points * CHUNK:
-            break
         length *= 2
     return tile
 
@@ -125,7 +128,7 @@ def _covering(
 ) -> list[int]:
     """The tile, grown to hold about `length` elements along the access's fastest axes."""
     tile, covered = list(tile), 1
-    sector = _SECTOR // access.storage.dtype.itemsize
+    sector = SECTOR // access.storage.dtype.itemsize
     for axis in by_stride(access):
         needed = -(-length // covered)
         if sizes[axis] > tile[axis] and sizes[axis] > 1.5 * needed:

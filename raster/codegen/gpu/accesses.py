@@ -10,7 +10,7 @@ from raster.codegen.gpu.points import Points, RunPoints
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.nodes import Access
+from raster.plan.nodes import Access, Storage
 from raster.plan.tiles import Stage
 
 Pending = Callable[[], Bits]  # takes an element out of a load; calling it is what waits for the memory
@@ -87,25 +87,39 @@ def load_overhanging(body: Body, access: Access, first: Place, pace: int, count:
 def _load_stretch(
     body: Body, access: Access, base: Place, stretch: Stretch, overhangs: bool
 ) -> dict[int, Pending]:
-    storage, at = access.storage, address(body, access, base.offset.plus(stretch.first))
-    kind, text = CARRIERS[stretch.size], f"load{8 * stretch.size}({at})"
-    if overhangs or not stretch.aligned:
-        ends = ", ".join(
-            body.row.address(storage, end, key=(storage, k))
-            for k, end in enumerate((storage.low, storage.high))
-        )
-        text = f"load_within({at}, {ends})"
-        if not stretch.aligned:
-            kind, text = "Window", f"load_window({at}, {stretch.size}u, {ends})"
-    loaded = body.let(kind, f"{base.valid[0]} ? {text} : {NOTHING[kind]}" if base.valid else text)
-    width = storage.dtype.itemsize
+    at, width = address(body, access, base.offset.plus(stretch.first)), access.storage.dtype.itemsize
+    if stretch.aligned and not overhangs:
+        size, loaded = stretch.size, _load_if(body, at, stretch.size, base.valid)
+        arrived: Callable[[], str] = lambda: loaded  # noqa: E731
+    else:
+        size, arrived = CHUNK, _load_near_ends(body, access.storage, at, stretch, base.valid)
 
     def pending(byte: int) -> Pending:
-        if stretch.aligned:
-            return lambda: element(loaded, stretch.size, byte, width)
-        return lambda: element(body.let("Chunk", f"realign({loaded}, u32({at}))"), CHUNK, byte, width)
+        return lambda: element(arrived(), size, byte, width)
 
     return {stretch.first + k: pending(k * width) for k in range(stretch.size // width)}
+
+
+def _load_if(body: Body, at: str, size: int, wanted: Sequence[str]) -> str:
+    kind, text = CARRIERS[size], f"load{8 * size}({at})"
+    return body.let(kind, f"{wanted[0]} ? {text} : {NOTHING[kind]}" if wanted else text)
+
+
+def _load_near_ends(
+    body: Body, storage: Storage, at: str, stretch: Stretch, valid: Sequence[str]
+) -> Callable[[], str]:
+    """A chunk by aligned loads that reach past it, where those stay inside the buffer."""
+    ends = enumerate((storage.low, storage.high))
+    low, high = (body.row.address(storage, end, key=(storage, which)) for which, end in ends)
+    fits = body.let("bool", f"window_fits({at}, {low}, {high})")
+    wanted = body.all_of([*valid, fits])
+    if stretch.aligned:
+        chunk = _load_if(body, at, CHUNK, wanted)
+    else:
+        window = body.let("Window", f"load_window({at}, {stretch.size}u, {wanted[0]})")
+        chunk = f"realign({window}, u32({at}))"
+    slowly = " && ".join([*valid, f"!{fits}"])
+    return lambda: body.let("Chunk", f"{slowly} ? load_end({at}, {low}, {high}) : {chunk}")
 
 
 def store(body: Body, access: Access, places: Sequence[Place], values: Sequence[Bits]) -> None:

@@ -12,12 +12,7 @@ CARRIERS = {
     8: "Pair",
     16: "Chunk",
 }  # the type that a load of so many bytes gives
-NOTHING = {
-    "u32": "0u",
-    "Pair": "make_pair(0u, 0u)",
-    "Chunk": "make_chunk(0u, 0u, 0u, 0u)",
-    "Window": "no_window()",
-}
+NOTHING = {"u32": "0u", "Pair": "make_pair(0u, 0u)", "Chunk": "make_chunk(0u, 0u, 0u, 0u)"}
 
 
 class Bits(NamedTuple):

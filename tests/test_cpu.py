@@ -131,6 +131,12 @@ def test_every_candidate_on_ragged_sizes(three_threads, name):
         check(program, arrays_for(program), "cpu", choice=choice)
 
 
+def test_more_ordered_axes_than_python_nests_blocks():
+    size = (2,) * 19
+    program = rs.Region(rs.View(rs.Buffer("y", 20, "int8"), size, (1,) * 19), dense("x", size, "int8"))
+    check(program, arrays_for(program), "cpu")
+
+
 @pytest.mark.parametrize(
     "build",
     [

@@ -107,8 +107,7 @@ class _Nests:
                 continue
             nest = replace(self._along(axis), lanes=lanes if self._vectors_pay(axis, False) else 1)
             in_row = replace(self._along(axis), row_of_totals=True, tile=(1, _BLOCK))
-            streams = all(access.strides[axis] for access in node.reads) and node.sizes[axis] > 2 * lanes
-            yield from (in_row, nest) if streams else (nest, in_row)
+            yield from (in_row, nest) if axis == 0 or node.sizes[axis] > 4 * lanes else (nest, in_row)
 
     def _step_cost(self, axis: int) -> float:
         """Roughly the time for one point of a fold whose vectors run along this axis."""

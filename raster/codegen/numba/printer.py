@@ -1,6 +1,6 @@
 """One piece as a loop nest."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from raster.codegen.kernel import Word
@@ -98,13 +98,17 @@ class NestPrinter:
         self.exprs.staged[load] = f"{tile}.load(({row}) * {pitch} + i{inner} - lo{inner}, 1, lanes, {valid})"
 
     @contextmanager
-    def _loops(self, axes: Iterable[int]) -> Iterator[None]:
+    def _loops(self, axes: Sequence[int]) -> Iterator[None]:
+        """One statement for all but the inner axis, since Python nests only 20 blocks."""
+        inner, lanes = self.nest.inner, self.nest.lanes
+        plain = [axis for axis in axes if axis != inner]
         with ExitStack() as loops:
-            for axis in axes:
-                header = f"for i{axis} in k.range(0, {self._size(axis)})"
-                if axis == self.nest.inner:
-                    header = f"for i{axis}, lanes in k.vectors(0, {self._size(axis)}, {self.nest.lanes})"
-                loops.enter_context(self.scopes.nested(header, [axis]))
+            if plain:
+                names, sizes = ", ".join(f"i{axis}" for axis in plain), ", ".join(map(self._size, plain))
+                loops.enter_context(self.scopes.nested(f"for [{names}] in k.box([{sizes}])", plain))
+            if inner is not None and inner in axes:
+                header = f"for i{inner}, lanes in k.vectors(0, {self._size(inner)}, {lanes})"
+                loops.enter_context(self.scopes.nested(header, [inner]))
             yield
 
     @contextmanager
@@ -124,7 +128,7 @@ class NestPrinter:
         lanes = "1" if self.nest.inner is None else "lanes"
         totals = self.scopes.define("t", f"k.buffer({NAMES[fold.dtype]!r}, {self.nest.lanes})", None)
         self.scopes.add(f"{totals}.store({self.exprs.value(fold.start)}, 0, 1, {self.nest.lanes})")
-        with self._loops(sorted(self.fold_axes, key=lambda axis: axis == self.nest.inner)):
+        with self._loops(self.fold_axes):
             self._accumulate(fold, totals, f"0, 1, {lanes}")
         if along:
             return f"k.reduce({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load(0, 1, {self.nest.lanes}))"

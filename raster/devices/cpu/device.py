@@ -74,7 +74,9 @@ class CpuDevice(Device):
         return FaultRecord(block.address, words)
 
     def load(self, kernel: Kernel) -> Launcher:
-        entry, groups, threads = _compiled(kernel.source), kernel.groups, kernel.threads
+        with _compiling:
+            entry = _compiled(kernel.source)
+        groups, threads = kernel.groups, kernel.threads
         table = array("Q", [field % (1 << 64) for word in kernel.words for field in word]).tobytes()
 
         def inline(slots: list[int], stream: int) -> None:
@@ -116,8 +118,7 @@ _compiling = threading.RLock()
 @lru_cache(maxsize=_KEPT_KERNELS)
 def _compiled(source: str) -> Entry:
     module: dict[str, Any] = {"__name__": __name__}
-    with _compiling:
-        exec(compile(source, "<raster kernel>", "exec"), module)
+    exec(compile(source, "<raster kernel>", "exec"), module)
     entry: Any = _ENTRY(module["kernel"].address)
     entry.owner = module["kernel"]
     return entry

@@ -77,6 +77,15 @@ class Emitter:
     def range(self, start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
         return counted(self._number(start), stop, step)
 
+    def box(self, sizes: Sequence[Value]) -> Iterator[list[Value]]:
+        """Every point, in C order."""
+        if not sizes:
+            yield []
+            return
+        for first in self.range(0, sizes[0]):
+            for rest in self.box(sizes[1:]):
+                yield [first, *rest]
+
     def units(self, counts: Sequence[Value], share: Value, shares: Value) -> Iterator[list[Value]]:
         """The points of a box, in C order, that fall in one of so many equal shares."""
         total = self._number(1)

@@ -116,7 +116,7 @@ _AS_IN_NUMPY = """
     abs negative positive sign square sqrt reciprocal signbit isnan isinf isfinite bitwise_invert logical_not
     exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
     add subtract multiply divide minimum maximum floor_divide remainder fmod
-    atan2 hypot copysign nextafter logaddexp logical_and logical_or logical_xor
+    atan2 hypot copysign logaddexp logical_and logical_or logical_xor
     bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
     equal not_equal less less_equal greater greater_equal
 """
@@ -143,5 +143,6 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "gelu_tanh": _gelu_tanh,
     "trunc_divide": _trunc_divide,
     "pow": _pow,
+    "nextafter": lambda a, b: np.where(a == b, b, np.nextafter(a, b)),  # NumPy's float16 keeps a's zero
     "squared_difference": lambda a, b: np.square(_widened(a) - _widened(b)),
 }

@@ -62,7 +62,17 @@ def operands(dtype, count, rng):
     """Two arrays that hold every pair of edge values, then `count` more pairs."""
     values = edges(dtype)
     firsts, seconds = np.repeat(values, len(values)), np.tile(values, len(values))
-    return [np.concatenate([start, scattered(dtype, count, rng)]) for start in (firsts, seconds)]
+    return [quiet(np.concatenate([start, scattered(dtype, count, rng)])) for start in (firsts, seconds)]
+
+
+def quiet(values):
+    """Without signalling NaNs, on which C leaves pow and hypot open."""
+    with np.errstate(invalid="ignore"):
+        return (
+            np.where(np.isnan(values), np.array(math.nan, values.dtype), values)
+            if is_float(values.dtype)
+            else values
+        )
 
 
 def cast_sources(dtype, count, rng):

@@ -62,7 +62,8 @@ FUNCTION fN divide_fN(fN a, fN b) {
 FUNCTION fN sqrt_fN(fN x) {
     precise fN rough = sqrt(x);
     precise fN better = rough - 0.5 * product_error_fN(rough, rough, x) / rough;
-    return x < 0.0 ? NAN_fN : x == 0.0 ? x : x > TINY_fN && isfinite_fN(better) ? better : rough;
+    if (x == 0.0) return copysign_fN(fN(0), x);
+    return x < 0.0 ? NAN_fN : x > TINY_fN && isfinite_fN(better) ? better : rough;
 }
 
 FUNCTION f32 rsqrt_f32(f32 x) {

@@ -103,7 +103,9 @@ OPS: dict[str, Op] = {
     "square": Op(1, COUNT, define=lambda f, x: f.multiply(x, x)),
     "reciprocal": Op(1, FLOAT, define=lambda f, x: f.divide(1, x)),
     "isfinite": Op(1, FLOAT, predicate=True, define=lambda f, x: f.less(f.abs(x), float("inf"))),
-    "round_half_away": Op(1, ANY, define=lambda f, x: _round_half_away(f, x) if is_float(x.dtype) else x),
+    "round_half_away": Op(
+        1, ANY, define=lambda f, x: _round_half_away(f, x) if is_float(x.dtype) else f.round(x)
+    ),
     "relu": Op(1, ANY, define=lambda f, x: f.maximum(x, 0)),
     "silu": Op(1, FLOAT, define=lambda f, x: f.multiply(x, f.sigmoid(x))),
     "softplus": Op(1, FLOAT, define=lambda f, x: f.logaddexp(x, 0)),

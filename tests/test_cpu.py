@@ -150,6 +150,16 @@ def test_a_new_outer_size_compiles_nothing(build):
     assert len({kernel.source for n in (5, 8, 33, 1000, 10_001) for kernel in kernels(build(n))}) == 1
 
 
+def test_an_op_named_by_a_numpy_string_prints_as_any_other():
+    def sources(spell):
+        y = rs.View(rs.Buffer("y", 3, "float32"), (3, 9), (1, 0))
+        return [
+            kernel.source for kernel in kernels(rs.Unary(spell("cosh"), y, dense("x", (3, 9)), spell("add")))
+        ]
+
+    assert sources(np.str_) == sources(str)
+
+
 def test_pieces_of_one_structure_share_their_code():
     (few,), (many,) = kernels(pieces([50] * 2)), kernels(pieces([50] * 100))
     assert few.source == many.source

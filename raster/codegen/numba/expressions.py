@@ -6,9 +6,13 @@ from typing import NamedTuple
 from raster.codegen.kernel import FAULTS, ZERO, Word, fault_site, storage_word
 from raster.codegen.numba.scopes import Axes, Scopes
 from raster.ir.dtypes import NAMES
+from raster.ir.ops import OPS
 from raster.plan.nests import Nest
 from raster.plan.nests_accesses import SHORT, access_axes, varying_axes
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, Node, Storage
+
+# The table's own spelling: a caller's name may be a subclass of str, such as NumPy's, with another repr.
+QUOTED = {name: repr(name) for name in OPS}
 
 
 class Place(NamedTuple):
@@ -103,7 +107,7 @@ class ExpressionPrinter:
             case Apply("where", (condition, a, b)):
                 return f"k.where({self.truth(condition)}, {self.value(a)}, {self.value(b)})"
             case Apply(op, args):
-                return f"k.apply({op!r}, {NAMES[args[0].dtype]!r}, {', '.join(map(self.value, args))})"
+                return f"k.apply({QUOTED[op]}, {NAMES[args[0].dtype]!r}, {', '.join(map(self.value, args))})"
         raise AssertionError(f"a {type(expr).__name__} is printed by the nest, before what uses it")
 
     def _position(self, lookup: Lookup) -> str:

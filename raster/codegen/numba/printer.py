@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from raster.codegen.kernel import Word
-from raster.codegen.numba.expressions import ExpressionPrinter
+from raster.codegen.numba.expressions import QUOTED, ExpressionPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.nests import Nest
 from raster.plan.nests_accesses import reads_destination, staged_loads
@@ -131,7 +131,9 @@ class NestPrinter:
         with self._loops(self.fold_axes):
             self._accumulate(fold, totals, f"0, 1, {lanes}")
         if along:
-            return f"k.reduce({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load(0, 1, {self.nest.lanes}))"
+            return (
+                f"k.reduce({QUOTED[fold.op]}, {NAMES[fold.dtype]!r}, {totals}.load(0, 1, {self.nest.lanes}))"
+            )
         return f"{totals}.load(0, 1, {lanes})"
 
     def _fold_into_row(self, fold: Fold) -> str:
@@ -147,7 +149,7 @@ class NestPrinter:
 
     def _accumulate(self, fold: Fold, totals: str, place: str) -> None:
         body = self.exprs.value(fold.body)
-        total = f"k.apply({fold.op!r}, {NAMES[fold.dtype]!r}, {totals}.load({place}), {body})"
+        total = f"k.apply({QUOTED[fold.op]}, {NAMES[fold.dtype]!r}, {totals}.load({place}), {body})"
         self.scopes.add(f"{totals}.store({total}, {place})")
 
     def _store(self) -> None:

@@ -9,4 +9,4 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("results", nargs="+", type=Path, help="a later file's rows replace an earlier one's")
 report = results.load(parser.parse_args().results)
 
-print("\n\n".join(table.markdown(rows) for rows in report.by_device().values()))
+print("\n\n".join(table.markdown(rows) for rows in report.by_series().values()))

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -179,12 +180,17 @@ def _check_names(given: dict[str, NDArray[Any]], program: rs.Program, path: Path
     """A misspelt name would otherwise leave its buffer as zeros."""
     names = [buffer.name for buffer in program.arguments]
     if unknown := sorted(given.keys() - set(names)):
-        raise RasterTypeError(f"{path} holds {_some(unknown)}, but the program takes only {_some(names)}")
+        # An accent can be typed in two ways that look the same; only escapes show the difference.
+        alike = {normalize("NFKC", name) for name in names} & {normalize("NFKC", name) for name in unknown}
+        spell = ascii if alike else repr
+        raise RasterTypeError(
+            f"{path} holds {_some(unknown, spell)}, but the program takes only {_some(names, spell)}"
+        )
 
 
-def _some(names: Sequence[str], most: int = 8) -> str:
+def _some(names: Sequence[str], spell: Callable[[str], str], most: int = 8) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest or "scratch"
+    return ", ".join(map(spell, names[:most])) + rest or "scratch"
 
 
 def _array_for(buffer: rs.Buffer, given: NDArray[Any] | None) -> NDArray[Any]:

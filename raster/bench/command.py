@@ -2,7 +2,8 @@
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from raster.bench.setting import Setting, setting_for
 from raster.bench.workloads import WORKLOADS
 from raster.errors import RasterValueError, UnsupportedError
 
+ARRAYS = ("raster", "numpy", "torch", "cupy", "jax")
 Output = tuple[Path, Callable[[Report], bytes]]
 
 
@@ -45,6 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help=f"also time these, or with no name all that are installed: {', '.join(PEERS)}",
     )
+    parser.add_argument(
+        "--arrays",
+        default="raster",
+        metavar="KINDS",
+        help=f"call raster on these kinds of array, with commas: {', '.join(ARRAYS)} (default: raster)",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="save in Google Benchmark's JSON schema")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="save as CSV")
     parser.add_argument(
@@ -57,18 +65,18 @@ def bench(arguments: argparse.Namespace, out: Console, err: Console) -> int:
     if arguments.list:
         out.print(_listing(workloads))
         return 0
-    peers = None if arguments.peers is None else _peer_names(arguments.peers)
+    peers = None if arguments.peers is None else _chosen("peer", arguments.peers, PEERS)
     outputs = _outputs(arguments)
-    settings = [setting_for(name, arguments.quick) for name in _split([arguments.device]) or ["auto"]]
+    settings = _settings(arguments)
 
-    report = _measure(workloads, list(dict.fromkeys(settings)), peers, err)
+    report = _measure(workloads, settings, peers, err)
     try:
         for path, render in outputs:
             with files.replacing(path) as file:
                 file.write(render(report))
     finally:  # a full disk must not cost the figures, nor a closed pipe the files
         _show(report, out)
-    failed = [f"{row.name} on {row.device}" for row in report.rows if row.seconds is None]
+    failed = [f"{row.name} on {row.series}" for row in report.rows if row.seconds is None]
     if failed:
         err.print(f"raster: error: wrong or failed: {', '.join(failed)}")
     return 1 if failed else 0
@@ -85,12 +93,24 @@ def _select(patterns: Sequence[str]) -> list[Workload]:
     return [row for name, row in WORKLOADS.items() if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
-def _peer_names(words: Sequence[str]) -> list[str]:
+def _chosen(what: str, words: Sequence[str], choices: Collection[str]) -> list[str]:
     names = _split(words)
     for name in names:
-        if name not in PEERS:
-            raise RasterValueError(f"unknown peer {name!r}; choose from {', '.join(PEERS)}")
+        if name not in choices:
+            raise RasterValueError(f"unknown {what} {name!r}; choose from {', '.join(choices)}")
     return names
+
+
+def _settings(arguments: argparse.Namespace) -> list[Setting]:
+    """Each kind of array on each of the devices where it can live."""
+    devices = [setting_for(name, arguments.quick) for name in _split([arguments.device]) or ["auto"]]
+    settings = []
+    for kind in _chosen("kind of array", [arguments.arrays], ARRAYS) or ["raster"]:
+        homes = [home for home in devices if kind == "raster" or PEERS[kind].runs_on(home.device)]
+        if not homes:
+            raise RasterValueError(f"{kind} arrays need --device {' or '.join(PEERS[kind].kinds)}")
+        settings += [replace(home, arrays=kind) for home in homes]
+    return list(dict.fromkeys(settings))
 
 
 def _outputs(arguments: argparse.Namespace) -> list[Output]:
@@ -149,7 +169,7 @@ def _measure(
 
 def _log(row: Row, count: str, err: Console) -> None:
     """Failures, and without a progress bar the figures too, which a log then keeps if the run is cut off."""
-    outcomes = {row.device: row.ours, **row.peers}
+    outcomes = {row.series: row.ours, **row.peers}
     if not err.is_terminal:
         times = results.seconds_of(outcomes).items()
         err.print(f"{count} {row.name}:", ", ".join(f"{who} {table.figure(t * 1e6)} µs" for who, t in times))
@@ -159,7 +179,7 @@ def _log(row: Row, count: str, err: Console) -> None:
 
 
 def _show(report: Report, out: Console) -> None:
-    for rows in report.by_device().values():
+    for rows in report.by_series().values():
         out.print()
         out.print(table.heading(rows), style="bold")
         for part in table.terminal_tables(rows):

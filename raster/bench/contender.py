@@ -53,6 +53,9 @@ class Contender(ABC):
         """Check the result, and only then time the call. Raises WrongResultError."""
         call = self.bind(case, self.inputs(case) if inputs is None else inputs)
         self.check(case, call())
+        return self.time(call)
+
+    def time(self, call: Callable[[], Any]) -> Timing:
         return time_calls(call, self.wait)
 
     def check(self, case: Case, result: Any) -> None:

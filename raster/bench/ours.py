@@ -1,6 +1,7 @@
 """raster as a contender."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,14 +12,17 @@ from numpy.typing import NDArray
 import raster as rs
 from raster.bench.case import Case
 from raster.bench.contender import Contender, Positions
-from raster.bench.inputs import Input, random_inputs
-from raster.bench.timing import time_calls
+from raster.bench.inputs import PERIOD, Input, random_inputs
+from raster.bench.setting import is_gpu
+from raster.bench.timing import Timing, time_calls
 from raster.devices.registry import HOSTS
-from raster.runtime.arrays import empty
-from raster.runtime.transfer import to_device
+from raster.runtime.operands import dense_strides
 
 # Up to this size an array crosses to or from the device whole, which is quicker than compiling a kernel.
 TRANSFER_BYTES = 4 << 20
+# Under Vulkan an idle card lowers its clocks, and an H100 then runs at half speed for 0.4 s.
+# So it warms up for as long as it has idled, within these limits.
+VULKAN_WARM_UP_SECONDS = 0.1, 1.0
 
 
 class Ours(Contender):
@@ -26,10 +30,11 @@ class Ours(Contender):
 
     def __init__(self, device: str) -> None:
         self.device = device
+        self.idle_since = -math.inf
 
     def load(self, source: Input) -> Any:
         if self._travels_whole(source.nbytes):
-            return to_device(source.numpy(), self.device)
+            return rs.to_device(source.numpy(), self.device)
         period = len(source.block)
         repeats, rest = divmod(source.size, period)
         block = rs.Buffer("block", period, source.dtype).view((period,))
@@ -38,19 +43,19 @@ class Ours(Contender):
             rs.Region(out[: repeats * period].reshape((repeats, period)), block),
             rs.Region(out[repeats * period :], block[:rest]),
         ]
-        tensor = empty(source.shape, source.dtype, device=self.device)
+        tensor = rs.empty(source.shape, source.dtype, device=self.device)
         rs.Executor(steps, self.device)(block=source.block, out=tensor)
         return tensor
 
     def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
-        self._spoil_pool(case)
+        _clear_pool(self, case)
         return partial(case.ours, *inputs)
 
     def wait(self, result: Any) -> None:
         rs.synchronize(self.device)
 
     def is_dense(self, result: Any) -> bool:
-        return True
+        return bool(result.strides == dense_strides(result.shape))
 
     def pick(self, result: Any, positions: Positions) -> NDArray[Any]:
         size, count = math.prod(result.shape), len(positions)
@@ -63,20 +68,55 @@ class Ours(Contender):
         rs.Executor(gather, self.device)(values=values, result=result, positions=positions)
         return values
 
+    def time(self, call: Callable[[], Any]) -> Timing:
+        warm_up = 0.0
+        if self.device.startswith("vulkan") and is_gpu(self.device):
+            least, most = VULKAN_WARM_UP_SECONDS
+            warm_up = min(max(time.monotonic() - self.idle_since, least), most)
+        timing = time_calls(call, self.wait, warm_up)
+        self.idle_since = time.monotonic()
+        return timing
+
     def copy_rate(self, nbytes: int) -> float:
         """Bytes a second, read and written together, of a plain copy between two arrays of this size."""
         count = nbytes // 4
         src, dst = (self.load(source) for source in random_inputs("float32", (count,), (count,)))
         copy = rs.Region(*(rs.Buffer(name, count, "float32").view((count,)) for name in ("dst", "src")))
         call = partial(rs.Executor(copy, self.device), dst=dst, src=src)
-        return 2 * nbytes / time_calls(call, self.wait).seconds
+        return 2 * nbytes / self.time(call).seconds
 
     def _travels_whole(self, nbytes: int) -> bool:
         return nbytes <= TRANSFER_BYTES or self.device in HOSTS
 
-    def _spoil_pool(self, case: Case) -> None:
-        """Clear the blocks that the result may get: an earlier right answer would hide a missed write."""
-        size = math.prod(case.shape)
-        clear = rs.Executor(rs.Region(rs.Buffer("out", size, case.dtype).view((size,)), 0), self.device)
-        for block in [empty(case.shape, case.dtype, device=self.device) for _ in range(2)]:
-            clear(out=block)
+
+class OursOnPeerArrays(Contender):
+    """The same calls, made on another library's arrays."""
+
+    def __init__(self, peer: Contender) -> None:
+        self.peer, self.name, self.device = peer, f"raster with {peer.name} arrays", peer.device
+
+    def load(self, source: Input) -> Any:
+        return self.peer.load(source)
+
+    def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
+        _clear_pool(self, case)
+        return partial(case.ours, *inputs)
+
+    def wait(self, result: Any) -> None:
+        self.peer.wait(result)
+
+    def is_dense(self, result: Any) -> bool:
+        return self.peer.is_dense(result)
+
+    def pick(self, result: Any, positions: Positions) -> NDArray[Any]:
+        return self.peer.pick(result, positions)
+
+    def release(self) -> None:
+        self.peer.release()
+
+
+def _clear_pool(contender: Contender, case: Case) -> None:
+    """Zero the blocks that the result may get: an earlier right answer there would hide a missed write."""
+    zeros = Input(case.shape, np.zeros(min(math.prod(case.shape), PERIOD), case.dtype))
+    blocks = [contender.load(zeros) for _ in range(2)]  # both at once, so that they are different blocks
+    contender.wait(blocks[-1])

@@ -26,10 +26,14 @@ class Peer(Contender):
         self.device, self.threads = device, threads
         self.kind, _, index = device.partition(":")
         self.index = int(index or 0)
-        if self.kind not in self.kinds:
+        if not self.runs_on(device):
             raise UnsupportedError(f"it does not run on {self.kind}")
         self.library: Any = import_module(self.package)
         self.configure()
+
+    @classmethod
+    def runs_on(cls, device: str) -> bool:
+        return device.partition(":")[0] in cls.kinds
 
     @classmethod
     def installed(cls) -> bool:

@@ -27,7 +27,7 @@ def format_of(path: Path) -> str:
 def draw(report: Report, file_format: str) -> bytes:
     """Throughput on the left and, if peers ran, speed against the best of them on the right."""
     names = list(dict.fromkeys(row.name for row in report.rows))
-    devices = report.by_device()
+    devices = report.by_series()
     has_peers = any(row.speedup for row in report.rows)
     height = 1.7 + len(names) * (0.14 + 0.13 * len(devices))
     picture = Figure(figsize=(11.5 if has_peers else 8, height), dpi=130, layout="constrained")
@@ -66,7 +66,7 @@ def _throughput(panel: Any, report: Report, names: list[str]) -> None:
         return rate(row, min(row.peer_seconds.values(), default=None))
 
     _bars(panel, report, names, lambda row: rate(row, row.seconds), label, best_peer, "best peer", GREY, "D")
-    for rows, colour in zip(report.by_device().values(), COLOURS, strict=False):
+    for rows, colour in zip(report.by_series().values(), COLOURS, strict=False):
         if rows[-1].copy_rate:
             panel.axvline(
                 rows[-1].copy_rate / 1e9, color=colour, ls="--", lw=0.9, zorder=1, label="copy rate"
@@ -83,7 +83,7 @@ def _speedup(panel: Any, report: Report, names: list[str]) -> None:
     panel.axvline(1, color=GREY, lw=0.9, zorder=1)
     panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
     means = {
-        device: geometric_mean(row.speedup for row in rows) for device, rows in report.by_device().items()
+        device: geometric_mean(row.speedup for row in rows) for device, rows in report.by_series().items()
     }
     text = ", ".join(f"{figure(mean, 'x')} on {device}" for device, mean in means.items() if mean)
     panel.set_title("Speed against each row's best peer", color=INK, fontsize=10.5, loc="left")
@@ -102,7 +102,7 @@ def _bars(
     marker: str,
 ) -> None:
     """A bar for each row and device, a mark on it to compare with, and its label in a column at the right."""
-    devices = report.by_device()
+    devices = report.by_series()
     thickness = 0.74 / len(devices)
     for number, (device, rows) in enumerate(devices.items()):
         colour = COLOURS[number % len(COLOURS)]

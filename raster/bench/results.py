@@ -22,6 +22,7 @@ class Row:
     work: str
     device: str
     model: str
+    arrays: str = "raster"
     least_bytes: int  # 0 where the time says nothing of bandwidth
     operations: int
     copy_rate: float | None  # the device's, in bytes a second
@@ -29,6 +30,11 @@ class Row:
     peer_device: str
     peers: dict[str, Outcome]
     goal_seconds: float | None
+
+    @property
+    def series(self) -> str:
+        """What sets this row apart from the workload's others."""
+        return self.device if self.arrays == "raster" else f"{self.device} with {self.arrays} arrays"
 
     @property
     def seconds(self) -> float | None:
@@ -75,11 +81,11 @@ class Report:
     context: dict[str, Any]  # the machine and the libraries
     rows: list[Row] = field(default_factory=list)
 
-    def by_device(self) -> dict[str, list[Row]]:
-        devices: dict[str, list[Row]] = {}
+    def by_series(self) -> dict[str, list[Row]]:
+        series: dict[str, list[Row]] = {}
         for row in self.rows:
-            devices.setdefault(row.device, []).append(row)
-        return devices
+            series.setdefault(row.series, []).append(row)
+        return series
 
 
 def seconds_of(outcomes: dict[str, Outcome]) -> dict[str, float]:
@@ -99,7 +105,7 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
 def load(paths: Iterable[Path]) -> Report:
     """One table from several stored runs. A later row replaces an earlier one, together with its peers."""
     reports = [from_json(path.read_bytes()) for path in paths]
-    rows = {(row.name, row.device): row for report in reports for row in report.rows}
+    rows = {(row.name, row.series): row for report in reports for row in report.rows}
     return Report(reports[-1].context, list(rows.values()))
 
 
@@ -111,6 +117,7 @@ def to_json(report: Report) -> str:
             "label": row.work,
             "device": row.device,
             "model": row.model,
+            "arrays": row.arrays,
             "least_bytes": row.least_bytes,
             "operations": row.operations,
             "copy_bytes_per_second": row.copy_rate,
@@ -123,7 +130,7 @@ def to_json(report: Report) -> str:
         }
         entries.append(_entry(row.name, row, row.ours, details))
         for peer, outcome in row.peers.items():
-            details = {"peer": peer, "device": row.peer_device, "beside": row.device}
+            details = {"peer": peer, "device": row.peer_device, "beside": row.series}
             entries.append(_entry(f"{row.name}/{peer}", row, outcome, details))
     return json.dumps({"context": report.context, "benchmarks": entries}, indent=1) + "\n"
 
@@ -140,6 +147,7 @@ def from_json(text: str | bytes) -> Report:
             work=entry["label"],
             device=entry["device"],
             model=entry["model"],
+            arrays=entry.get("arrays", "raster"),
             least_bytes=entry["least_bytes"],
             operations=entry["operations"],
             copy_rate=entry.get("copy_bytes_per_second"),
@@ -159,6 +167,7 @@ def to_csv(report: Report) -> str:
         {
             "name": row.name,
             "device": row.device,
+            "arrays": row.arrays,
             "work": row.work,
             "time_us": _microseconds(row.seconds),
             "spread": row.ours.spread if isinstance(row.ours, Timing) else None,

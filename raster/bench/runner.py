@@ -9,7 +9,7 @@ from datetime import datetime
 import raster as rs
 from raster.bench.case import Case, Workload
 from raster.bench.contender import Contender, WrongResultError
-from raster.bench.ours import Ours
+from raster.bench.ours import Ours, OursOnPeerArrays
 from raster.bench.peers import PEERS, Peer
 from raster.bench.results import Outcome, Report, Row, seconds_of
 from raster.bench.setting import Setting
@@ -37,7 +37,9 @@ class Runner:
         self.peers = {
             place: [] if peers is None else list(self._open_peers(peers, place)) for place in places
         }
-        self.copy_rates = {setting.device: self._copy_rate(setting) for setting in settings}
+        self.ours = {setting: self._open_ours(setting) for setting in settings}
+        devices = {setting.device: setting for setting in settings}
+        self.copy_rates = {device: self._copy_rate(setting) for device, setting in devices.items()}
 
     def new_report(self) -> Report:
         versions = {peer.package: peer.version for peers in self.peers.values() for peer in peers}
@@ -60,7 +62,7 @@ class Runner:
         shared: dict[tuple[str, int], dict[str, Outcome]] = {}
         for setting in self.settings:
             case, key = workload.case(setting.halvings), (setting.peer_device, setting.halvings)
-            ours = self._attempt(Ours(setting.device), workload, case)
+            ours = self._attempt(self.ours[setting], workload, case)
             if key not in shared:
                 shared[key] = {peer.name: self._attempt(peer, workload, case) for peer in self.peers[key[0]]}
             yield Row(
@@ -68,6 +70,7 @@ class Runner:
                 work=case.work,
                 device=setting.device,
                 model=setting.model,
+                arrays=setting.arrays,
                 least_bytes=0 if workload.measures_call else case.least_bytes,
                 operations=case.operations,
                 copy_rate=self.copy_rates[setting.device],
@@ -91,10 +94,19 @@ class Runner:
             self.warn(f"{contender.name} could not free its memory: {_first_line(error)}")
         return outcome
 
+    def _open_ours(self, setting: Setting) -> Contender:
+        if setting.arrays == "raster":
+            return Ours(setting.device)
+        try:
+            return OursOnPeerArrays(PEERS[setting.arrays](setting.device, self.threads))
+        except Exception as error:
+            raise rs.UnsupportedError(
+                f"no {setting.arrays} arrays on {setting.device}: {_first_line(error)}"
+            ) from error
+
     def _open_peers(self, names: Sequence[str], device: str) -> Iterator[Peer]:
-        kind = device.partition(":")[0]
         for name in names or [
-            name for name, peer in PEERS.items() if kind in peer.kinds and peer.installed()
+            name for name, peer in PEERS.items() if peer.runs_on(device) and peer.installed()
         ]:
             self.doing(f"opening {name}")
             try:

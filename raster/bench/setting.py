@@ -23,6 +23,7 @@ class Setting:
     model: str
     halvings: int  # of each workload's full size
     peer_device: str
+    arrays: str = "raster"  # or the peer whose arrays our calls are given
 
     def goal_seconds(self, workload: Workload, peers: Mapping[str, float]) -> float | None:
         """The longest time that meets the goal. Goals hold only at the sizes they were set for."""
@@ -47,7 +48,7 @@ def setting_for(name: str, quick: bool = False) -> Setting:
     if name == "reference":
         return Setting(name, "NumPy", SLOW_HALVINGS + extra, "cpu")
     device = open_device(name)
-    if _is_gpu(name):
+    if is_gpu(name):
         halvings, peer_device = 0, _cuda_beside(device.name)
     else:
         halvings, peer_device = CPU_HALVINGS if device.name == "cpu" else SLOW_HALVINGS, "cpu"
@@ -59,12 +60,12 @@ def setting_for(name: str, quick: bool = False) -> Setting:
 def _best_device() -> str:
     present = rs.devices()
     cards = [
-        name for kind in ("cuda", "vulkan") for name in present if name.startswith(kind) and _is_gpu(name)
+        name for kind in ("cuda", "vulkan") for name in present if name.startswith(kind) and is_gpu(name)
     ]
     return cards[0] if cards else "cpu"
 
 
-def _is_gpu(name: str) -> bool:
+def is_gpu(name: str) -> bool:
     device = open_device(name)
     return device.target.kind != "cpu" and device.describe().get("type", "").lower() != "cpu"
 

@@ -16,7 +16,7 @@ STYLES = {"met": "green", "short": "yellow", "FAILED": "bold red", "failed": "re
 
 def heading(rows: Sequence[Row]) -> str:
     row = rows[-1]
-    text = f"{row.device}: {row.model}"
+    text = f"{row.series}: {row.model}"
     if row.copy_rate:
         text += f", copy rate {figure(row.copy_rate / 1e9)} GB/s"
     return text + (f"; peers on {row.peer_device}" if row.peers and row.peer_device != row.device else "")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 BATCHES = 7
 BATCH_SECONDS = 0.010
-WARM_UP_SECONDS = 0.030  # long enough for a GPU to leave its idle clocks
+WARM_UP_SECONDS = 0.030
 
 
 class Timing(NamedTuple):
@@ -17,7 +17,7 @@ class Timing(NamedTuple):
     cpu_seconds: float  # that the process spent on a call, all threads together
 
 
-def time_calls(call: Callable[[], Any], wait: Callable[[Any], None]) -> Timing:
+def time_calls(call: Callable[[], Any], wait: Callable[[Any], None], warm_up: float = 0.0) -> Timing:
     """`wait` is given the last result of each batch, and returns when the device is idle."""
 
     def batch(calls: int) -> float:
@@ -29,7 +29,7 @@ def time_calls(call: Callable[[], Any], wait: Callable[[Any], None]) -> Timing:
 
     batch(1)  # it may compile, which says nothing about the calls to come
     calls, spent = 1, 0.0
-    while spent < WARM_UP_SECONDS:
+    while spent < max(warm_up, WARM_UP_SECONDS):
         seconds = batch(calls)
         spent += seconds * calls
         calls = max(1, round(BATCH_SECONDS / seconds))

@@ -1,6 +1,5 @@
 """The rows of the benchmark: each one's work, our version, the peers' versions and the goal."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,30 +8,9 @@ import numpy as np
 
 import raster as rs
 from raster.bench.case import Case, Workload, cut
-from raster.bench.inputs import Input, Shape, random_indices, random_inputs
-from raster.runtime.arrays import empty
+from raster.bench.inputs import Shape, random_indices, random_inputs
 
 IMAGES = (0,), (2, 3)  # an NCHW batch shrinks by losing images, and then pixels
-
-
-class ByHand:
-    """Calls a program with its inputs in order and a new result. `build` takes their dense views."""
-
-    def __init__(self, inputs: tuple[Input, ...], shape: Shape, build: Callable[..., Any]) -> None:
-        self.names = [f"x{number}" for number in range(len(inputs))]
-        self.shape, self.dtype = shape, inputs[0].dtype
-        views = [
-            rs.Buffer(name, x.size, x.dtype).view(x.shape) for name, x in zip(self.names, inputs, strict=True)
-        ]
-        self.run = rs.Executor(build(rs.Buffer("out", math.prod(shape), self.dtype).view(shape), *views))
-
-    def __call__(self, *inputs: Any) -> Any:
-        out = empty(self.shape, self.dtype, device=inputs[0].device)
-        self.run(out=out, **dict(zip(self.names, inputs, strict=True)))
-        return out
-
-    def executor(self, *inputs: Any) -> Any:
-        return self.run
 
 
 def copy(halvings: int) -> Case:
@@ -42,7 +20,7 @@ def copy(halvings: int) -> Case:
         work=f"{shape[0]} elements",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, rs.Region),
+        ours=rs.jit(lambda x: x.copy()),
         numpy=lambda xp, x: x.copy(),
         torch=lambda torch, x: x.clone(),
         expected=lambda x, i: x[i],
@@ -56,7 +34,7 @@ def permute(dtype: str, full: Shape, order: str, groups: tuple[Shape, ...], halv
         work=f"{shape}.T" if order == "10" else f"{shape}, axes {order}",
         inputs=inputs,
         shape=result,
-        ours=ByHand(inputs, result, lambda out, x: rs.Region(out, x.transpose(axes))),
+        ours=rs.jit(lambda x: x.transpose(axes).copy()),
         numpy=lambda xp, x: x.transpose(axes).copy(),
         torch=lambda torch, x: x.permute(axes).contiguous(),
         expected=lambda x, *at: x[tuple(at[axes.index(axis)] for axis in range(len(axes)))],
@@ -70,7 +48,7 @@ def flip(halvings: int) -> Case:
         work=f"{shape}[:, ::-1]",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, lambda out, x: rs.Region(out, x[:, ::-1])),
+        ours=rs.jit(lambda x: x[:, ::-1].copy()),
         numpy=lambda xp, x: x[:, ::-1].copy(),
         torch=lambda torch, x: x.flip(1),
         expected=lambda x, i, j: x[i, shape[1] - 1 - j],
@@ -81,9 +59,6 @@ def concat(halvings: int) -> Case:
     count = 64
     rows, width = shape = cut((32768, 50), halvings, (0,))
     inputs, result = random_inputs("float16", *[shape] * count), (rows, count * width)
-
-    def build(out: Any, *parts: Any) -> Any:
-        return [rs.Region(out[:, k * width : (k + 1) * width], part) for k, part in enumerate(parts)]
 
     def expected(*arguments: Any) -> Any:
         *parts, i, j = arguments
@@ -97,7 +72,7 @@ def concat(halvings: int) -> Case:
         work=f"{count} arrays {shape}, axis 1",
         inputs=inputs,
         shape=result,
-        ours=ByHand(inputs, result, build),
+        ours=rs.jit(lambda *parts: rs.concat(parts, axis=1)),
         numpy=lambda xp, *parts: xp.concatenate(parts, axis=1),
         torch=lambda torch, *parts: torch.cat(parts, dim=1),
         expected=expected,
@@ -106,18 +81,9 @@ def concat(halvings: int) -> Case:
 
 def pad_reflect(halvings: int) -> Case:
     pad = 3
+    widths = (0, 0), (0, 0), (pad, pad), (pad, pad)
     n, c, h, w = shape = cut((32, 64, 224, 224), halvings, (0,), (1,), (2, 3))
     inputs, result = random_inputs("float16", shape), (n, c, h + 2 * pad, w + 2 * pad)
-
-    def pieces(length: int) -> list[tuple[slice, slice]]:
-        return [
-            (slice(0, pad), slice(pad, 0, -1)),
-            (slice(pad, pad + length), slice(None)),
-            (slice(pad + length, None), slice(length - 2, length - 2 - pad, -1)),
-        ]
-
-    def build(out: Any, x: Any) -> Any:
-        return [rs.Region(out[:, :, i, j], x[:, :, y, z]) for i, y in pieces(h) for j, z in pieces(w)]
 
     def mirror(index: Any, length: int) -> Any:
         return length - 1 - abs(length - 1 - abs(index - pad))
@@ -126,8 +92,8 @@ def pad_reflect(halvings: int) -> Case:
         work=f"{shape}, {pad} on each side of H and W",
         inputs=inputs,
         shape=result,
-        ours=ByHand(inputs, result, build),
-        numpy=lambda xp, x: xp.pad(x, ((0, 0), (0, 0), (pad, pad), (pad, pad)), mode="reflect"),
+        ours=rs.jit(lambda x: rs.pad(x, widths, mode="reflect")),
+        numpy=lambda xp, x: xp.pad(x, widths, mode="reflect"),
         torch=lambda torch, x: torch.nn.functional.pad(x, (pad, pad, pad, pad), mode="reflect"),
         expected=lambda x, n, c, i, j: x[n, c, mirror(i, h), mirror(j, w)],
     )
@@ -137,14 +103,11 @@ def upsample(halvings: int) -> Case:
     n, c, h, w = shape = cut((32, 64, 128, 128), halvings, (0,), (1,), (2, 3))
     inputs, result = random_inputs("float16", shape), (n, c, 2 * h, 2 * w)
 
-    def build(out: Any, x: Any) -> Any:
-        return rs.Region(out.reshape((n, c, h, 2, w, 2)), x.reshape((n, c, h, 1, w, 1)))
-
     return Case(
         work=f"{shape}, nearest",
         inputs=inputs,
         shape=result,
-        ours=ByHand(inputs, result, build),
+        ours=rs.jit(lambda x: rs.upsample_nearest2d(x, scale=2)),
         numpy=lambda xp, x: x.repeat(2, axis=3).repeat(2, axis=2),
         torch=lambda torch, x: torch.nn.functional.interpolate(x, scale_factor=2, mode="nearest"),
         expected=lambda x, n, c, i, j: x[n, c, i // 2, j // 2],
@@ -158,7 +121,7 @@ def tanh(halvings: int) -> Case:
         work=f"{shape[0]} elements",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, partial(rs.Unary, "tanh")),
+        ours=rs.jit(lambda x: rs.tanh(x)),
         numpy=lambda xp, x: xp.tanh(x),
         torch=lambda torch, x: torch.tanh(x),
         expected=lambda x, i: np.tanh(x[i].astype(np.float64)),
@@ -173,7 +136,7 @@ def add_channel(halvings: int) -> Case:
         work=f"{shape} + {channels}",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, partial(rs.Binary, "add")),
+        ours=rs.jit(lambda x, bias: x + bias),
         numpy=lambda xp, x, bias: x + bias,
         torch=lambda torch, x, bias: x + bias,
         expected=lambda x, bias, n, c, i, j: x[n, c, i, j] + bias[0, c, 0, 0],
@@ -187,7 +150,7 @@ def add_transposed(halvings: int) -> Case:
         work=f"a + b.T, {shape}",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, lambda out, a, b: rs.Binary("add", out, a, b.T)),
+        ours=rs.jit(lambda a, b: a + b.T),
         numpy=lambda xp, a, b: a + b.T,
         torch=lambda torch, a, b: a + b.T,
         expected=lambda a, b, i, j: a[i, j] + b[j, i],
@@ -198,14 +161,6 @@ def swiglu_chain(halvings: int) -> Case:
     shape = cut((1 << 26,), halvings, (0,))
     inputs = random_inputs("float16", shape, shape, shape)
 
-    def build(out: Any, a: Any, b: Any, c: Any) -> Any:
-        gate, product = (rs.Buffer(name, shape[0], "float16", scratch=True).view(shape) for name in "gp")
-        return [
-            rs.Unary("silu", gate, a),
-            rs.Binary("multiply", product, gate, b),
-            rs.Binary("add", out, product, c),
-        ]
-
     def formula(xp: Any, a: Any, b: Any, c: Any) -> Any:
         return a / (1 + xp.exp(-a)) * b + c
 
@@ -213,7 +168,7 @@ def swiglu_chain(halvings: int) -> Case:
         work=f"silu(a) * b + c, {shape[0]} elements",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, build),
+        ours=rs.jit(lambda a, b, c: rs.silu(a) * b + c),
         numpy=formula,
         torch=lambda torch, a, b, c: torch.nn.functional.silu(a) * b + c,
         expected=lambda a, b, c, i: formula(np, a[i].astype(np.float64), b[i], c[i]),
@@ -227,16 +182,11 @@ def gather_rows(halvings: int) -> Case:
     ids = random_indices(count, rows)
     inputs = (*random_inputs("float16", shape), ids)
 
-    def build(out: Any, table: Any, ids: Any) -> Any:
-        row = rs.Lookup(rs.View(ids.buffer, (), (), step=1), stride=width, extent=rows)
-        source = rs.View(table.buffer, (width,), (1,), lookups=[row])
-        return rs.Loop(count, [rs.Region(rs.View(out.buffer, (width,), (1,), step=width), source)])
-
     return Case(
         work=f"{count} random rows of {shape}",
         inputs=inputs,
         shape=(count, width),
-        ours=ByHand(inputs, (count, width), build),
+        ours=rs.jit(lambda table, ids: table[ids]),
         numpy=lambda xp, table, ids: table.take(ids, axis=0),
         torch=lambda torch, table, ids: table.index_select(0, ids),
         expected=lambda table, ids, i, j: table[ids[i], j],
@@ -251,7 +201,7 @@ def tiny_add(halvings: int) -> Case:
         work="256 elements: the cost of one call",
         inputs=inputs,
         shape=shape,
-        ours=ByHand(inputs, shape, partial(rs.Binary, "add")),
+        ours=rs.jit(lambda a, b: a + b),
         numpy=lambda xp, a, b: a + b,
         torch=lambda torch, a, b: a + b,
         expected=lambda a, b, i: a[i] + b[i],

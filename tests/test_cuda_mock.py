@@ -88,7 +88,8 @@ class Driver:
         if self.stack[-1:] != [CONTEXT] or self.failure:
             return self.failure or 201
         config = LaunchConfig.from_address(config)
-        words = list((ctypes.c_uint64 * 16).from_address(ctypes.c_uint64.from_address(parameters).value))
+        first = ctypes.c_uint64.from_address(parameters).value
+        words = list((ctypes.c_uint64 * self.word_count).from_address(first))
         rest = (config.shared, config.attributes, config.attribute_count, extra)
         self.launches.append((function, list(config.grid), list(config.block), rest, words))
         self.log.append(("launch", config.stream))
@@ -139,6 +140,8 @@ def mock(monkeypatch):
     monkeypatch.setattr(registry, "_started", set())
     monkeypatch.setattr(faults, "_faults", {})
     fake.device = registry.open_device("cuda")
+    load = fake.device.load
+    fake.device.load = lambda kernel: setattr(fake, "word_count", len(kernel.words)) or load(kernel)
     yield fake
     del sys.modules["raster.devices.cuda.device"]
     frameworks.cupy_kind.cache_clear()
@@ -158,7 +161,7 @@ def test_a_launch_packs_its_words_and_borrows_the_context(mock):
         run([0, 3, 0, 0, 64, 2**63], SIDE)
         function, grid, block, rest, packed = mock.launches.pop()
         assert (function, grid, block, rest) == (FUNCTION, [70_000, 1, 1], [256, 1, 1], (0, 0, 0, 0))
-        assert packed[:5] == [2**63 + 4, 2**64 - 1, 64, 3, 2**64 - 6]
+        assert packed == [2**63 + 4, 2**64 - 1, 64, 3, 2**64 - 6]
         assert (mock.log.pop(), mock.launches, mock.stack) == (("launch", SIDE), [], stack)
 
 

@@ -119,6 +119,7 @@ def without_storage(torch):
         (lambda torch: torch.ones(4, device="meta"), "meta"),
         (lambda torch: torch.ones(4, dtype=torch.complex64), "complex64"),
         (lambda torch: torch.nested.nested_tensor([torch.ones(1), torch.ones(3)]), "nested"),
+        (lambda torch: torch.ones(4).to_mkldnn(), "mkldnn"),
         (without_storage, "no memory"),
     ],
 )
@@ -137,6 +138,35 @@ def test_too_large_a_result_is_a_memory_error(torch):
         with pytest.raises(MemoryError) as caught:
             copy_of(huge)
         assert isinstance(caught.value, rs.RasterError)
+
+
+def test_a_repeated_call_notices_every_change_in_a_tensor(torch):
+    def build(args, kwargs):
+        x = describe(args[0])
+        return Recipe(copier(x.size, x.dtype), {"x": (0,)}, {"y": (x.shape, x.dtype)})
+
+    calls, base = Calls(build), torch.arange(9.0)
+    square = base[:4].view(2, 2)
+    for other in (
+        square.T,
+        square.int(),
+        base[:4],
+        base[1:5].view(2, 2),
+        base[:6].view(3, 2),
+        base[3],
+        base[:0],
+    ):
+        for x in square, square, other, other:
+            result = calls.run((x,), {})
+            assert result.dtype == x.dtype and torch.equal(result, x)
+
+
+def test_tensors_inside_torch_transforms_are_refused(torch):
+    run, y = copier(4), torch.zeros(4)
+    run(x=torch.zeros(4), y=y)
+    for transformed, x in (torch.vmap, torch.ones(3, 4)), (torch.func.functionalize, torch.ones(4)):
+        with pytest.raises(rs.RasterError, match="no memory"):
+            transformed(lambda x: run(x=x, y=y))(x)
 
 
 def test_an_expanded_tensor_is_read_but_not_written(torch):

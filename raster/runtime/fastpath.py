@@ -34,7 +34,7 @@ from raster.runtime.binding import Args, Binding, Kwargs
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
 from raster.runtime.keys import PLAIN, Keys, Path, fetch
-from raster.runtime.kinds import kind_of_array
+from raster.runtime.kinds import Kind, kind_of_array
 from raster.runtime.operands import Operand, placements
 from raster.runtime.prepared import Prepared
 from raster.runtime.runner import bits_at, out_of_memory, stream_kinds, temporary
@@ -92,8 +92,11 @@ class _Writer:
         self.locals: dict[Path, str] = {}
         self.fetches: list[str] = []
         self.guards: list[str] = []
+        self.given: dict[Kind, dict[str, Any]] = {}
         self._unpack(args, "args", ())
         self._unpack(kwargs, "kwargs", ())
+        for kind, arrays in self.given.items():
+            self._guard_arrays(kind, arrays)
         # For each of the program's arguments, the variable that holds its array or scalar.
         self.values = [self._value(buffer) for buffer in self.buffers]
         self.arrays = [i for i, operand in enumerate(operands) if operand.kind]
@@ -119,26 +122,41 @@ class _Writer:
         return name
 
     def _unpack(self, value: Any, name: str, path: Path) -> None:
-        """Give everything in the call a variable, and test that it has the same key as now."""
-        cls, kind = type(value), kind_of_array(value)
+        """Give everything in the call a variable, and test that all but arrays have the same key as now."""
+        if kind := kind_of_array(value):
+            self.given.setdefault(kind, {})[name] = value
+            return
+        cls = type(value)
         tests = [f"type({name}) is {self._name(cls)}"] if path else []
         if isinstance(value, dict):
             tests.append(f"tuple({name}) == {self._name(tuple(value))}" if value else f"not {name}")
         elif isinstance(value, list | tuple):
             tests.append(f"len({name}) == {len(value)}")
-        elif kind:
-            facts = zip(kind.fact_sources(name, self._name(kind)), kind.key(value)[1:], strict=True)
-            tests += [f"{source} == {self._name(fact)}" for source, fact in facts]
         elif (key := self.keys.of_value(value)) is not cls:
             by_key = f"{self._name(self.keys.of_value)}({name}) == {self._name(key)}"
             tests.append(f"{name} == {self._name(value)}" if cls in PLAIN else by_key)
-        self.guards.append(f"if not ({' and '.join(tests)}): raise LookupError")
+        self._guard(" and ".join(tests))
         if isinstance(value, dict | list | tuple):
             for part, item in value.items() if isinstance(value, dict) else enumerate(value):
                 inner = self.locals[*path, part] = f"a{len(self.locals)}"
                 self.fetches.append(f"{inner} = {name}[{self._name(part)}]")
                 self.guards.append(self.fetches[-1])
                 self._unpack(item, inner, (*path, part))
+
+    def _guard_arrays(self, kind: Kind, arrays: dict[str, Any]) -> None:
+        tests, kind_name = [], self._name(kind)
+        for name, array in arrays.items():
+            cls, *facts = map(self._name, kind.key(array))
+            pairs = zip(kind.fact_sources(name, kind_name), facts, strict=True)
+            tests += [f"type({name}) is {cls}", *(f"{source} == {fact}" for source, fact in pairs)]
+        ways = [tests]
+        if quick := kind.quick_test(list(arrays.values())):
+            needs = [kind.quick_test_needs.format(name, kind=kind_name) for name in arrays]
+            ways.insert(0, [*needs, f"{self._name(quick)}({', '.join(arrays)})"])
+        self._guard(" or ".join(map(" and ".join, ways)))
+
+    def _guard(self, test: str) -> None:
+        self.guards.append(f"if not ({test}): raise LookupError")
 
     def _value(self, buffer: Buffer) -> str:
         if buffer.name in self.results:

@@ -27,10 +27,13 @@ class TorchKind(Kind):
         "{}.is_neg()",
         "({}.requires_grad and {kind}.torch.is_grad_enabled())",
     )
+    # The C++ guard aborts the process on a tensor that has no sizes or strides.
+    quick_test_needs = "{0}.layout is {kind}.strided and not {0}.is_nested"
     has_streams = True
 
     def __init__(self) -> None:
         self.torch = torch = sys.modules["torch"]
+        self.strided = torch.strided
         self.dtypes = {getattr(torch, name): dtype for dtype, name in NAMES.items() if hasattr(torch, name)}
         self.on_write = torch.autograd.graph.increment_version  # so that backward notices a changed input
         self.out_of_memory = (RuntimeError,)  # OutOfMemoryError on a GPU, but a plain one on the host
@@ -49,7 +52,7 @@ class TorchKind(Kind):
         return Operand(device, address, tuple(array.shape), strides, dtype, array, self)
 
     def _check(self, array: Any, label: str) -> None:
-        if array.layout != self.torch.strided or array.is_nested:
+        if array.layout != self.strided or array.is_nested:
             layout = "nested" if array.is_nested else array.layout
             raise RasterTypeError(f"{label} is a {layout} tensor; pass a dense one")
         if array.is_meta:
@@ -65,6 +68,20 @@ class TorchKind(Kind):
             )
         if array.is_neg():
             raise RasterValueError(f"{label} has PyTorch's negative bit set; pass .resolve_neg()")
+
+    def quick_test(self, arrays: list[Any]) -> Callable[..., bool] | None:
+        """torch.compile's guard compares type, device, dtype, dispatch keys, shape and strides in C++."""
+        try:
+            test = self.torch._C._dynamo.guards.TensorGuards(
+                *arrays,
+                dynamic_dims_sizes=[list(array.shape) for array in arrays],
+                dynamic_dims_strides=[list(array.stride()) for array in arrays],
+            ).check
+        except (AttributeError, TypeError):  # it is private, and may change
+            return None
+        if any(array.requires_grad for array in arrays):
+            return lambda *arrays: not self.torch.is_grad_enabled() and test(*arrays)
+        return test
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         torch, (kind, index) = self.torch, split_name(device)
@@ -109,7 +126,7 @@ class CuPyKind(Kind):
         return Operand(device, array.data.ptr, array.shape, array.strides, dtype, array, self)
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
-        make = partial(self.cupy.ndarray, shape, dtype)
+        make = self._constructor(shape, dtype)
         if self.cupy.cuda.runtime.getDeviceCount() == 1:
             return make
         index = split_name(device)[1]
@@ -119,6 +136,20 @@ class CuPyKind(Kind):
                 return make()
 
         return make_on_device
+
+    def _constructor(self, shape: Shape, dtype: DType) -> Callable[[], Any]:
+        """`cupy.ndarray(shape, dtype)`, without the wrappers that are a third of its cost."""
+        ndarray = self.cupy.ndarray
+        if not hasattr(ndarray, "_init"):
+            return partial(ndarray, shape, dtype)
+        new, initialise = ndarray.__base__.__new__, ndarray._init
+
+        def make() -> Any:
+            array = new(ndarray)
+            initialise(array, shape, dtype)
+            return array
+
+        return make
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         current, index = self.cupy.cuda.get_current_stream, split_name(device)[1]

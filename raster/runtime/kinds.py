@@ -25,6 +25,7 @@ class Kind(ABC):
     address: str | None = None
     # Likewise for all that `read` looks at besides the address; `{kind}` is this object.
     facts: tuple[str, ...] = ()
+    quick_test_needs = "True"  # likewise for what must hold of each array before `quick_test` may see it
     has_streams = False  # whether its framework has a current stream and an allocator on CUDA
     on_write: Callable[[Any], None] | None = None  # tells the framework that an array was written
     out_of_memory: tuple[type[Exception], ...] = ()  # what its allocator raises
@@ -50,6 +51,10 @@ class Kind(ABC):
         return eval(
             f"lambda array: (type(array), {', '.join(self.fact_sources('array', 'kind'))})", {"kind": self}
         )
+
+    def quick_test(self, arrays: list[Any]) -> Callable[..., bool] | None:
+        """A function that is true only of arrays with these keys, if that beats comparing their facts."""
+        return None
 
     def adopt(self, result: Any, like: Any) -> Any:
         """A finished result from `allocator`, as the kind of `like`."""

@@ -14,7 +14,7 @@ import numpy as np
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
 from raster.devices.cuda import driver, nvrtc
-from raster.devices.cuda.launch import MAX_WORDS, launcher
+from raster.devices.cuda.launch import launcher
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.facts import Target
 
@@ -26,9 +26,12 @@ _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 _PAGE = 4096
 
 
-class _Block(NamedTuple):
-    address: int
-    pointer: Any  # returns the block to CuPy's pool when dropped
+class _Block:
+    __slots__ = ("_pointer", "address")
+
+    def __init__(self, pointer: Any) -> None:
+        self._pointer = pointer  # returns the block to CuPy's pool when dropped
+        self.address: int = pointer.ptr
 
 
 class _Stream(NamedTuple):
@@ -56,7 +59,7 @@ class CudaDevice(Device):
             processors=self._attribute(_PROCESSORS),
             max_threads=self._attribute(_MAX_THREADS),
             shared_bytes=self._attribute(_SHARED_BYTES),
-            max_words=MAX_WORDS if long_parameters else 500,
+            max_words=4000 if long_parameters else 500,
         )
 
     def _attribute(self, attribute: int) -> int:
@@ -103,7 +106,7 @@ class CudaDevice(Device):
                     pointer = cupy.cuda.alloc(nbytes)
         except MemoryError as error:
             raise RasterMemoryError(f"{self.name!r} cannot allocate {nbytes} bytes: {error}") from None
-        return _Block(pointer.ptr, pointer)
+        return _Block(pointer)
 
     @staticmethod
     def _cupy_stream(stream: int) -> Any:

@@ -11,25 +11,22 @@ from raster.codegen.kernel import ITERATION, ZERO, Kernel, Word
 from raster.devices.base import Launcher
 from raster.devices.cuda import driver
 
-MAX_WORDS = 4000
-
-# CUlaunchConfig: grid, block, shared bytes, padding, stream, attributes, their number, padding.
-_CONFIG = "<I II I II I 4x Q 16x"
+# A block is a CUlaunchConfig followed by the kernel's one parameter.
+_GEOMETRY = struct.Struct("<3I 3I I 4x")  # grid, threads and dynamic shared bytes: the same for every launch
+_STREAM = "<Q 16x"  # and no attributes
 _MASK = 2**64 - 1
 
 # Each launch borrows a block, so that threads share none. The driver has copied it when the call returns.
-_spare: list[tuple[Any, Any, Any]] = []
-
 _TEMPLATE = """\
-def bind(pack, launch, function, retry, spare, new_block, groups, threads, constants):
+def bind(pack, launch, function, retry, new_block, constants):
     ({constants}) = constants
+    spare = []
     def run(slots, stream):
         try:
-            block = spare.pop()
+            memory, config, parameters = block = spare.pop()
         except IndexError:
-            block = new_block()
-        memory, config, parameters = block
-        pack(memory, 0, groups, 1, 1, threads, 1, 1, 0, stream, {words})
+            memory, config, parameters = block = new_block()
+        pack(memory, {start}, stream, {words})
         if launch(config, function, parameters, None):
             retry(config, parameters)
         spare.append(block)
@@ -37,27 +34,27 @@ def bind(pack, launch, function, retry, spare, new_block, groups, threads, const
 """
 
 
-def _new_block() -> tuple[Any, Any, Any]:
-    """Memory for a launch's configuration and then its one parameter, and the driver's pointers to them."""
-    header = struct.calcsize(_CONFIG)
-    memory = (ctypes.c_uint64 * (header // 8 + MAX_WORDS))()
-    return memoryview(memory).cast("B"), byref(memory), byref(c_void_p(addressof(memory) + header))
-
-
 def launcher(kernel: Kernel, function: int, context: c_void_p) -> Launcher:
     """`function` is the kernel's CUfunction in `context`."""
-    handle, launch = c_void_p(function), driver.library().cuLaunchKernelEx
+    handle = c_void_p(function)
+    constants: list[int] = []
+    words = [_expression(word, constants) for word in kernel.words or (Word(ZERO),)]
+    header = _GEOMETRY.size + struct.calcsize(_STREAM)
+    geometry = (kernel.groups, 1, 1, kernel.threads, 1, 1, 0)
+
+    def new_block() -> tuple[Any, Any, Any]:
+        memory = (ctypes.c_uint64 * (header // 8 + len(words)))()
+        _GEOMETRY.pack_into(memory, 0, *geometry)
+        return memoryview(memory).cast("B"), byref(memory), byref(c_void_p(addressof(memory) + header))
 
     def retry(config: Any, parameters: Any) -> None:
         # Asking which context is current would cost every launch, and the driver refuses a wrong one anyway.
         with driver.current(context):
             driver.call("cuLaunchKernelEx", config, handle, parameters, None)
 
-    constants: list[int] = []
-    words = [_expression(word, constants) for word in kernel.words or (Word(ZERO),)]
-    pack = struct.Struct(f"{_CONFIG}{len(words)}Q").pack_into
+    pack = struct.Struct(f"{_STREAM}{len(words)}Q").pack_into
     bind = _binder(", ".join(words), len(constants))
-    return bind(pack, launch, handle, retry, _spare, _new_block, kernel.groups, kernel.threads, constants)
+    return bind(pack, driver.library().cuLaunchKernelEx, handle, retry, new_block, constants)
 
 
 def _expression(word: Word, constants: list[int]) -> str:
@@ -78,6 +75,7 @@ def _expression(word: Word, constants: list[int]) -> str:
 @lru_cache(maxsize=512)
 def _binder(words: str, constants: int) -> Callable[..., Launcher]:
     scope: dict[str, Any] = {}
-    source = _TEMPLATE.format(words=words, constants="".join(f"c{i}, " for i in range(constants)))
+    names = "".join(f"c{i}, " for i in range(constants))
+    source = _TEMPLATE.format(words=words, constants=names, start=_GEOMETRY.size)
     exec(compile(source, "<raster launch>", "exec"), scope)
     return scope["bind"]

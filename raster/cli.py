@@ -1,6 +1,7 @@
 """The `raster` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -35,6 +36,8 @@ class _Console(Console):
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
         if not stderr:
             self.width = 1000
+        if isinstance(self.file, io.TextIOWrapper):
+            self.file.reconfigure(errors="backslashreplace")  # not every terminal has µ, or a buffer's name
 
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError
@@ -70,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Each command has its own --help.",
     )
     parser.add_argument("--version", action="version", version=f"raster {rs.__version__}")
-    parser.set_defaults(command=lambda *_: parser.print_help() or 0)
+    parser.set_defaults(command=usage)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     def add(name: str, function: Callable[..., int], summary: str, more: str) -> argparse.ArgumentParser:
@@ -121,6 +124,11 @@ def _parser() -> argparse.ArgumentParser:
         )
     )
     return parser
+
+
+def usage(arguments: argparse.Namespace, out: Console, err: Console) -> int:
+    _parser().print_help()
+    return 0
 
 
 def devices(arguments: argparse.Namespace, out: Console, err: Console) -> int:

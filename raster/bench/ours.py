@@ -81,7 +81,10 @@ class Ours(Contender):
         """Bytes a second, read and written together, of a plain copy between two arrays of this size."""
         count = nbytes // 4
         src, dst = (self.load(source) for source in random_inputs("float32", (count,), (count,)))
-        copy = rs.Region(*(rs.Buffer(name, count, "float32").view((count,)) for name in ("dst", "src")))
+        copy = rs.Region(
+            rs.Buffer("dst", count, "float32").view((count,)),
+            rs.Buffer("src", count, "float32").view((count,)),
+        )
         call = partial(rs.Executor(copy, self.device), dst=dst, src=src)
         return 2 * nbytes / self.time(call).seconds
 

@@ -41,7 +41,7 @@ def draw(report: Report, file_format: str) -> bytes:
 
     models = " and ".join(dict.fromkeys(row.model for row in report.rows))
     picture.suptitle(f"raster on {models}", color=INK, fontsize=13, fontweight="bold")
-    legend = {}
+    legend: dict[str, Any] = {}
     for panel in panels:
         _style(panel)
         handles, labels = panel.get_legend_handles_labels()

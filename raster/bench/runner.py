@@ -59,6 +59,7 @@ class Runner:
 
     def rows(self, workload: Workload) -> Iterator[Row]:
         """A row for each device. Devices with the same sizes share one run of the peers."""
+        gc.collect()  # so that no cycle keeps the last row's arrays on a device
         shared: dict[tuple[str, int], dict[str, Outcome]] = {}
         for setting in self.settings:
             case, key = workload.case(setting.halvings), (setting.peer_device, setting.halvings)
@@ -88,7 +89,6 @@ class Runner:
         except Exception as error:  # whatever one library does on one row, the others still count
             outcome = _first_line(error)
         try:
-            gc.collect(1)
             contender.release()
         except Exception as error:
             self.warn(f"{contender.name} could not free its memory: {_first_line(error)}")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import raster as rs
+from raster.devices.cuda.replay import REPEATS
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the card
 pytestmark = pytest.mark.usefixtures("cuda")
@@ -135,6 +136,28 @@ def test_a_warm_call_is_captured_in_a_graph(torch):
     x.copy_(torch.rand_like(x))
     graph.replay()
     torch.testing.assert_close(result, torch.softmax(2 * x, -1) + torch.from_numpy(weights).cuda())
+
+
+def test_recurring_calls_stay_in_order_and_can_still_be_captured(torch):
+    x, one = torch.zeros(256, device="cuda"), torch.ones(256, device="cuda")
+    for _ in range(3 * REPEATS):
+        rs.add(x, one, out=x)
+        x += 2
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        rs.add(x, one, out=x)
+    graph.replay()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(rs.add, x, one, out=x).result()
+    assert x.tolist() == [9 * REPEATS + 2] * 256
+
+
+def test_recorded_launches_are_dropped_for_new_ones(torch):
+    rows = torch.zeros(140, 4, device="cuda")
+    for row in rows:
+        for _ in range(REPEATS + 2):
+            rs.add(row, 1.0, out=row)
+    assert rows.unique().tolist() == [REPEATS + 2]
 
 
 def test_a_call_allocates_nothing_but_its_result(torch, cupy):

@@ -14,10 +14,11 @@ import raster as rs
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, ZERO, Kernel, Word
 from raster.devices import registry
 from raster.devices.cuda import driver, nvrtc
+from raster.devices.cuda.replay import REPEATS
 from raster.runtime import dlpack, faults, frameworks, transfer
 
 CONTEXT, FUNCTION = 0x7F00_0000_0010, 0x7F00_0000_0020  # past 32 bits, as real handles are
-SIDE, OTHER = 0x7F00_0000_0030, 0x7F00_0000_0040
+SIDE, OTHER, PRIVATE, GRAPH = range(0x7F00_0000_0030, 0x7F00_0000_0070, 0x10)
 
 
 class LaunchConfig(ctypes.Structure):
@@ -46,6 +47,8 @@ class Driver:
             "cuDeviceTotalMem_v2": 80 << 30,
             "cuMemHostAlloc": self.page.ctypes.data,
             "cuEventCreate": 1,
+            "cuStreamCreate": PRIVATE,
+            "cuGraphInstantiateWithFlags": GRAPH,
         }.items():
             self.offer(name, 1, lambda out, value=value: self.put(out, value))
         self.offer("cuMemHostGetDevicePointer_v2", 2, self.put)
@@ -56,7 +59,13 @@ class Driver:
         self.offer("cuStreamIsCapturing", 2, lambda s, out: self.put(out, s == self.capturing, ctypes.c_int))
         self.offer("cuEventRecord", 2, lambda event, stream: self.note("record", stream))
         self.offer("cuStreamWaitEvent", 1, lambda stream: self.note("follow", stream))
-        self.offer("cuEventDestroy_v2", 0, lambda: 0)
+        for name in "cuEventDestroy_v2", "cuStreamDestroy_v2", "cuThreadExchangeStreamCaptureMode":
+            self.offer(name, 0, lambda: 0)
+        for name in "cuGraphDestroy", "cuGraphExecDestroy":
+            self.offer(name, 0, lambda: 0)
+        self.offer("cuStreamBeginCapture_v2", 1, lambda stream: self.note("begin", stream))
+        self.offer("cuStreamEndCapture", 1, lambda stream: self.note("end", stream))
+        self.offer("cuGraphLaunch", 2, lambda *a: self.note("replay", *a) if self.stack else 201)
         self.offer("cuStreamSynchronize", 1, lambda stream: self.note("wait", stream))
         self.offer("cuCtxSynchronize", 0, lambda: self.note("wait", "all"))
         self.offer("cuMemcpyHtoDAsync_v2", 4, self.copy)
@@ -163,6 +172,20 @@ def test_a_launch_packs_its_words_and_borrows_the_context(mock):
         assert (function, grid, block, rest) == (FUNCTION, [70_000, 1, 1], [256, 1, 1], (0, 0, 0, 0))
         assert packed == [2**63 + 4, 2**64 - 1, 64, 3, 2**64 - 6]
         assert (mock.log.pop(), mock.launches, mock.stack) == (("launch", SIDE), [], stack)
+
+
+def test_only_the_same_launch_on_the_default_stream_is_replayed(mock):
+    run, slots = mock.device.load(Kernel("source", (Word(FIRST_ARGUMENT),), 1)), [0, 0, 0, 0, 0, 256]
+    for _ in range(REPEATS):
+        run(slots, 0)
+    assert mock.log == [("launch", 0)] * REPEATS + [("begin", PRIVATE), ("launch", PRIVATE), ("end", PRIVATE)]
+    mock.log.clear()
+    run(slots, 0)  # with no context
+    mock.stack.append(CONTEXT)
+    run(slots, 0)
+    run(slots, SIDE)
+    run([*slots[:-1], 512], 0)
+    assert mock.log == [("launch", 0), ("replay", GRAPH, 0), ("launch", SIDE), ("launch", 0)]
 
 
 def test_failures_are_raised(mock):

@@ -15,6 +15,7 @@ from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
 from raster.devices.cuda import driver, nvrtc
 from raster.devices.cuda.launch import launcher
+from raster.devices.cuda.replay import replaying
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.facts import Target
 
@@ -143,7 +144,10 @@ class CudaDevice(Device):
         return first
 
     def load(self, kernel: Kernel) -> Launcher:
-        return launcher(kernel, self._function(kernel.source), self.context)
+        run = launcher(kernel, self._function(kernel.source), self.context)
+        # A kernel that fills the card hides the host's cost, and one that steps never repeats its arguments.
+        small = kernel.groups <= self.target.processors and not any(word.step for word in kernel.words)
+        return replaying(run, self.context) if small and self._alone else run
 
     def _compile(self, source: str) -> int:
         """The kernel's CUfunction. It stays loaded for good, because a caller's CUDA graph may hold it."""

@@ -69,6 +69,15 @@ FUNCTION void store_word_part(u64 address, u32 bits, u32 wanted, u32 width) {
     }
 }
 
+FUNCTION void store_pair_part(u64 address, u32 low, u32 high, u32 wanted, u32 width) {
+    if ((wanted & 255u) == 255u) {
+        store64(address, make_pair(low, high));
+    } else if (width < 8u) {
+        store_word_part(address, low, wanted, width);
+        store_word_part(address + u64(4), high, wanted >> 4, width);
+    }
+}
+
 // Bytes first..end of an aligned chunk, where 0 <= first < end <= 16. Only a row's ends are partial.
 FUNCTION void store_part(u64 address, Chunk bits, u32 first, u32 end, u32 width) {
     if (end - first == 16u) {
@@ -76,8 +85,6 @@ FUNCTION void store_part(u64 address, Chunk bits, u32 first, u32 end, u32 width)
         return;
     }
     u32 wanted = (1u << end) - (1u << first);
-    store_word_part(address, bits.x, wanted, width);
-    store_word_part(address + u64(4), bits.y, wanted >> 4, width);
-    store_word_part(address + u64(8), bits.z, wanted >> 8, width);
-    store_word_part(address + u64(12), bits.w, wanted >> 12, width);
+    store_pair_part(address, bits.x, bits.y, wanted, width);
+    store_pair_part(address + u64(8), bits.z, bits.w, wanted >> 8, width);
 }

@@ -89,7 +89,7 @@ def _ordered(node: Node) -> Node:
 
 
 def _shadow(store: Access, sizes: tuple[int, ...], name: str, dtype: DType) -> Access:
-    """An access to new scratch whose addresses meet exactly where the store's do, packed closer if they can be."""
+    """An access to new scratch whose addresses meet exactly where the store's do, but may lie closer."""
     strides = [stride if n else 0 for stride, n in terms(store, sizes)]
     unit = gcd(*strides) or 1
     shadow = with_strides(store, 0, [stride // unit for stride in strides])._replace(step=0, layout=None)

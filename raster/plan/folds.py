@@ -55,7 +55,7 @@ def in_stages(node: Node, target: Target) -> list[Node]:
     if fold is None or parts <= 1:
         return [node]
 
-    # Neighbouring threads of a GPU should read neighbouring elements; a CPU thread should have a run of its own.
+    # Neighbouring threads of a GPU should read neighbouring elements; a CPU thread wants a run of its own.
     interleave = target.kind != "cpu"
     rank = len(node.outer)
     axes = list(range(rank, len(node.sizes)))[:: -1 if interleave else 1]

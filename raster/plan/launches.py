@@ -34,7 +34,7 @@ class Launch:
 
     pieces: tuple[Piece, ...]
     # The pieces take turns in this many rounds, each doing that share of its work, so that pieces whose
-    # destinations interleave meet in the cache. A power of two.
+    # destinations interleave meet in the cache.
     rounds: int = 1
 
 

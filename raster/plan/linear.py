@@ -15,6 +15,10 @@ class Linear:
     kernel = "map"
     parts = 1
 
+    @property
+    def points_to_a_thread(self) -> int:
+        return self.unroll * self.lanes.count_of_lanes
+
     def items(self, node: Node) -> int:
         return prod(item_counts(node.sizes, self.lanes))
 

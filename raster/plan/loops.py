@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
 from raster.plan.exprs import apply
@@ -17,7 +16,8 @@ _MAX_PAIRS = 20_000  # of accesses compared for one loop; past it the loop just 
 _MAX_PRIVATE_BYTES = 1 << 30  # of scratch, once each iteration has its own copy
 
 
-class LoweredLoop(NamedTuple):
+@dataclass(frozen=True)
+class LoweredLoop:
     count: int
     body: Sequence[Node]
     parallel: bool

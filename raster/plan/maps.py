@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from itertools import chain
 from math import lcm, prod
 
+from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import (
     CHUNK,
     MAX_LANES,
     Block,
     Lanes,
+    Run,
     block_for,
     by_stride,
     single,
@@ -27,7 +29,8 @@ _LONG_RUN = 256  # bytes
 _LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
 _LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
 _MAX_POINTS = 96  # of a tile for each thread, to bound registers
-_MAX_WORK = 2048  # lanes times expressions in one thread, to bound code size
+_LENGTHY = 16  # instructions for one element
+_MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
 
 def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
@@ -38,9 +41,10 @@ def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
         return
     if prod(node.sizes) < _SMALL:
         yield plain
-    for schedule in chain(_tiled(node, target, threads), _linear(node, threads)):
+    ranked: Iterator[Linear | Tiled] = chain(_tiled(node, target, threads), _linear(node, threads))
+    for schedule in ranked:
         fits = not isinstance(schedule, Tiled) or _tile_fits(schedule, target)
-        if fits and schedule.lanes.count_of_lanes * len(node.exprs) <= _MAX_WORK:
+        if fits and schedule.points_to_a_thread * cost(node.exprs) <= _MAX_WORK:
             yield schedule
     yield plain
 
@@ -95,7 +99,9 @@ def store_lanes(node: Node) -> list[Lanes]:
 def _linear(node: Node, threads: int) -> Iterator[Linear]:
     for lanes in store_lanes(node):
         stored = lanes.count_of_lanes * node.store.storage.dtype.itemsize
-        yield Linear(lanes, threads, max(1, min(2 * CHUNK // stored, 8)))
+        # Two chunks in flight hide the memory's latency. Where each takes much code, one does as well.
+        lengthy = isinstance(lanes, Run) or cost(node.exprs) > _LENGTHY
+        yield Linear(lanes, threads, min(max((1 if lengthy else 2) * CHUNK // stored, 1), 8))
 
 
 def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:

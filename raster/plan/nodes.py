@@ -59,7 +59,7 @@ class Expr(metaclass=_Interned):
 class Lookup(NamedTuple):
     """Adds `stride * index` to an address. Outside `0..extent-1` a load gives zero and a store is dropped."""
 
-    index: Expr  # of any integer dtype
+    index: Expr  # type: ignore[assignment]  # of any integer dtype
     stride: int
     extent: int
     # bounds="raise": negative indices count from the end, and any other stray index is reported with this

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
-from textwrap import shorten
 
 from raster.plan.exprs import varying_axes
 from raster.plan.launches import Launch, Piece, Sequence
 from raster.plan.nodes import Access, Mode, Node, Storage
 
-_SHOWN = 4  # pieces of one launch
+_SHOWN = 3  # of the pieces of one launch
 
 
 @dataclass(frozen=True)
@@ -70,14 +69,16 @@ def _describe(number: int, launch: Launch) -> Iterator[str]:
     nodes = [piece.node for piece in launch.pieces]
     read = sum(_touched(access, node) for node in nodes for access in node.reads)
     written = sum(_touched(node.store, node) for node in nodes)
-    pieces = f" of {len(nodes)} regions" if len(nodes) > 1 else ""
-    yield f"{number}. {launch.pieces[0].schedule.kernel}{pieces}: reads {_bytes(read)}, writes {_bytes(written)}"
-    for piece in launch.pieces[:_SHOWN]:
+    kernel = launch.pieces[0].schedule.kernel + (f" of {len(nodes)} regions" if len(nodes) > 1 else "")
+    yield f"{number}. {kernel}: reads {_bytes(read)}, writes {_bytes(written)}"
+    largest = sorted(launch.pieces, key=lambda piece: -prod(piece.node.sizes))
+    for piece in largest[:_SHOWN]:
         yield f"     {_describe_piece(piece)}"
         yield f"       from {', '.join(piece.node.origins)}"
     if len(nodes) > _SHOWN:
-        origins = dict.fromkeys(origin for node in nodes[_SHOWN:] for origin in node.origins)
-        yield f"     and {len(nodes) - _SHOWN} more, from {shorten(', '.join(origins), 200, placeholder=' ...')}"
+        origins = list(dict.fromkeys(origin for node, _ in largest[_SHOWN:] for origin in node.origins))
+        ends = origins if len(origins) <= 2 else [origins[0], "...", origins[-1]]
+        yield f"     and {len(nodes) - _SHOWN} more, from {', '.join(ends)}"
 
 
 def _describe_piece(piece: Piece) -> str:

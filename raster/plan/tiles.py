@@ -54,6 +54,10 @@ class Tiled:
     def items(self) -> int:
         return prod(item_counts(self.tile, self.lanes, slack=not any(self.halo)))
 
+    @property
+    def points_to_a_thread(self) -> int:
+        return -(-self.items // self.threads) * self.lanes.count_of_lanes
+
     def tile_counts(self, node: Node) -> list[int]:
         return [
             -(-(size + margin) // side)

@@ -154,13 +154,18 @@ def load_shared(body: Body, stage: Stage, points: Points, margin: int) -> list[B
     places = [Place(shared_offset(body, stage, coordinates), ()) for coordinates in local]
     found: dict[int, Bits] = {}
     for base, lanes in _alike(places).items():
-        at, elements = body.index(base.offset), {}
-        divisor = gcd(CHUNK, *(factor for _, factor in base.offset.terms))
-        offsets = [byte // width for byte in lanes.values()]
-        for first, size, _ in cover(offsets, width, lambda k, d=divisor: gcd(d, k * width), windows=False):  # type: ignore[misc]
-            loaded = body.let(CARRIERS[size], f"shared{8 * size}(u32({at}), {first * width}u)")
-            elements |= {
-                first * width + byte: element(loaded, size, byte, width) for byte in range(0, size, width)
-            }
+        elements = _shared_elements(body, base.offset, list(lanes.values()), width)
         found |= {lane: elements[byte] for lane, byte in lanes.items()}
     return [found[lane] for lane in range(points.count)]
+
+
+def _shared_elements(body: Body, base: Affine, distances: Sequence[int], width: int) -> dict[int, Bits]:
+    """The elements at these distances from `base`, all in bytes."""
+    at, divisor = body.index(base), gcd(CHUNK, *(factor for _, factor in base.terms))
+    offsets = [byte // width for byte in distances]
+    elements = {}
+    for first, size, _ in cover(offsets, width, lambda k: gcd(divisor, k * width), windows=False):
+        loaded = body.let(CARRIERS[size], f"shared{8 * size}(u32({at}), {first * width}u)")
+        for byte in range(0, size, width):
+            elements[first * width + byte] = element(loaded, size, byte, width)
+    return elements

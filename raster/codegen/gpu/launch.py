@@ -28,7 +28,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     many = len(launch.pieces) > 1
     schedules = [_schedule(piece) for piece in launch.pieces]
     groups = [schedule.groups(node) for (node, _), schedule in zip(launch.pieces, schedules, strict=True)]
-    rows = [Row(arena, [Word(ZERO, count), Word(ZERO)][: 1 + many]) for count in groups]
+    rows = [Row(arena, [Word(ZERO, count), *[Word(ZERO)] * 2 * many]) for count in groups]
     wide = not all(_fits_32_bits(piece, count) for piece, count in zip(launch.pieces, groups, strict=True))
     variants = _variants(launch.pieces, rows, target, wide)
     code = "".join(f"#define OWN(name) name##_{k}\n{text}#undef OWN\n" for k, text in enumerate(variants))
@@ -145,18 +145,19 @@ def _many_pieces(
     """The entry point, all the arguments and the number of workgroups; see many_pieces.inc."""
     shares = [-(-count // rounds) for count in groups]
     *starts, per_round = accumulate(shares, initial=0)
-    header = [per_round, _divider(per_round), rounds.bit_length() - 1, _divider(shares[0]), *starts]
     width = max(len(row.words) for row in rows)
-    words = [Word(ZERO, number) for number in header]
-    for row in rows:
+    words = []
+    for row, count in zip(rows, groups, strict=True):
+        row.words[2] = Word(ZERO, -(-(count << 32) // rounds))
         words += row.words + [Word(ZERO)] * (width - len(row.words))
+    words += [Word(ZERO, number) for number in (*starts, per_round, _divider(per_round))]
 
     cases = "".join(f"        case {k}u: run_{k}(ROW, group); break;\n" for k in range(variants))
     dispatch = f"    switch (variant) {{\n{cases}    }}\n" if variants > 1 else "    run_0(ROW, group);\n"
     constants = {
         "PIECES": f"{len(rows)}u",
         "ROW_WORDS": f"{width}u",
-        "EQUAL_SHARES": int(len(set(shares)) == 1),
+        "ONE_EACH": int(set(groups) == {rounds}),
     }
     entry = (
         _defines(constants)

@@ -72,14 +72,18 @@ def _linear(node: Node, schedule: Linear, row: Row, target: Target) -> str:
     values = _values(body, node, points(body, node, Frame.whole(node), schedule.lanes, item, [present]))
     values.start_loads()
     body.end_loads()
-    helpers = _fold_atomically(node, values, target) if node.mode is Mode.ATOMIC else _store(node, values)
+    helpers = ""
+    if node.mode is Mode.ATOMIC:
+        helpers = _fold_atomically(node, values, target)
+    else:
+        _store(node, values)
     functions = body.two_functions(
         "Held",
         "void OWN(load_item)(ROW_PARAMETER, Index item, bool present, {held})",
         "void OWN(store_item)(ROW_PARAMETER, {held})",
     )
     count = _getter("item_count", row.number(schedule.items(node), "items"))
-    return (helpers or "") + _family("map_linear.inc", count + functions, UNROLL=schedule.unroll)
+    return helpers + _family("map_linear.inc", count + functions, UNROLL=schedule.unroll)
 
 
 def _fold_atomically(node: Node, values: Values, target: Target) -> str:

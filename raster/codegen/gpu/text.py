@@ -1,4 +1,4 @@
-"""Straight-line code under construction: each value is named once, and addresses stay affine while they can."""
+"""Straight-line code under construction: each value is named once, and addresses stay affine if they can."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,0 +1,130 @@
+"""Many regions in one launch: which neighbours may share a kernel, and how they take turns in it."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from math import prod
+
+from raster.plan.exprs import cost
+from raster.plan.facts import Target
+from raster.plan.lanes import CHUNK
+from raster.plan.launches import Launch, Piece
+from raster.plan.linear import Linear
+from raster.plan.nodes import Apply, Argument, Const, Index, Mode, Node
+from raster.plan.overlap import Footprint, footprint, meet, memory, reach
+from raster.plan.tiles import Tiled
+
+_MAX_PIECES = 256
+_MAX_CODE = 2048  # rough instructions of arithmetic in one kernel, to bound its compile time
+_CPU_ROUND_BYTES = 2 << 20
+_IDLE_SHARE = 0.08  # of workgroups that may have nothing to do, for the sake of shorter rounds
+_BYTES_IN_FLIGHT = 8  # for each thread of interleaved pieces
+
+
+def independent_groups(pieces: Iterable[Piece], count: int, target: Target) -> Iterator[list[Piece]]:
+    group = _Group(count, target)
+    for piece in pieces:
+        if not group.take(piece):
+            yield group.pieces
+            group = _Group(count, target)
+            group.take(piece)
+    if group.pieces:
+        yield group.pieces
+
+
+class _Group:
+    """Consecutive maps of which none touches what another writes."""
+
+    def __init__(self, count: int, target: Target) -> None:
+        self.count, self.target = count, target
+        self.pieces: list[Piece] = []
+        self.reads: dict[Hashable, list[Footprint]] = {}
+        self.writes: dict[Hashable, list[Footprint]] = {}
+        self.kinds: set[Hashable] = set()  # of arithmetic; pieces of one kind can share their code
+        self.code = self.row_words = 0
+        self.open = True
+
+    def take(self, piece: Piece) -> bool:
+        node, schedule = piece
+        copies = schedule.points_to_a_thread if isinstance(schedule, Linear | Tiled) else 1
+        shares = node.is_map and node.mode is Mode.DISTINCT
+        row_words = max(self.row_words, _most_words(node))
+        kind = (copies, *((expr.op, expr.dtype) for expr in node.exprs if isinstance(expr, Apply)))
+        code = self.code + (0 if kind in self.kinds else cost(node.exprs) * copies)
+        write = footprint(node.store, node.sizes)
+        reads = [footprint(read, node.sizes) for read in node.reads]
+        if self.pieces and not (
+            self.open
+            and shares
+            and len(self.pieces) < _MAX_PIECES
+            and (code <= _MAX_CODE or code == self.code)
+            and (len(self.pieces) + 2) * row_words <= self.target.max_words
+            and not self._meets(write, self.reads)
+            and not any(self._meets(touched, self.writes) for touched in (write, *reads))
+        ):
+            return False
+        self.pieces.append(piece)
+        self.kinds.add(kind)
+        self.writes.setdefault(write.memory, []).append(write)
+        for read in reads:
+            self.reads.setdefault(read.memory, []).append(read)
+        self.code, self.row_words, self.open = code, row_words, shares
+        return True
+
+    def _meets(self, touched: Footprint, earlier: dict[Hashable, list[Footprint]]) -> bool:
+        return any(meet(touched, other, self.count) for other in earlier.get(touched.memory, ()))
+
+
+def _most_words(node: Node) -> int:
+    """A bound on the arguments of one piece: addresses, sizes, and any stride that differs among pieces."""
+    rank = len(node.sizes)
+    passed = sum(
+        isinstance(e, Index | Argument) or (isinstance(e, Const) and not e.literal) for e in node.exprs
+    )
+    return 5 + 3 * rank + (1 + len(node.reads)) * (3 + rank) + 3 * len(node.lookups) + passed
+
+
+def shared_launch(pieces: Sequence[Piece], target: Target) -> Launch:
+    """Where destinations interleave, neighbours must reach a cache line at nearly the same time.
+
+    Otherwise the line is written back half full, and read again for the other half.
+    """
+    interleaved = _interleave([node for node, _ in pieces])
+    if target.kind == "cpu":
+        stored = sum(prod(node.sizes) * node.store.storage.dtype.itemsize for node, _ in pieces)
+        return Launch(tuple(pieces), 1 + stored // _CPU_ROUND_BYTES if interleaved else 1)
+    if len(pieces) == 1:
+        return Launch(tuple(pieces))
+    if interleaved:
+        pieces = [_short_lived(piece) for piece in pieces]
+    groups = [schedule.groups(node) for node, schedule in pieces if isinstance(schedule, Linear | Tiled)]
+    # Equal pieces that take single turns need no table to find a workgroup's piece.
+    return Launch(tuple(pieces), _most_rounds(groups) if interleaved or len(set(groups)) == 1 else 1)
+
+
+def _interleave(nodes: Sequence[Node]) -> bool:
+    spans: dict[Hashable, list[tuple[int, int]]] = {}
+    for node in nodes:
+        spans.setdefault(memory(node.store.storage), []).append(reach(node.store, node.sizes))
+    return any(start < end for each in spans.values() for (_, end), (start, _) in pairwise(sorted(each)))
+
+
+def _short_lived(piece: Piece) -> Piece:
+    """With fewer loads queued each returns sooner, and neighbouring workgroups store closer in time."""
+    node, schedule = piece
+    if not isinstance(schedule, Linear) or not node.sizes:
+        return piece
+    width = node.store.storage.dtype.itemsize
+    most = 2 if node.sizes[-1] * width < CHUNK else 4
+    unroll = min(max(_BYTES_IN_FLIGHT // (schedule.lanes.count_of_lanes * width), 1), most, schedule.unroll)
+    return Piece(node, replace(schedule, unroll=unroll))
+
+
+def _most_rounds(groups: Sequence[int]) -> int:
+    share = 1  # of the largest piece in each round
+    while True:
+        rounds = -(-max(groups) // share)
+        dispatched = sum(-(-count // rounds) for count in groups) * rounds
+        if dispatched - sum(groups) <= _IDLE_SHARE * dispatched:
+            return rounds
+        share += 1 + share // 4

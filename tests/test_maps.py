@@ -1,0 +1,218 @@
+"""The GPU kernels under every candidate schedule, around the edges of their vectors and tiles."""
+
+import re
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+import pytest
+from harness import FULL, check
+
+import raster as rs
+from raster.codegen.generate import generate
+from raster.codegen.gpu import launch as gpu_launch
+from raster.devices.registry import open_device
+from raster.ir.program import as_program
+from raster.plan import folds
+from raster.plan.facts import Placement, Target
+from raster.plan.planner import make_plan
+from raster.plan.schedule import candidates
+
+CUDA = Target("cuda")
+ALL, BACK = slice(None), slice(None, None, -1)
+
+
+@pytest.fixture
+def gpu(device):
+    if device in ("reference", "cpu"):
+        pytest.skip("these schedules are for GPUs")
+    return device
+
+
+def view(name, shape, dtype):
+    return rs.Buffer(name, prod(shape), dtype).view(shape)
+
+
+def copy(dtype, shape, axes=None, key=ALL, margin=0, into=None):
+    """A copy of a slice, permuted, into rows that have `margin` elements to spare on each side."""
+    source = view("x", shape, dtype)[key]
+    source = source.transpose(axes) if axes else source
+    *outer, last = source.size
+    return rs.Region(
+        view("y", (*outer, last + 2 * margin), into or dtype)[..., margin : margin + last], source
+    )
+
+
+def two_crossing_sources():
+    a, b, c = view("a", (70, 3, 66), "int16"), view("b", (66, 70), "uint8"), view("c", (3, 70, 66), "int32")
+    t = rs.Buffer("t", 3 * 66 * 70, "int32", scratch=True).view((3, 66, 70))
+    return [
+        rs.Binary("add", t, a.transpose((1, 2, 0)), c.transpose((0, 2, 1))[:, ::-1]),
+        rs.Binary("multiply", view("y", (3, 66, 70), "int32"), t, b),
+    ]
+
+
+def gather(dtype, width, transposed=False):
+    lookup = rs.Lookup(view("ids", (90, 1), "uint8"), stride=width, extent=200, bounds="skip")
+    rows = rs.View(rs.Buffer("x", 200 * width, dtype), (90, width), (0, 1), lookups=[lookup])
+    return rs.Region(view("y", (width, 90), dtype).T if transposed else view("y", (90, width), dtype), rows)
+
+
+def pad():
+    x, y = view("x", (5, 20, 140), "uint16"), view("y", (5, 26, 146), "uint16")
+    rows, columns = (
+        [
+            (slice(0, 3), slice(3, 0, -1)),
+            (slice(3, n + 3), ALL),
+            (slice(n + 3, None), slice(n - 2, n - 5, -1)),
+        ]
+        for n in (20, 140)
+    )
+    return [rs.Region(y[:, i, j], x[:, k, m]) for i, k in rows for j, m in columns]
+
+
+def concat(widths):
+    y, ends = view("y", (700, sum(widths)), "uint8"), np.cumsum(widths).tolist()
+    parts = [view(f"x{k}", (700, width), "uint8") for k, width in enumerate(widths)]
+    return [rs.Region(y[:, end - part.size[1] : end], part) for part, end in zip(parts, ends, strict=True)]
+
+
+CASES = {
+    "shifted bytes": copy("uint8", (5003,), key=slice(3, None), margin=5),
+    "reversed rows": copy("uint16", (33, 151), key=(ALL, BACK), margin=1),
+    "reversed pairs": copy("uint64", (4099,), key=BACK),
+    "widening": copy("uint8", (17, 301), key=(ALL, slice(1, None)), into="int64"),
+    "narrowing": copy("int32", (17, 301), key=(BACK, BACK), margin=3, into="uint8"),
+    "every other": copy("uint16", (40, 260), key=(ALL, slice(None, None, 2))),
+    "transposed bytes": copy("uint8", (144, 132), (1, 0)),
+    "odd transposed bytes": copy("uint8", (259, 131), (1, 0), margin=1),
+    "odd transposed halves": copy("uint16", (129, 67), (1, 0), key=(BACK, BACK)),
+    "odd transposed words": copy("uint32", (131, 65), (1, 0)),
+    "transposed pairs": copy("uint64", (67, 66), (1, 0), margin=1),
+    "from three channels": copy("uint8", (2, 48, 48, 3), (0, 3, 1, 2), key=(..., BACK)),
+    "from three odd channels": copy("uint8", (2, 47, 91, 3), (0, 3, 1, 2), into="float16"),
+    "to three channels": copy("uint8", (2, 3, 47, 97), (0, 2, 3, 1)),
+    "short common rows": copy("uint16", (50, 37, 4), (1, 0, 2)),
+    "six axes": copy("uint32", (6, 5, 3, 2, 4, 7), (5, 4, 3, 2, 1, 0)),
+    "long pair of short axes": copy("uint16", (90, 7, 5, 9), (3, 2, 0, 1)),
+    "two crossing sources": two_crossing_sources(),
+    "gathered rows": gather("uint16", 64),
+    "gathered odd rows": gather("uint8", 301),
+    "gathered and transposed": gather("uint32", 70, transposed=True),
+    "pad": pad(),
+    "equal regions": concat([10] * 20),
+    "unequal regions": concat([300, 7, 33, 1, 270, 64, 5, 9]),
+}
+
+
+def inputs(program):
+    rng = np.random.default_rng(1)
+    arguments = as_program(program).arguments
+    return {b.name: np.frombuffer(rng.bytes(b.count * b.dtype.itemsize), b.dtype).copy() for b in arguments}
+
+
+def choices(program, target):
+    pieces = (piece for launch in make_plan(as_program(program), target).launches for piece in launch.pieces)
+    return max(len(set(candidates(piece.node, target))) for piece in pieces)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_candidate(name, gpu):
+    program = CASES[name]
+    count = choices(program, open_device(gpu).target)
+    sample = range(count) if FULL else {0, len(name) % count}
+    for choice in sample:
+        check(program, inputs(program), gpu, choice=choice)
+
+
+@pytest.mark.parametrize(
+    "name", ["shifted bytes", "odd transposed words", "gathered rows", "unequal regions"]
+)
+def test_64_bit_indices(name, gpu, monkeypatch):
+    monkeypatch.setattr(gpu_launch, "_NARROW", 0)
+    check(CASES[name], inputs(CASES[name]), gpu)
+
+
+@pytest.mark.parametrize("name", ["transposed bytes", "odd transposed halves", "transposed pairs"])
+def test_tiles_on_a_plain_vulkan_device(name, vulkan, monkeypatch):
+    device = open_device(vulkan)
+    plain = replace(device.target, features=frozenset(), max_threads=128, shared_bytes=16 << 10)
+    monkeypatch.setattr(device, "target", plain)
+    check(CASES[name], inputs(CASES[name]), vulkan)
+
+
+@pytest.mark.parametrize("shape", [(3, 1000), (2, 7, 5, 11, 3)])
+def test_a_fold_past_the_step_limit_goes_in_stages(shape, device, monkeypatch):
+    monkeypatch.setattr(folds, "_MAX_STEPS", 12)
+    x = view("x", (*shape[:-1], shape[-1] + 1), "int32")[..., 1:]
+    sums = rs.View(rs.Buffer("y", shape[0], "int32"), shape, (1,) + (0,) * (len(shape) - 1))
+    program = rs.Region(sums, x, accumulate="add")
+    assert len(make_plan(as_program(program), CUDA).launches) > 1
+    check(program, inputs(program), device)
+
+
+def test_ordered_stores_past_the_step_limit_go_in_parts(gpu, monkeypatch):
+    monkeypatch.setattr(folds, "_MAX_STEPS", 16)
+    lookup = rs.Lookup(view("ids", (100, 1), "int32"), stride=4, extent=5)
+    rows = rs.View(rs.Buffer("y", 20, "float32"), (100, 4), (0, 1), lookups=[lookup])
+    rng = np.random.default_rng(3)
+    ids, x = rng.integers(0, 5, 100, np.int32), rng.standard_normal((100, 4), np.float32)
+    got, expected = np.zeros((5, 4), np.float32), np.zeros((5, 4), np.float32)
+    np.add.at(expected, ids, x)
+    run = rs.Executor(rs.Region(rows, view("x", (100, 4), "float32"), "add"), gpu, deterministic=True)
+    run(y=got, ids=ids, x=x)
+    assert len(run.plan.launches) == 7
+    np.testing.assert_array_equal(got, expected)
+
+
+def generated(program, target=CUDA, placements=None):
+    """The functions that were written for a one-launch program, without the kernel files' shared part."""
+    plan = make_plan(as_program(program), target, placements)
+    (launch,) = plan.launches
+    source = generate(launch, plan.arena, target).source
+    return source[source.index("#define OWN") :]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("key", [ALL, BACK, slice(1, None), slice(-2, None, -1)])
+@pytest.mark.parametrize("misalignment", [0, 8])
+def test_long_rows_move_16_bytes_at_a_time(dtype, key, misalignment):
+    placement = Placement(misalignment=misalignment)
+    code = generated(copy(dtype, (64, 4096), key=(ALL, key)), placements=[placement] * 2)
+    assert re.search(r"load128|load_window", code) and re.search(r"store128|store_part", code)
+    assert not re.search(r"(load|store)(8|16|32|64)\(", code)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if re.search("transposed [bhwp]|channels|axes", name)]
+)
+def test_operands_that_disagree_meet_in_shared_memory(name):
+    assert "bytes of shared memory" in str(make_plan(as_program(CASES[name]), CUDA))
+
+
+def test_a_gather_loads_an_index_once_for_a_whole_chunk():
+    assert generated(CASES["gathered rows"]).count("load8(") == 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_nothing_divides_by_a_variable(name):
+    code = re.sub(r"//.*", "", generated(CASES[name]))
+    divisors = re.findall(r"[/%] (\w+(?:\(Index\(\d)?)", code)
+    assert all(re.fullmatch(r"\d+u|THREADS|PIECES|Count\(Index\(\d", divisor) for divisor in divisors)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])
+@pytest.mark.parametrize("target", [CUDA, Target("vulkan")], ids=["cuda", "vulkan"])
+def test_a_new_batch_size_offset_or_scalar_gives_the_same_kernel(axes, target):
+    def scaled(batch, skipped, factor):
+        x = view("x", (batch + skipped, 128, 256), "float32")[skipped:].transpose(axes)
+        return rs.Binary("multiply", view("y", x.size, "float32"), x, factor)
+
+    assert generated(scaled(3, 0, 0.5), target) == generated(scaled(17, 2, 0.1), target)
+
+
+def test_a_buffers_name_never_reaches_the_source():
+    name = "*/ evil"
+    lookup = rs.Lookup(view(name + "s", (4,), "int32"), stride=1, extent=4)
+    source = rs.View(rs.Buffer(name, 4, "float32"), (4,), (0,), lookups=[lookup])
+    assert "evil" not in generated(rs.Region(view("y", (4,), "float32"), source))

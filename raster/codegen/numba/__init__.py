@@ -1,4 +1,4 @@
-"""Launches as source for Numba. Only `emit`, which that source imports, needs Numba itself."""
+"""Launches as source for Numba. Only `emit`, which compiles that source, needs Numba itself."""
 
 from raster.codegen.numba.launch import generate
 

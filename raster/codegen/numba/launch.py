@@ -12,12 +12,6 @@ from raster.plan.nodes import Storage
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
 _ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core's cache
 
-_HEAD = "from raster.codegen.numba.emit import emitted, entry_point\n"
-_TAIL = """@entry_point
-def kernel(table, slots, first, last):
-    launch(table, slots, first, last)
-"""
-
 
 def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Kernel:
     """The kernel's `groups` are equal shares of every piece's units."""
@@ -42,11 +36,11 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
 
     nests = [f"def nest{n}(k, at, share, shares):\n{body}" for n, body in enumerate(tables)]
     driver = _driver([len(pieces[0]) for pieces in tables.values()])
-    return Kernel("\n\n".join([_HEAD, *nests, driver, _TAIL]), tuple(words), shares, threads)
+    return Kernel("\n\n".join([*nests, driver]), tuple(words), shares, threads)
 
 
 def _driver(table_lengths: list[int]) -> str:
-    lines = ["@emitted", "def launch(k, first, last):", "    for share in k.range(first, last):"]
+    lines = ["def kernel(k, first, last):", "    for share in k.range(first, last):"]
     for n, length in enumerate(table_lengths):
         lines.append(f"        for at in k.range(k.number({n + 1}), k.number({n + 2}), {length}):")
         lines.append(f"            k.call(nest{n}, at, share, k.number(0))")

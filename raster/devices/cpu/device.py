@@ -117,10 +117,11 @@ _compiling = threading.RLock()
 
 @lru_cache(maxsize=_KEPT_KERNELS)
 def _compiled(source: str) -> Entry:
-    module: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, "<raster kernel>", "exec"), module)
-    entry: Any = _ENTRY(module["kernel"].address)
-    entry.owner = module["kernel"]
+    from raster.codegen.numba.emit import compile_kernel  # Numba is slow to import
+
+    compiled = compile_kernel(source)
+    entry: Any = _ENTRY(compiled.address)
+    entry.library = compiled.library
     return entry
 
 

@@ -1,35 +1,41 @@
-"""What generated kernels import.
+"""Compiling generated source. This package is the only part of raster that imports Numba.
 
-A loop nest is a Python function of an Emitter. Numba runs it once, as an intrinsic, and it emits the
-LLVM code of its loops. That gives what Numba's own types lack, such as vectors and 16-bit floats, and
-spares it inferring a type for every operation, which is most of the time it takes to compile.
+A loop nest is a Python function of an Emitter. It runs once, and emits the LLVM code of its loops for
+Numba's code generator to optimise and load. Going around Numba's bytecode front end gives what its types
+lack, such as vectors and 16-bit floats, and saves the time it takes to start and to infer types.
 """
 
-from collections.abc import Callable
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
-from numba import cfunc, types
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from raster.codegen.numba.emit.emitter import Emitter
-from raster.codegen.numba.emit.values import Value
+from raster.codegen.numba.emit.values import I64, Value
 from raster.ir.dtypes import INT64
 
-# The addresses of the table of words and of the slots, then the first unit of work and one past the last.
-_SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
-
-entry_point = cfunc(_SIGNATURE, error_model="numpy")
+_numbers = count()  # all of a process's kernels share one table of symbols
 
 
-def emitted(body: Callable[[Emitter, Value, Value], None]) -> Any:
-    """Make `body(k, first, last)` callable from an entry point."""
+class Compiled(NamedTuple):
+    address: int  # of `void kernel(int64 *table, int64 *slots, int64 first, int64 last)`
+    library: Any  # Numba's, which holds the object code
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        table, slots, first, last = (Value(builder, argument, INT64) for argument in arguments)
-        Emitter(builder, table, slots).call(body, first, last)
-        return context.get_dummy_value()
 
-    def declare(context: Any, table: Any, slots: Any, first: Any, last: Any) -> Any:
-        return _SIGNATURE, emit
-
-    return intrinsic(declare)
+def compile_kernel(source: str) -> Compiled:
+    """`source` defines `kernel(k, first, last)`."""
+    functions: dict[str, Any] = {}
+    exec(compile(source, "<raster kernel>", "exec"), functions)
+    name = f"raster_kernel_{next(_numbers)}"
+    with global_compiler_lock:
+        library = cpu_target.target_context.codegen().create_library(name)
+        module = library.create_ir_module(name)
+        entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 4), name)
+        builder = ir.IRBuilder(entry.append_basic_block())
+        table, slots, first, last = (Value(builder, argument, INT64) for argument in entry.args)
+        Emitter(builder, table, slots).call(functions["kernel"], first, last)
+        builder.ret_void()
+        library.add_ir_module(module)
+        return Compiled(library.get_pointer_to_function(name), library)

@@ -36,7 +36,7 @@ def check(program, arrays, device, *, tolerance=None, choice=0, **options):
     program = as_program(program)
     arrays = {name: np.asarray(array) for name, array in arrays.items()}
     expected = Guarded(arrays)
-    expects_fault = _raises_index_error(lambda: reference.run(program, expected.arrays))
+    expects_fault = raises_index_error(lambda: reference.run(program, expected.arrays))
     tolerance = default_tolerance(program) if tolerance is None else tolerance
 
     with forced_choice(choice) if choice else nullcontext():
@@ -46,7 +46,7 @@ def check(program, arrays, device, *, tolerance=None, choice=0, **options):
             faulted = run(executor, got, device)
             label = f"{device}, {run.__name__.strip('_').replace('_', ' ')}"
             assert faulted == expects_fault, f"{label}: IndexError is {faulted}, expected {expects_fault}"
-            _compare(got, expected, program.written, tolerance, label)
+            compare(got, expected, program.written, tolerance, label)
     return {name: array.copy() for name, array in got.arrays.items()}
 
 
@@ -126,7 +126,7 @@ def _overlapping(arrays):
     return sorted(groups, key=lambda group: min(group[2]))
 
 
-def _raises_index_error(call):
+def raises_index_error(call):
     try:
         call()
     except IndexError as error:
@@ -137,7 +137,7 @@ def _raises_index_error(call):
 
 
 def _call(executor, arrays):
-    return _raises_index_error(lambda: (executor(**arrays), rs.synchronize()))
+    return raises_index_error(lambda: (executor(**arrays), rs.synchronize()))
 
 
 def _on_host(executor, memory, device):
@@ -163,7 +163,7 @@ def _on_device(executor, memory, device):
     return faulted
 
 
-def _compare(got, expected, written, tolerance, label):
+def compare(got, expected, written, tolerance, label):
     blocks = [block.copy() for block in got.blocks]
     for name in written & set(got.arrays):
         array, (k, start) = expected.arrays[name], got.spots[name]

@@ -10,21 +10,11 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-from predictable import Unpredictable, try_out
-from random_views import Memory
+from random_commands import Builder
 
 import raster as rs
-from raster.ir.dtypes import DTYPES, FLOAT32, SIGNED, UNSIGNED
-from raster.ir.ops import FOLDS
-from raster.ir.program import commands_of
-
-UNARY = ("abs", "negative", "sign", "square", "relu", "floor", "bitwise_invert", "logical_not")
-BINARY = (
-    *("add", "subtract", "multiply") * 3,
-    *("minimum", "maximum", "squared_difference", "floor_divide", "remainder", "less", "greater_equal"),
-    *("equal", "logical_and", "bitwise_xor", "bitwise_and", "bitwise_left_shift", "bitwise_right_shift"),
-)
+from raster.ir.checks import broadcasts
+from raster.ir.dtypes import DTYPES, SIGNED, UNSIGNED
 
 
 class Case(NamedTuple):
@@ -44,7 +34,7 @@ def case(seed):
         if any(not buffer.scratch and buffer.name in program.written for buffer in program.buffers):
             break
     options = {
-        "tolerance": None if builder.any_bits else 0,
+        "tolerance": None if family is copies else 0,
         "deterministic": builder.chance(0.25),
         "choice": generator.choice([0, 0, 0, 1, 2, 3]),
     }
@@ -53,99 +43,6 @@ def case(seed):
 
 def name(seed):
     return f"{FAMILIES[seed % len(FAMILIES)].__name__}-{seed}"
-
-
-def without_unique(step):
-    if isinstance(step, rs.Loop):
-        return replace(step, commands=[without_unique(command) for command in step.commands])
-    return replace(step, dst=replace(step.dst, lookups=[replace(x, unique=False) for x in step.dst.lookups]))
-
-
-class Builder(Memory):
-    def __init__(self, generator):
-        count = generator.choice([1, 1, 2, 3])
-        super().__init__(generator, generator.sample([FLOAT32, *DTYPES], count))
-        self.steps = []
-
-    def add(self, propose):
-        """Keep the first proposal, a step or a list of them, that is valid and predictable."""
-        for _ in range(8):
-            try:
-                steps = propose()
-            except rs.RasterError:  # such as an op that does not take these dtypes
-                continue
-            steps = steps if isinstance(steps, list) else [steps]
-            plain = [without_unique(step) for step in steps]
-            serial = [replace(step, parallel=False) if isinstance(step, rs.Loop) else step for step in plain]
-            for version in steps, plain, serial:
-                try:
-                    if not self.any_bits:
-                        try_out(self.steps + version, self.arrays)
-                except rs.RasterError:  # a broken promise
-                    continue
-                except Unpredictable:
-                    break
-                self.steps += plain if self.any_bits else version
-                return
-
-    def finish(self):
-        """What the last command left in scratch is copied out, so that the test can see it."""
-        last = [command.dst for step in self.steps[-1:] for command in commands_of(step)[-1:]]
-        for view in (view for view in last if view.buffer.scratch):
-            self.add(lambda view=view: rs.Region(self.view(view.size, fresh=True), view))
-        return rs.Program(self.steps)
-
-    def source(self, size, iterations=1, lookups=0.08):
-        if self.chance(0.1):
-            return self.random.choice([True, 0, 1, 2, 3, -2, 2.0, -1.0])
-        size = self.narrowed(size) if self.chance(0.25) else size
-        if self.chance(0.07):
-            strides = [self.random.choice([0, 1, 1, -1, 2]) for _ in size]
-            return rs.Iota(size, strides, self.random.randint(-3, 3), self.random.randint(-1, 2))
-        found = self.random.choice([1, 1, 1, 2]) * self.chance(lookups)
-        return self.view(size, iterations=iterations, lookups=found, repeats=0.1)
-
-    def command(self, dst, first=None, iterations=1, accumulate=None):
-        """An elementwise command. `first`, if given, is one of its sources."""
-        kind = self.random.choice(
-            [rs.Region, rs.Region, rs.Unary, rs.Binary, rs.Binary, rs.Binary, rs.Select]
-        )
-        kind = rs.Binary if kind is rs.Select and accumulate else kind
-        sources = [] if first is None else [first]
-        sources += [self.source(dst.size, iterations) for _ in kind.source_fields[len(sources) :]]
-        self.random.shuffle(sources)
-        if kind is rs.Select:
-            return rs.Select(dst, *sources)
-        op = {rs.Region: [], rs.Unary: [self.random.choice(UNARY)], rs.Binary: [self.random.choice(BINARY)]}
-        return kind(*op[kind], dst, *sources, accumulate)
-
-    def fold(self, probability=1.0):
-        return self.random.choice(["add", "add", *FOLDS]) if self.chance(probability) else None
-
-    def dense_scratch(self, size):
-        return self.buffer(prod(size), scratch=True).view(size)
-
-    def product(self, dst=None, iterations=1, a=None):
-        dst = dst or self.view(self.size(600, self.random.choice([2, 2, 3, 4])), iterations=iterations)
-        *batch, m, n = dst.size
-        k = a.size[-1] if a else self.random.choice([0, 1, 2, 3, 8, 17, 33, 70])
-        left, right = (
-            self.view(
-                (*self.narrowed(tuple(batch)), *matrix), iterations=iterations, lookups=self.chance(0.15)
-            )
-            for matrix in [(m, k), (k, n)]
-        )
-        bias = self.source(dst.size, iterations) if self.chance(0.4) else None
-        return rs.MatMul(dst, a or left, right, bias, None if dst.buffer.scratch else self.fold(0.25))
-
-    def loop(self, body):
-        count = self.random.choice([0, 1, 2, 3, 3, 5, 8, 17, 40])
-        limit = None
-        if self.chance(0.25):
-            dtype = self.random.choice(SIGNED + UNSIGNED)
-            value = self.random.choice([-1, 0, count // 2, count // 2 + 1, count, count + 9])
-            limit = self.buffer(1, dtype, fill=lambda _: np.array([value]).astype(dtype)).view()
-        return rs.Loop(count, body(max(count, 1)), parallel=self.chance(0.6), limit=limit)
 
 
 def copies(b):
@@ -159,6 +56,17 @@ def copies(b):
 
     for _ in range(b.random.choice([1, 1, 2])):
         b.add(copy)
+
+
+def casts(b):
+    """Every bit pattern through a chain of casts, none of which fusion may skip."""
+    b.dtypes, b.any_bits = b.random.sample(DTYPES, 3), True
+    value = b.view(b.size(5000))
+    for _ in range(b.random.randint(1, 3)):
+        value, src = b.dense_scratch(value.size), value
+        b.steps.append(rs.Region(value, src))
+        value = b.rearranged(value)
+    b.steps.append(rs.Region(b.view(value.size, fresh=True), value))
 
 
 def elementwise(b):
@@ -319,6 +227,44 @@ def aliases(b):
             b.add(lambda: b.command(b.view(b.size(most)), accumulate=b.fold(0.2)))
 
 
+def tangles(b):
+    """Many small commands and loops over the same few elements, so that every kind of dependence occurs."""
+    b.dtypes, b.reuse = b.dtypes[:2], 0.0
+    shape = b.random.choice([(4, 4), (3, 4), (2, 3, 4), (6, 2)])
+    wholes = [b.buffer(prod(shape), scratch=k >= 2).view(shape) for k in range(4)]
+    b.steps += [rs.Region(whole, b.random.choice([wholes[0], 1])) for whole in wholes[2:] if b.chance(0.7)]
+
+    def command(count):
+        def operand():
+            view = b.random.choice(wholes)
+            if count:
+                rows = view.reshape(shape[0], -1)[:: b.random.choice([1, 1, 1, -1])]
+                row = rows[b.random.randint(0, shape[0] - count)]
+                view = replace(row, step=rows.strides[0] * b.chance(0.6))
+            if b.chance(0.5):
+                view = b.rearranged(view)
+            if view.size and b.chance(0.1):  # an index takes the place of the first axis
+                lookup = b.lookup(view.size, view.strides[0], view.size[0], max(count, 1), depth=3)
+                view = replace(view, strides=(0, *view.strides[1:]), lookups=[lookup])
+            return view
+
+        dst = operand()
+        fitting = (view for view in (operand() for _ in range(60)) if broadcasts(view.size, dst.size))
+        x, y = (next(fitting, 1) for _ in range(2))
+        if b.chance(0.5):
+            return rs.Region(dst, x, b.fold(0.25))
+        return rs.Binary(b.random.choice(["add", "subtract", "maximum"]), dst, x, y, b.fold(0.1))
+
+    def loop():
+        count = b.random.randint(2, shape[0])
+        limit = b.buffer(1, SIGNED[2]).view() if b.chance(0.15) else None
+        return rs.Loop(count, [command(count) for _ in range(b.random.randint(1, 4))], b.chance(0.5), limit)
+
+    for _ in range(b.random.randint(2, 6)):
+        b.add(loop if b.chance(0.35) else lambda: command(0))
+    b.add(lambda: rs.Region(b.view(shape), b.random.choice(wholes[2:])))
+
+
 def mixtures(b):
     b.reuse = 0.6
     for family in b.random.sample([elementwise, gathers, scatters, folds, loops, products], 3):
@@ -326,6 +272,6 @@ def mixtures(b):
 
 
 FAMILIES = (
-    *(copies, elementwise, chains, regions, gathers, scatters, folds),
-    *(products, loops, loops_with_scratch, recurrences, aliases, mixtures),
+    *(copies, casts, elementwise, chains, regions, gathers, scatters, folds),
+    *(products, loops, loops_with_scratch, recurrences, aliases, tangles, mixtures),
 )

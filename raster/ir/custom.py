@@ -31,7 +31,8 @@ REGISTERED: dict[str, Registered] = {}
 def with_views(command: Command, change: Callable[[View], View]) -> Command:
     """The command with `change` applied to its destination and to each source that is a view."""
     fields = {name: getattr(command, name) for name in ("dst", *command.source_fields)}
-    return replace(command, **{name: change(x) for name, x in fields.items() if isinstance(x, View)})
+    changed: dict[str, Any] = {name: change(x) for name, x in fields.items() if isinstance(x, View)}
+    return replace(command, **changed)
 
 
 def source_dtype(command: Any) -> DType:
@@ -84,7 +85,7 @@ def expanded(program: Program) -> Program:
         if not any(map(_is_registered, commands_of(step))):
             return step
         body = [part for command in commands_of(step) for part in _parts(command, names.__next__)]
-        return replace(step, commands=body) if isinstance(step, Loop) else Loop(1, body)
+        return replace(step, commands=tuple(body)) if isinstance(step, Loop) else Loop(1, body)
 
     result = Program(map(expand, program.steps))
     result.__dict__["arguments"] = program.arguments  # the sources now come before their destination

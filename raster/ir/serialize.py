@@ -8,6 +8,7 @@ from dataclasses import MISSING, fields
 from functools import cache
 from typing import Any
 
+from raster.errors import RasterError
 from raster.ir import json_text
 from raster.ir.checks import MAX_COMMANDS, MAX_NESTING, MAX_RANK, brief, suggest
 from raster.ir.commands import Binary, MatMul, Region, Select, Source, Unary
@@ -164,8 +165,10 @@ class _Reader:
         if data.get("definition") is not None:
             if self.in_definition:
                 raise DamagedError(f"{path}: definitions do not nest")
-            with at(f"{path}.definition"):
+            try:
                 data["definition"] = _program(data["definition"], _Reader(in_definition=True))
+            except RasterError as error:
+                raise DamagedError(f"{path}.definition: {error}") from None
 
     def source(self, value: Any, path: str) -> Source:
         if isinstance(value, Scalar):

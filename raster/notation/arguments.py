@@ -51,7 +51,7 @@ def _is_numpy_scalar(value: Any) -> bool:
 
 class Arguments:
     def __init__(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> None:
-        self.given = {**dict(enumerate(args)), **kwargs}
+        self.given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         self.count = len(args)
         self.names = _positional_names(function)
 
@@ -65,7 +65,7 @@ class Arguments:
         """Equal for calls that trace alike, whatever kinds of array they bring and wherever those are."""
         return tuple((path, *map(type, path), self._key_of(value, path)) for path, value in nodes(self.given))
 
-    def _key_of(self, value: Any, path: Path) -> Hashable:
+    def _key_of(self, value: Any, path: Path) -> Any:
         if items_of(value) is not None or isinstance(value, float) or _is_numpy_scalar(value):
             return type(value)
         if isinstance(value, Unknown):

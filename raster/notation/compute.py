@@ -147,6 +147,11 @@ def destination(out: Any, shape: Shape, dtype: DType, *inputs: Value) -> Traced:
     return Traced.empty(shape, dtype)
 
 
+def apart_from(out: Any, x: Traced) -> Traced:
+    """`x`, or a copy if writing `out` might change it. The planner drops a copy that was not needed."""
+    return cast(x, x.dtype) if isinstance(out, Traced) and _may_overlap(out, x) else x
+
+
 def _may_overlap(a: Traced, b: Traced) -> bool:
     names = {a.view.buffer.name, b.view.buffer.name}
     return len(names) == 1 or names <= a.trace.layouts.keys()  # any two arguments may share memory

@@ -27,6 +27,7 @@ from raster.notation.compute import (
 )
 from raster.notation.numbers import Number
 from raster.notation.shapes import as_int, broadcast
+from raster.notation.tensor import as_numpy
 from raster.notation.trace import Pass, current
 from raster.notation.traced import Traced, Unknown
 from raster.runtime.kinds import is_array
@@ -157,15 +158,21 @@ def load(x: Traced, key: Any) -> Traced:
     return result
 
 
-def along_axis(x: Traced, indices: Traced, axis: int, shape: Shape) -> Traced:
-    """`take_along_axis`: one lookup, while the other axes keep their strides."""
-    lookup = Lookup(_index_item(indices).view, x.strides[axis], x.shape[axis])
-    axes = enumerate(zip(x.shape, x.strides, strict=True))
-    strides = tuple(0 if k == axis or size == 1 else stride for k, (size, stride) in axes)
+def looked_up(x: Traced, indices: dict[int, Traced], shape: Shape, bounds: str = "raise") -> Traced:
+    """A copy of this shape in which some axes of `x` go by index arrays, and the others keep their place."""
+    lookups = [Lookup(_index_item(at).view, x.strides[k], x.shape[k], bounds) for k, at in indices.items()]
+    strides = tuple(0 if k in indices or x.shape[k] == 1 else x.strides[k] for k in range(x.ndim))
     result = Traced.empty(shape, x.dtype)
-    source = replace(x.view, size=shape, strides=strides, lookups=(*x.view.lookups, lookup))
+    source = replace(x.view, size=shape, strides=strides, lookups=(*x.view.lookups, *lookups))
     current().emit(Region, result.view, source)
     return result
+
+
+def resampled(x: Traced, indices: dict[int, Traced]) -> Traced:
+    """`take` along several axes at once, by 1-d indices that are known to be in range."""
+    shape = tuple(len(indices[k]) if k in indices else size for k, size in enumerate(x.shape))
+    spread = {k: at[(..., *[None] * (x.ndim - 1 - k))] for k, at in indices.items()}
+    return looked_up(x, spread, shape, "skip") if indices else x
 
 
 def store(x: Traced, key: Any, operand: Any, op: str | None) -> None:
@@ -173,7 +180,7 @@ def store(x: Traced, key: Any, operand: Any, op: str | None) -> None:
     x.check_writable()
     view, outcome, scope = locate(x, key)
     if op is None and isinstance(operand, list | tuple | range) and _known(operand):
-        operand = _typed_list(operand, view)
+        operand = as_numpy(operand, view.dtype)
     value = as_value(operand)
     if op is None:
         assign(view, value)
@@ -189,14 +196,6 @@ def store(x: Traced, key: Any, operand: Any, op: str | None) -> None:
             else elementwise(op, old, value, out=out)
         )
         assign(view, new)
-
-
-def _typed_list(values: Any, target: View) -> Any:
-    """A list takes its target's dtype at once, so that an int that does not fit is an error."""
-    try:
-        return np.array(values, target.dtype)
-    except (OverflowError, ValueError, TypeError) as error:
-        raise RasterValueError(f"cannot assign {brief(values)} to {NAMES[target.dtype]}: {error}") from None
 
 
 def _known(values: Any) -> bool:
@@ -236,7 +235,8 @@ def _index_item(item: Any) -> Any:
     if dtype == BOOL:
         raise current().refuse(
             "a boolean mask picks a number of elements that depends on its values; write "
-            "rs.where(mask, a, b) or x[...] = rs.where(mask, new, x), or index with np.nonzero of a known mask"
+            "rs.where(mask, a, b) or x[...] = rs.where(mask, new, x), or index with np.nonzero(mask) "
+            "if the mask is captured"
         )
     if not is_integer(dtype):
         raise RasterIndexError(f"indices must be integers, not {NAMES[dtype]} of shape {shape_of(value)}")

@@ -81,8 +81,9 @@ class _Iterations:
 
     def _refuse_wrapping(self, *_: Any) -> NoReturn:
         raise current().refuse(
-            "rs.loop works only as `for i in rs.loop(n):`, not under enumerate, zip, reversed or list, nor in "
-            "a comprehension or a generator; count with i or n - 1 - i, read x[i], and assign y[i] = value"
+            "rs.loop works only as `for i in rs.loop(n):`, not under enumerate, zip, reversed or list, "
+            "nor in a comprehension or a generator; count with i or n - 1 - i, read x[i], and assign "
+            "y[i] = value"
         )
 
     __reversed__ = __getitem__ = _refuse_wrapping
@@ -90,9 +91,10 @@ class _Iterations:
     def _trace_twice(self, trace: Trace, frame: FrameType) -> Iterator[Any]:
         limit = None if self.limit is None else self.limit.view
         origin, first_scratch = trace.origin(), trace.scratch_count
-        passes = [Pass(self.count, limit is not None, origin, []) for _ in range(2)]
+        first = Pass(self.count, limit is not None, origin)
+        second = Pass(self.count, limit is not None, origin, previous=first)
         states = [_state(frame) if limit is not None else {}]
-        for run in passes:
+        for run in (first, second):
             # Both runs number their temporaries alike, so that their commands can be compared.
             trace.current_pass, trace.scratch_count = run, first_scratch
             try:
@@ -108,9 +110,9 @@ class _Iterations:
                 trace.current_pass = None
             states.append(_state(frame))
         _compare_states(trace, *states)
-        _compare_commands(trace, *passes)
-        if passes[0].commands:
-            trace.steps.append(Loop(self.count, passes[0].commands, self.parallel, limit))
+        _compare_commands(trace, first, second)
+        if first.commands:
+            trace.steps.append(Loop(self.count, first.commands, self.parallel, limit))
 
 
 def _state(frame: FrameType) -> State:

@@ -1,7 +1,7 @@
 """Python numbers that are known only at run time: float arguments, the loop variable, and sums of them.
 
-They follow Python's arithmetic among themselves and promote as Python scalars beside an array. What depends
-only on arguments is computed on the host at each call, and reaches the device in the dtype that it is used in.
+They follow Python's arithmetic among themselves and promote as Python scalars beside an array. What
+depends only on arguments is computed on the host at each call, and is passed in the dtype that it is used in.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ _serials = count()
 
 
 class Number(Unknown):
-    """`op` of `operands`; or, with no op, the argument at `path`; or `scale * i + offset`, if `line` is set."""
+    """`op` of `operands`, the argument at `path`, or the `line` (scale, offset): `scale * i + offset`."""
 
     __slots__ = ("ends", "line", "name", "op", "operands", "path", "serial")
 

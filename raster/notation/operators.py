@@ -225,10 +225,6 @@ class Strided(Arithmetic, InPlace):
         if not isinstance(value, _Target):
             self._store(key, value, None)
 
-    def _update(self, op: str, other: Any) -> Any:
-        self._store(..., other, op)
-        return self
-
 
 def is_basic(item: Any) -> bool:
     """Whether one part of an index is known without reading an array."""

@@ -53,7 +53,9 @@ class Results:
     def _renamed(self, step: Step) -> Step:
         if isinstance(step, Loop):
             limit = step.limit and self._moved(step.limit)
-            return replace(step, commands=[with_views(x, self._moved) for x in step.commands], limit=limit)
+            return replace(
+                step, commands=tuple(with_views(x, self._moved) for x in step.commands), limit=limit
+            )
         return with_views(step, self._moved)
 
     def _moved(self, view: View) -> View:

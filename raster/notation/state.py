@@ -13,6 +13,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -21,14 +22,13 @@ import numpy as np
 from raster.errors import RasterError
 from raster.notation.numbers import Number
 from raster.notation.traced import Traced
-from raster.runtime.kinds import describe, is_array
+from raster.runtime.kinds import describe, kind_of
 from raster.runtime.transfer import to_numpy
 
 LOOP_VALUE = "a value of the loop"  # any two are alike, since using one later is an error in itself
 
 _OBJECTS = 100_000  # looked at under each name, nearest first
 _ELEMENTS = 1 << 22  # a larger array is known by its shape alone
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "ml_dtypes", "raster", "torch", "jax", "cupy"}
 _BOOKKEEPING = ("raster", "logging", "threading", "_thread", "weakref", "_weakrefset")
 
 Names = frozenset[str]  # the globals and attributes that some code mentions
@@ -36,30 +36,63 @@ Names = frozenset[str]  # the globals and attributes that some code mentions
 
 def fingerprint(frame: FrameType) -> dict[str, list[Any]]:
     """For each variable that the frame's code can see, a description of all that it leads to."""
-    names = _names_in(frame.f_code)
+    names, walker = _names_in(frame.f_code), _Walker(_root(frame.f_globals.get("__name__")))
     variables = {**_mentioned(frame.f_globals, names), **frame.f_locals}
-    return {name: list(_walk(value, names)) for name, value in variables.items()}
+    return {name: list(walker.walk(value, names)) for name, value in variables.items()}
 
 
-def _walk(root: Any, names: Names) -> Iterator[Any]:
-    seen: dict[Any, tuple[int, Any]] = {}  # holds each object, so that its id is not reused
-    pending, budget = deque([(root, names)]), _OBJECTS
-    while pending:
-        value, names = pending.popleft()
-        if (mark := _leaf(value)) is not None:
-            yield mark
-            continue
-        key = (id(value), names) if isinstance(value, ModuleType) else id(value)
-        if key in seen:
-            yield "again", seen[key][0]
-            continue
-        seen[key] = len(seen), value
-        if isinstance(value, FunctionType) and not _in_library(value.__globals__.get("__name__")):
-            names = _names_in(value.__code__)
-        children = _children(value, names)
-        yield type(value).__name__, len(children), _hidden_state(value)
-        pending += [(child, names) for child in children[:budget]]
-        budget = max(budget - len(children), 0)
+@dataclass
+class _Walker:
+    """Enters every object, but only the user's functions and classes: a library's lead everywhere."""
+
+    package: str  # the one that the loop is in
+
+    def walk(self, root: Any, names: Names) -> Iterator[Any]:
+        seen: dict[Any, tuple[int, Any]] = {}  # holds each object, so that its id is not reused
+        pending, budget = deque([(root, names)]), _OBJECTS
+        while pending:
+            value, names = pending.popleft()
+            key = (id(value), names) if isinstance(value, ModuleType) else id(value)
+            if (mark := _leaf(value)) is not None:
+                yield mark
+            elif key in seen:
+                yield "again", seen[key][0]
+            else:
+                seen[key] = len(seen), value
+                names = _names_in(value.__code__) if isinstance(value, FunctionType) else names
+                hidden = _hidden_state(value)  # first, because asking may give the object another child
+                children = self._children(value, names)
+                yield type(value).__name__, len(children), hidden
+                pending += [(child, names) for child in children[:budget]]
+                budget = max(budget - len(children), 0)
+
+    def _children(self, value: Any, names: Names) -> list[Any]:
+        if isinstance(value, ModuleType):
+            return list(_mentioned(vars(value), names).values())
+        if isinstance(value, FunctionType):
+            if self._is_library(value.__globals__.get("__name__")):
+                return [value.__qualname__, getattr(value, "__wrapped__", None)]
+            own = (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
+            return [id(value.__code__), *own, *_mentioned(value.__globals__, names).values()]
+        if isinstance(value, type):
+            if self._is_library(value.__module__):
+                return [value.__qualname__]
+            return [*value.__bases__, *vars(value).values()]
+        if isinstance(value, np.ndarray):
+            return list(value.flat)
+        if type(value) is dict:
+            return [part for item in list(value.items()) for part in item]
+        # Reading __dict__ first makes an object report its attributes in the same way from then on.
+        with suppress(AttributeError, TypeError):
+            object.__getattribute__(value, "__dict__")
+        return [*(dict.keys(value) if isinstance(value, dict) else ()), *gc.get_referents(value)]
+
+    def _is_library(self, module: Any) -> bool:
+        root = _root(module)
+        if root == "raster" or root in sys.stdlib_module_names:
+            return True
+        installed = "-packages" in (getattr(sys.modules.get(root), "__file__", None) or "")
+        return installed and root not in (self.package, "__main__")
 
 
 def _leaf(value: Any) -> Any:
@@ -73,34 +106,11 @@ def _leaf(value: Any) -> Any:
         if value.scope is not None:
             return LOOP_VALUE
         return value.serial if isinstance(value, Number) else value._view
-    if isinstance(value, type):
-        return (type, id(value)) if _in_library(value.__module__) else None
-    if is_array(value) and getattr(value, "dtype", None) is not np.dtype(object):
+    if kind_of(kind) is not None and getattr(value, "dtype", None) is not np.dtype(object):
         return "array", _contents(value)
     if isinstance(value, io.IOBase | CodeType | FrameType) or _root(kind.__module__) in _BOOKKEEPING:
         return kind
     return None
-
-
-def _children(value: Any, names: Names) -> list[Any]:
-    if isinstance(value, ModuleType):
-        return list(_mentioned(vars(value), names).values())
-    if isinstance(value, FunctionType):
-        if _in_library(value.__globals__.get("__name__")):
-            return [value.__qualname__, getattr(value, "__wrapped__", None)]
-        used = _mentioned(value.__globals__, names).values()
-        own = (id(value.__code__), value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
-        return [*own, *used]
-    if isinstance(value, type):
-        return [*value.__bases__, *vars(value).values()]
-    if isinstance(value, np.ndarray):
-        return list(value.flat)
-    if type(value) is dict:
-        return [part for item in list(value.items()) for part in item]
-    # Reading __dict__ first makes an object report its attributes in the same way from then on.
-    with suppress(AttributeError, TypeError):
-        object.__getattribute__(value, "__dict__")
-    return [*(dict.keys(value) if isinstance(value, dict) else ()), *gc.get_referents(value)]
 
 
 def _hidden_state(value: Any) -> Any:
@@ -123,7 +133,7 @@ def _hidden_state(value: Any) -> Any:
             return repr(bits.state)
     with suppress(TypeError, ValueError, BufferError):
         return zlib.crc32(memoryview(value).tobytes())
-    if _in_library(kind.__module__) and hasattr(kind, "__next__"):
+    if _root(kind.__module__) in sys.stdlib_module_names and hasattr(kind, "__next__"):
         return operator.length_hint(value)
     return None
 
@@ -149,7 +159,3 @@ def _mentioned(namespace: dict[str, Any], names: Names) -> dict[str, Any]:
 
 def _root(module: Any) -> str:
     return str(module).partition(".")[0]
-
-
-def _in_library(module: Any) -> bool:
-    return _root(module) in _LIBRARIES

@@ -11,6 +11,7 @@ from raster.devices.registry import resolve
 from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
 from raster.ir import geometry
 from raster.ir.checks import Shape, brief
+from raster.ir.dtypes import DType, is_integer
 from raster.notation.operators import PRIMITIVES, Strided, is_basic
 from raster.notation.shapes import as_int
 from raster.notation.trace import thread
@@ -55,6 +56,9 @@ class Tensor(DeviceArray, Strided):
 
     def _load(self, key: Any) -> Any:
         key = _plain(key)
+        if thread.trace is None and all(is_basic(item) or _is_one_index(item) for item in key):
+            # `x[ids[0]]` is a view in NumPy, and a view needs its address now.
+            key = tuple(item if is_basic(item) else operator.index(item) for item in key)
         if not all(map(is_basic, key)):
             return PRIMITIVES["load"](self, key)
         view = self._view(key)
@@ -68,7 +72,11 @@ class Tensor(DeviceArray, Strided):
             key = (...,) if target.shape or ... in key else ()
             if op is None and isinstance(value, Tensor) and value._place() == target._place():
                 return  # the second half of `x[a:b] += v`
-        PRIMITIVES["store"](target, key, _packed(value), op)
+        PRIMITIVES["store"](target, key, _packed(value, None if op else self.dtype), op)
+
+    def _update(self, op: str, other: Any) -> Self:
+        PRIMITIVES["store"](self, ..., _packed(other), op)
+        return self
 
     def _place(self) -> tuple[Any, ...]:
         return self.device, self.address, self.shape, self.strides, self.dtype
@@ -94,8 +102,10 @@ class Tensor(DeviceArray, Strided):
         return float(self._item(float))
 
     def __index__(self) -> int:
-        if self.shape or self.dtype.kind not in "iu":
-            raise TypeError(f"only a 0-d integer Tensor is an index, not {self.dtype} of shape {self.shape}")
+        if not _is_one_index(self):
+            raise RasterTypeError(
+                f"only a 0-d integer Tensor is an index, not {self.dtype} of shape {self.shape}"
+            )
         return operator.index(self.numpy())
 
     def __contains__(self, value: Any) -> bool:
@@ -142,16 +152,22 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> Tensor:
     return cast(Tensor, transfer.to_device(array if is_array(array) else as_numpy(array), device))
 
 
-def as_numpy(values: Any) -> Any:
+def as_numpy(values: Any, dtype: DType | None = None) -> Any:
+    """A list takes its dtype at once, so that an int that does not fit is an error."""
     try:
-        return np.asarray(values)
-    except ValueError as error:
-        raise RasterValueError(f"{brief(values)} is not an array: {error}") from None
+        return np.asarray(values, dtype)
+    except (ValueError, OverflowError) as error:
+        raise RasterValueError(f"cannot make an array of {brief(values)}: {error}") from None
 
 
-def _packed(value: Any) -> Any:
+def _packed(value: Any, dtype: DType | None = None) -> Any:
     """A list as an array, which one trace serves whatever its values."""
-    return as_numpy(value) if isinstance(value, list | tuple | range) and thread.trace is None else value
+    is_list = isinstance(value, list | tuple | range)
+    return as_numpy(value, dtype) if is_list and thread.trace is None else value
+
+
+def _is_one_index(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.shape and is_integer(item.dtype)
 
 
 def _plain(key: Any) -> tuple[Any, ...]:

@@ -7,9 +7,10 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from math import prod
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,13 +32,15 @@ class TraceError(RasterTypeError):
     """The function does something that a Program cannot express."""
 
 
-class Pass(NamedTuple):
-    """One run of a loop's body. Values made in it mean nothing in another, so it is compared by identity."""
+@dataclass(eq=False)
+class Pass:
+    """One run of a loop's body. The values made in it mean nothing outside it."""
 
     iterations: int
     limited: bool  # whether some of them may not run
     origin: str
-    commands: list[Command]
+    previous: Pass | None = None
+    commands: list[Command] = field(default_factory=list)
 
 
 class Trace:
@@ -99,15 +102,15 @@ class Trace:
     def freeze(self, array: Any) -> View:
         """A constant that holds what a captured array holds now."""
         found = describe(array, f"{self.origin()}: a captured array")
-        key: tuple[Any, ...]
-        if found.on_host:
-            key = (found.dtype, found.bits().tobytes())
-        else:
-            key = (*found[:5], getattr(array, "_version", None))  # PyTorch counts writes
+        # The function may change it between two uses. On the host the bits tell, and PyTorch counts writes.
+        bits = found.bits().tobytes() if found.on_host else None
+        place = (found.device, found.address, found.shape, found.strides, getattr(array, "_version", None))
+        key = (found.dtype, place if bits is None else bits)
         if key not in self.shared:
             buffer = self.buffer("captured", found.size, found.dtype)
-            copy = np.frombuffer(key[1], found.dtype) if found.on_host else to_device(array, found.device)
-            self.constants[buffer.name] = copy
+            self.constants[buffer.name] = (
+                to_device(array, found.device) if bits is None else np.frombuffer(bits, found.dtype)
+            )
             self.shared[key] = buffer, array  # kept, so that no other array takes its address
         view: View = self.shared[key][0].view(found.shape)
         return view

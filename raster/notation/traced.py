@@ -33,7 +33,7 @@ class Unknown(Arithmetic):
             raise escaped()
         if self.scope is None or self.scope is self.trace.current_pass:
             return
-        if self.trace.current_pass is not None and self.trace.current_pass.origin is self.scope.origin:
+        if self.trace.current_pass is not None and self.trace.current_pass.previous is self.scope:
             raise self.trace.refuse(
                 f"this uses a value from the previous iteration of the rs.loop at {self.scope.origin}, "
                 "and rebinding a name does not carry one; allocate it before the loop, as in "
@@ -91,7 +91,7 @@ class Unknown(Arithmetic):
 
 
 class Traced(Unknown, Strided):
-    """A view of one of the trace's buffers. Its only lookups are those of single indices, as in `w[ids[i]]`."""
+    """A view of one of the trace's buffers. Its only lookups are of single indices, as in `w[ids[i]]`."""
 
     __slots__ = ("_view", "is_scalar", "read_only")
 
@@ -201,7 +201,10 @@ class Traced(Unknown, Strided):
         PRIMITIVES["store"](self, key, value, op)
 
     def _update(self, op: str, other: Any) -> Any:
-        return self._apply(op, self, other) if self.is_scalar else super()._update(op, other)
+        if self.is_scalar:
+            return self._apply(op, self, other)
+        self._store(..., other, op)
+        return self
 
     def _writes(self) -> int:
         return self.trace.writes[self._view.buffer.name]

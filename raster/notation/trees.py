@@ -17,7 +17,7 @@ def items_of(tree: Any) -> list[tuple[Any, Any]] | None:
 
 def builder_of(tree: Any) -> Callable[[list[Any]], Any]:
     """A function from new children to a container like this one. It keeps none of the old children."""
-    kind = type(tree)
+    kind: Any = type(tree)
     if kind in (dict, OrderedDict, defaultdict):
         keys, first = list(tree), (tree.default_factory,) if kind is defaultdict else ()
         return lambda children: kind(*first, zip(keys, children, strict=True))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from raster.errors import RasterValueError
+from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief
-from raster.notation.compute import deliver, destination
+from raster.notation.compute import apart_from, deliver, destination
+from raster.notation.indexing import resampled
 from raster.notation.library import Array, Operand, operator
 from raster.notation.shapes import as_int
 from raster.ops.creation import arange
-from raster.ops.indexed import take
 from raster.ops.joining import repeated
 
 
@@ -35,7 +35,7 @@ def pack_nc4hw4(x: Array, *, out: Operand = None) -> Array:
     ```
     """
     n, c, h, w = _nchw(x)
-    whole, rest = divmod(c, 4)
+    x, (whole, rest) = apart_from(out, x), divmod(c, 4)
     y = destination(out, (n, -(-c // 4), h, w, 4), x.dtype, x)
     lanes = y.transpose(0, 1, 4, 2, 3)
     lanes[:, :whole] = x[:, : 4 * whole].reshape(n, whole, 4, h, w)
@@ -60,6 +60,7 @@ def unpack_nc4hw4(x: Array, channels: int, *, out: Operand = None) -> Array:
     if x.ndim != 5 or x.shape[4] != 4 or c < 0 or x.shape[1] != -(-c // 4):
         raise RasterValueError(f"{c} channels pack as (N, {-(-c // 4)}, H, W, 4), but x has shape {x.shape}")
     (n, _, h, w, _), (whole, rest) = x.shape, divmod(c, 4)
+    x = apart_from(out, x)
     y, lanes = destination(out, (n, c, h, w), x.dtype, x), x.transpose(0, 1, 4, 2, 3)
     y[:, : 4 * whole].reshape(n, whole, 4, h, w)[...] = lanes[:, :whole]
     if rest:
@@ -113,9 +114,9 @@ def upsample_nearest2d(
     *,
     out: Operand = None,
 ) -> Array:
-    """Resize (N, C, H, W) to `size`, or to `floor(H * scale)` by `floor(W * scale)`; each is one value or two.
+    """Resize (N, C, H, W) to `size`, or to `floor(H * scale)` by `floor(W * scale)`.
 
-    Output pixel `i` is input pixel `i * input size // output size`.
+    Each is one value or two. Output pixel `i` is input pixel `i * input size // output size`.
 
     ```python
     import numpy as np, raster as rs
@@ -124,13 +125,14 @@ def upsample_nearest2d(
     assert rs.upsample_nearest2d(row, size=(1, 5)).ravel().tolist() == [1, 1, 2, 2, 3]
     ```
     """
-    counts = [1, 1, 1, 1]
+    counts, indices = [1, 1, 1, 1], {}
     for axis, old, new in zip((2, 3), _nchw(x)[2:], _resized(x.shape[2:], size, scale), strict=True):
         if new % old:
-            x = take(x, arange(0, new * old, old) // new, axis, bounds="skip")
+            narrowest = "uint32" if new * old < 2**32 else "int64"  # a GPU divides 32 bits much faster
+            indices[axis] = arange(0, new * old, old, narrowest) // new
         else:
             counts[axis] = new // old
-    return repeated(x, tuple(counts), whole=False, out=out)
+    return repeated(resampled(x, indices), tuple(counts), whole=False, out=out)
 
 
 def _resized(old: Shape, size: Any, scale: Any) -> Shape:
@@ -142,6 +144,8 @@ def _resized(old: Shape, size: Any, scale: Any) -> Shape:
         raise RasterValueError(f"size and scale are one value or two, not {brief(given)}")
     if size is not None:
         new = tuple(as_int(n, "size") for n in pair)
+    elif any(isinstance(factor, str | None) for factor in pair):
+        raise RasterTypeError(f"scale must be a number, not {brief(scale)}")
     elif all(map(math.isfinite, pair)):
         new = tuple(math.floor(n * float(factor)) for n, factor in zip(old, pair, strict=True))
     else:

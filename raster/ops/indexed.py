@@ -68,7 +68,7 @@ def take_along_axis(x: Array, indices: Array, axis: int | None = -1, *, out: Ope
         if k != axis and size != given and 1 not in (size, given):
             raise RasterIndexError(f"indices of shape {indices.shape} do not broadcast with x, {x.shape}")
         shape.append(given if k == axis or size == 1 else size)
-    return deliver(indexing.along_axis(x, indices, axis, tuple(shape)), out)
+    return deliver(indexing.looked_up(x, {axis: indices}, tuple(shape)), out)
 
 
 @operator

@@ -11,7 +11,7 @@ import numpy as np
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief
 from raster.ir.dtypes import promote
-from raster.notation.compute import as_array, deliver, destination
+from raster.notation.compute import apart_from, as_array, deliver, destination
 from raster.notation.library import Array, Operand, operator
 from raster.notation.shapes import along, as_axis, as_ints, as_shape, replaced
 from raster.runtime.kinds import is_array
@@ -37,7 +37,7 @@ def concat(arrays: Sequence[Operand], axis: int | None = 0, *, out: Operand = No
     assert rs.concat([np.arange(2), np.arange(3)]).tolist() == [0, 1, 0, 1, 2]
     ```
     """
-    parts = [x.reshape(-1) if axis is None else x for x in _parts(arrays)]
+    parts = [apart_from(out, x.reshape(-1) if axis is None else x) for x in _parts(arrays)]
     if not parts[0].ndim:
         raise RasterValueError("0-d arrays have no axis to join along; use rs.stack")
     axis, first = as_axis(axis or 0, parts[0].ndim), parts[0].shape
@@ -90,6 +90,7 @@ def roll(
     totals = [0] * x.ndim
     for k in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         totals[as_axis(axes[k % len(axes)], x.ndim)] += shifts[k % len(shifts)]
+    x = apart_from(out, x)
     y = destination(out, x.shape, x.dtype, x)
     for piece in product(*map(_rotation, totals, x.shape)):
         y[tuple(to for to, _ in piece)] = x[tuple(source for _, source in piece)]
@@ -119,7 +120,9 @@ def tile(x: Array, repetitions: int | Sequence[int], *, out: Operand = None) -> 
 
 @operator
 def repeat(x: Array, repeats: int | Sequence[int], axis: int | None = None, *, out: Operand = None) -> Array:
-    """Repeat each element along an axis; with `axis=None`, flattened. `repeats` is one count, or one for each.
+    """Repeat each element along an axis; with `axis=None`, flattened.
+
+    `repeats` is one count, or a count for each element; it decides the shape, so it is part of the trace.
 
     ```python
     import numpy as np, raster as rs

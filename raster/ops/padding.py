@@ -10,12 +10,12 @@ import numpy as np
 
 from raster.errors import RasterValueError
 from raster.ir.checks import brief
-from raster.notation.compute import as_value, deliver, destination
+from raster.notation.compute import apart_from, as_value, deliver, destination
+from raster.notation.indexing import resampled
 from raster.notation.library import Array, Operand, operator
 from raster.notation.shapes import as_int
 from raster.ops.creation import arange
 from raster.ops.elementwise import clip
-from raster.ops.indexed import take
 
 _MODES = ("constant", "edge", "reflect", "wrap")
 _SLICED_AXES = 4  # each triples the number of pieces, so any more go by index
@@ -49,6 +49,7 @@ def pad(
     if any(min(pair) < 0 for pair in widths):
         raise RasterValueError(f"a width must not be negative, but pad_width is {brief(pad_width)}")
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+    x = apart_from(out, x)
     if mode == "constant":
         values = [tuple(map(as_value, pair)) for pair in _pairs(constant_values, x.ndim, "constant_values")]
         y = destination(out, shape, x.dtype, x, *(value for pair in values for value in pair))
@@ -91,6 +92,7 @@ def _frame(y: Array, x: Array, widths: Widths, values: list[Any]) -> None:
 
 def _extend(y: Array, x: Array, widths: Widths, mode: str) -> None:
     pieces: list[list[tuple[slice, slice]]] = []
+    indices = {}
     for axis, (before, after) in enumerate(widths):
         size = x.shape[axis]
         if size == 0 and before + after:
@@ -98,9 +100,10 @@ def _extend(y: Array, x: Array, widths: Widths, mode: str) -> None:
         style = "edge" if size == 1 else mode
         sliced = style == "edge" or max(before, after) <= size - (style == "reflect")
         if before + after and not (sliced and sum(len(parts) > 1 for parts in pieces) < _SLICED_AXES):
-            x = take(x, _sources(arange(-before, size + after), size, style), axis, bounds="skip")
-            before, size, after = 0, x.shape[axis], 0
+            indices[axis] = _sources(arange(-before, size + after), size, style)
+            before, size, after = 0, y.shape[axis], 0
         pieces.append(_pieces(before, size, after, style))
+    x = resampled(x, indices)
     for piece in product(*pieces):
         y[tuple(to for to, _ in piece)] = x[tuple(source for _, source in piece)]
 

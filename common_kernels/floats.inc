@@ -9,6 +9,9 @@
 #define INFINITY_fN decode_fN(INFINITY_BITS_fN)
 #define NAN_fN decode_fN(INFINITY_BITS_fN | (INFINITY_BITS_fN >> 1))
 
+// 2^n, for n in the normal range.
+FUNCTION fN two_to_fN(i32 n) { return decode_fN(uN(n + BIAS_fN) << FRACTION_BITS_fN); }
+
 FUNCTION uN magnitude_fN(fN x) { return encode_fN(x) & ~TOP_BIT_uN; }
 FUNCTION bool signbit_fN(fN x) { return iN(encode_fN(x)) < iN(0); }
 FUNCTION bool nonzero_fN(fN x) { return magnitude_fN(x) != uN(0); }
@@ -41,6 +44,15 @@ FUNCTION fN floor_divide_fN(fN a, fN b) {
     if (quotient == fN(0)) return decode_fN((encode_fN(a) ^ encode_fN(b)) & TOP_BIT_uN);
     fN whole = floor_fN(quotient);
     return subtract_fN(quotient, whole) > fN(0.5) ? whole + fN(1) : whole;
+}
+
+// CUDA's own overflows beside the largest float64.
+FUNCTION fN hypot_fN(fN a, fN b) {
+    if (isinf_fN(a) || isinf_fN(b)) return INFINITY_fN;
+    i32 exponent = i32(max(magnitude_fN(a), magnitude_fN(b)) >> FRACTION_BITS_fN) - BIAS_fN;
+    exponent = max(min(exponent, BIAS_fN - 1), 1 - BIAS_fN);
+    fN x = multiply_fN(a, two_to_fN(-exponent)), y = multiply_fN(b, two_to_fN(-exponent));
+    return multiply_fN(sqrt_fN(x * x + y * y), two_to_fN(exponent));
 }
 
 // The neighbour of `start` on the side of `goal`, as bits of any float format.

@@ -55,7 +55,6 @@ FUNCTION fN divide_fN(fN a, fN b) { return a / b; }
 #define sqrt_fN sqrt
 #define rsqrt_fN rsqrt
 #define fmod_fN fmod
-#define hypot_fN hypot
 #define pow_fN pow
 #define exp_fN exp
 #define expm1_fN expm1

@@ -9,9 +9,6 @@ FUNCTION f64 decode_f64(u64 bits) { return uint64BitsToDouble(bits); }
 FUNCTION i32 highest_bit_u32(u32 x) { return findMSB(x); }
 FUNCTION i32 highest_bit_u64(u64 x) { return x >> 32 != 0ul ? 32 + findMSB(u32(x >> 32)) : findMSB(u32(x)); }
 
-// 2^n, for n in the normal range.
-FUNCTION fN two_to_fN(i32 n) { return decode_fN(uN(n + BIAS_fN) << FRACTION_BITS_fN); }
-
 // The hardware may flush float32's subnormals, which a cast has to keep.
 FUNCTION f32 f32_from_f64(f64 x) {
     if (magnitude_f64(x) >= encode_f64(two_to_f64(-126))) return f32(x);
@@ -71,14 +68,6 @@ FUNCTION f32 rsqrt_f32(f32 x) {
 }
 
 FUNCTION f64 rsqrt_f64(f64 x) { return divide_f64(1.0, sqrt_f64(x)); }
-
-FUNCTION fN hypot_fN(fN a, fN b) {
-    if (isinf_fN(a) || isinf_fN(b)) return INFINITY_fN;
-    i32 exponent = i32(max(magnitude_fN(a), magnitude_fN(b)) >> FRACTION_BITS_fN) - BIAS_fN;
-    exponent = clamp(exponent, 1 - BIAS_fN, BIAS_fN - 1);
-    precise fN x = a * two_to_fN(-exponent), y = b * two_to_fN(-exponent);
-    return multiply_fN(sqrt_fN(x * x + y * y), two_to_fN(exponent));
-}
 
 // For a finite x that is not 0: |x| = significand * 2^(exponent - FRACTION_BITS), subnormals normalised.
 FUNCTION uN significand_fN(fN x, out i32 exponent) {

@@ -2,13 +2,17 @@
 // neighbouring items. All of a thread's loads are in flight before it uses the first.
 //
 // Generated: UNROLL, item_count, Held, load_item, store_item.
-FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
-    Index first = group * (THREADS * UNROLL) + Index(THREAD), count = OWN(item_count)(ROW);
+FUNCTION void OWN(run_items)(ROW_PARAMETER, Index first, Index apart) {
+    Index count = OWN(item_count)(ROW);
     OWN(Held) held[UNROLL];
     UNROLLED for (int k = 0; k < UNROLL; ++k) {
         // A thread past the end loads the last item again, which costs less than a branch between loads.
-        Index item = first + k * THREADS;
+        Index item = first + k * apart;
         OWN(load_item)(ROW, min(item, count - 1), item < count, held[k]);
     }
     UNROLLED for (int k = 0; k < UNROLL; ++k) OWN(store_item)(ROW, held[k]);
+}
+
+FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
+    OWN(run_items)(ROW, group * (THREADS * UNROLL) + Index(THREAD), Index(THREADS));
 }

@@ -101,6 +101,8 @@ CASES = {
     "gathered and transposed": gather("uint32", 70, transposed=True),
     "pad": pad(),
     "equal regions": concat([10] * 20),
+    "single columns": concat([1, 1, 1]),
+    "wide regions": concat([700, 1, 1030]),
     "unequal regions": concat([300, 7, 33, 1, 270, 64, 5, 9]),
 }
 
@@ -197,8 +199,8 @@ def test_a_gather_loads_an_index_once_for_a_whole_chunk():
 @pytest.mark.parametrize("name", CASES)
 def test_nothing_divides_by_a_variable(name):
     code = re.sub(r"//.*", "", generated(CASES[name]))
-    divisors = re.findall(r"[/%] (\w+(?:\(Index\(\d)?)", code)
-    assert all(re.fullmatch(r"\d+u|THREADS|PIECES|Count\(Index\(\d", divisor) for divisor in divisors)
+    divisors = re.findall(r"[/%] (\w+(?:\(Index\(\d|\(BAND)?)", code)
+    assert all(re.fullmatch(r"\d+u|[A-Z]+|Count\(Index\(\d|Count\(BAND", divisor) for divisor in divisors)
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1)])

@@ -28,6 +28,15 @@ class Piece(NamedTuple):
     schedule: Schedule
 
 
+class Weave(NamedTuple):
+    """Linear pieces that are neighbouring columns of the same rows, in order. Columns count items."""
+
+    starts: tuple[int, ...]  # each piece's first column, and then the number of columns
+    rows: int
+    band: int  # rows between those that one thread takes
+    unroll: int  # how many it takes
+
+
 @dataclass(frozen=True)
 class Launch:
     """One kernel. Pieces share one only if they are Mode.DISTINCT, fold nothing and are independent."""
@@ -36,6 +45,7 @@ class Launch:
     # The pieces take turns in this many rounds, each doing that share of its work, so that pieces whose
     # destinations interleave meet in the cache.
     rounds: int = 1
+    weave: Weave | None = None  # or they are walked together, as one
 
 
 @dataclass(frozen=True)

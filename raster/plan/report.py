@@ -70,6 +70,7 @@ def _describe(number: int, launch: Launch) -> Iterator[str]:
     read = sum(_touched(access, node) for node in nodes for access in node.reads)
     written = sum(_touched(node.store, node) for node in nodes)
     kernel = launch.pieces[0].schedule.kernel + (f" of {len(nodes)} regions" if len(nodes) > 1 else "")
+    kernel += ", woven" if launch.weave else ""
     yield f"{number}. {kernel}: reads {_bytes(read)}, writes {_bytes(written)}"
     largest = sorted(launch.pieces, key=lambda piece: -prod(piece.node.sizes))
     for piece in largest[:_SHOWN]:

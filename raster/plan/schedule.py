@@ -20,7 +20,9 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
 def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:
     """The launches for simplified nodes that run `count` times over."""
     pieces = (Piece(node, _chosen(node, target, options)) for node in nodes)
-    return tuple(shared_launch(group, target) for group in independent_groups(pieces, count, target))
+    groups = independent_groups(pieces, count, target)
+    # Weaving replaces the pieces' schedules, so a forced choice goes without it.
+    return tuple(shared_launch(group, target, weaves=not options.choice) for group in groups)
 
 
 def _chosen(node: Node, target: Target, options: Options) -> Schedule:

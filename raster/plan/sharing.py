@@ -13,11 +13,12 @@ from raster.plan.linear import Linear
 from raster.plan.nodes import Apply, Argument, Const, Index, Mode, Node
 from raster.plan.overlap import Footprint, footprint, meet, memory, reach
 from raster.plan.tiles import Tiled
+from raster.plan.weave import woven
 
 _MAX_PIECES = 256
 _MAX_CODE = 2048  # rough instructions of arithmetic in one kernel, to bound its compile time
 _CPU_ROUND_BYTES = 2 << 20
-_IDLE_SHARE = 0.08  # of workgroups that may have nothing to do, for the sake of shorter rounds
+_IDLE_SHARE = 0.04  # of workgroups that may have nothing to do, for the sake of shorter rounds
 _BYTES_IN_FLIGHT = 8  # for each thread of interleaved pieces
 
 
@@ -84,7 +85,7 @@ def _most_words(node: Node) -> int:
     return 5 + 3 * rank + (1 + len(node.reads)) * (3 + rank) + 3 * len(node.lookups) + passed
 
 
-def shared_launch(pieces: Sequence[Piece], target: Target) -> Launch:
+def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Launch:
     """Where destinations interleave, neighbours must reach a cache line at nearly the same time.
 
     Otherwise the line is written back half full, and read again for the other half.
@@ -95,6 +96,8 @@ def shared_launch(pieces: Sequence[Piece], target: Target) -> Launch:
         return Launch(tuple(pieces), 1 + stored // _CPU_ROUND_BYTES if interleaved else 1)
     if len(pieces) == 1:
         return Launch(tuple(pieces))
+    if weaves and (launch := woven(pieces)):
+        return launch
     if interleaved:
         pieces = [_short_lived(piece) for piece in pieces]
     groups = [schedule.groups(node) for node, schedule in pieces if isinstance(schedule, Linear | Tiled)]

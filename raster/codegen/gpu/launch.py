@@ -3,10 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from math import prod
 
 from raster.codegen import scalars
+from raster.codegen.gpu import entries
 from raster.codegen.gpu.pieces import piece_code
 from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
@@ -30,33 +30,36 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     groups = [schedule.groups(node) for (node, _), schedule in zip(launch.pieces, schedules, strict=True)]
     rows = [Row(arena, [Word(ZERO, count), *[Word(ZERO)] * 2 * many]) for count in groups]
     wide = not all(_fits_32_bits(piece, count) for piece, count in zip(launch.pieces, groups, strict=True))
+    wide |= launch.weave is not None and launch.weave.rows * launch.weave.starts[-1] >= _NARROW
     variants = _variants(launch.pieces, rows, target, wide)
     code = "".join(f"#define OWN(name) name##_{k}\n{text}#undef OWN\n" for k, text in enumerate(variants))
 
-    if many:
-        entry, words, total = _many_pieces(rows, groups, launch.rounds, len(variants))
+    if launch.weave:
+        entry = entries.woven_pieces(rows, len(variants), launch.weave, schedules[0].threads)
+    elif many:
+        entry = entries.many_pieces(rows, len(variants), groups, launch.rounds)
     else:
-        entry, words, total = kernel_file("common_kernels/one_piece.inc"), rows[0].words, groups[0]
-    if total > _MAX_GROUPS:
+        entry = entries.one_piece(rows[0], groups[0])
+    if entry.groups > _MAX_GROUPS:
         origins = ", ".join(launch.pieces[0].node.origins)
-        raise UnsupportedError(f"{origins} needs {total} workgroups; a launch holds {_MAX_GROUPS}")
+        raise UnsupportedError(f"{origins} needs {entry.groups} workgroups; a launch holds {_MAX_GROUPS}")
 
     nodes = [node for node, _ in launch.pieces]
     constants = {
         "Index": "i64" if wide else "i32",
         "Count": "u64" if wide else "u32",
         "THREADS": schedules[0].threads,
-        "WORDS": len(words),
+        "WORDS": len(entry.words),
         "SHARED_BYTES": max(s.shared_bytes if isinstance(s, Tiled) else 0 for s in schedules),
         "EXPLICIT_LAYOUT": int("explicit_layout" in target.features),
         "ATOMICS": int(nodes[0].mode is Mode.ATOMIC),
     }
     memory = kernel_file("cuda_kernels/memory.cuh" if target.kind == "cuda" else "vk_kernels/memory.glsl")
-    shared = _defines(constants) + memory + kernel_file("common_kernels/access.inc")
+    shared = entries.defines(constants) + memory + kernel_file("common_kernels/access.inc")
     return Kernel(
-        scalars.library(target, code) + shared + code + entry,
-        tuple(words),
-        total,
+        scalars.library(target, code) + shared + code + entry.code,
+        tuple(entry.words),
+        entry.groups,
         schedules[0].threads,
         schedules[0].parts,
         reads=tuple(dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
@@ -67,10 +70,6 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
 def _schedule(piece: Piece) -> Linear | Tiled | Serial:
     assert isinstance(piece.schedule, Linear | Tiled | Serial)
     return piece.schedule
-
-
-def _defines(constants: Mapping[str, object]) -> str:
-    return "".join(f"#define {name} {value}\n" for name, value in constants.items())
 
 
 def _fits_32_bits(piece: Piece, groups: int) -> bool:
@@ -103,7 +102,7 @@ def _variants(pieces: Sequence[Piece], rows: Sequence[Row], target: Target, wide
         alike[template].append((row, [int(hole[2]) for hole in HOLE.finditer(code)]))
     for number, members in enumerate(alike.values()):
         for row, _ in members if len(pieces) > 1 else ():
-            row.words[1] = Word(ZERO, number)
+            row.words[entries.VARIANT] = Word(ZERO, number)
     return [_filled(template, members) for template, members in alike.items()]
 
 
@@ -116,7 +115,7 @@ def _filled(template: str, members: Sequence[tuple[Row, list[int]]]) -> str:
             return _constant(dividend, column[0])
         for (row, _), number in zip(members, column, strict=True):
             argument = row.word(
-                Word(ZERO, _divider(number) if dividend else number), (column, bool(dividend))
+                Word(ZERO, entries.divider(number) if dividend else number), (column, bool(dividend))
             )
         return f"Index(divide_by(u32({dividend}), {argument}))" if dividend else f"Index({argument})"
 
@@ -131,37 +130,3 @@ def _constant(dividend: str | None, number: int) -> str:
     """Compilers turn an unsigned division by a constant into a multiplication and a shift."""
     text = f"Index({number})" if abs(number) < 2**31 else f"Index({number % 2**64}ul)"
     return f"Index(Count({dividend}) / Count({text}))" if dividend else text
-
-
-def _divider(divisor: int) -> int:
-    """What `divide_by` takes: a 32-bit multiplier, and above it a shift."""
-    shift = (divisor - 1).bit_length()
-    return (2**32 * (2**shift - divisor) // divisor + 1) | shift << 32
-
-
-def _many_pieces(
-    rows: Sequence[Row], groups: Sequence[int], rounds: int, variants: int
-) -> tuple[str, list[Word], int]:
-    """The entry point, all the arguments and the number of workgroups; see many_pieces.inc."""
-    shares = [-(-count // rounds) for count in groups]
-    *starts, per_round = accumulate(shares, initial=0)
-    width = max(len(row.words) for row in rows)
-    words = []
-    for row, count in zip(rows, groups, strict=True):
-        row.words[2] = Word(ZERO, -(-(count << 32) // rounds))
-        words += row.words + [Word(ZERO)] * (width - len(row.words))
-    words += [Word(ZERO, number) for number in (*starts, per_round, _divider(per_round))]
-
-    cases = "".join(f"        case {k}u: run_{k}(ROW, group); break;\n" for k in range(variants))
-    dispatch = f"    switch (variant) {{\n{cases}    }}\n" if variants > 1 else "    run_0(ROW, group);\n"
-    constants = {
-        "PIECES": f"{len(rows)}u",
-        "ROW_WORDS": f"{width}u",
-        "ONE_EACH": int(set(groups) == {rounds}),
-    }
-    entry = (
-        _defines(constants)
-        + f"FUNCTION void run_variant(ROW_PARAMETER, u32 variant, Index group) {{\n{dispatch}}}\n"
-        + kernel_file("common_kernels/many_pieces.inc")
-    )
-    return entry, words, per_round * rounds

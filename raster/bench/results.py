@@ -45,19 +45,23 @@ class Row:
         return seconds_of(self.peers)
 
     @property
+    def rival_seconds(self) -> dict[str, float]:
+        return rivals(self.peers, measures_call=not self.least_bytes)
+
+    @property
     def best_peer(self) -> str | None:
-        times = self.peer_seconds
+        times = self.rival_seconds
         return min(times, key=times.__getitem__, default=None)
 
     @property
     def speedup(self) -> float | None:
         """Our speed as a multiple of the best peer's."""
-        return ratio(min(self.peer_seconds.values(), default=None), self.seconds)
+        return ratio(min(self.rival_seconds.values(), default=None), self.seconds)
 
     @property
     def goal(self) -> float | None:
         """The speedup that meets the goal."""
-        return ratio(min(self.peer_seconds.values(), default=None), self.goal_seconds)
+        return ratio(min(self.rival_seconds.values(), default=None), self.goal_seconds)
 
     @property
     def meets_goal(self) -> bool | None:
@@ -90,6 +94,12 @@ class Report:
 
 def seconds_of(outcomes: dict[str, Outcome]) -> dict[str, float]:
     return {name: outcome.seconds for name, outcome in outcomes.items() if isinstance(outcome, Timing)}
+
+
+def rivals(outcomes: dict[str, Outcome], measures_call: bool) -> dict[str, float]:
+    """The times to beat. A graph's replay takes no arguments and allocates nothing, so it is not a call."""
+    times = seconds_of(outcomes)
+    return {name: time for name, time in times.items() if not (measures_call and name == "torch-graph")}
 
 
 def ratio(a: float | None, b: float | None) -> float | None:

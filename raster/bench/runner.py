@@ -11,7 +11,7 @@ from raster.bench.case import Case, Workload
 from raster.bench.contender import Contender, WrongResultError
 from raster.bench.ours import Ours, OursOnPeerArrays
 from raster.bench.peers import PEERS, Peer
-from raster.bench.results import Outcome, Report, Row, seconds_of
+from raster.bench.results import Outcome, Report, Row, rivals
 from raster.bench.setting import Setting
 from raster.devices.registry import open_device
 
@@ -78,7 +78,7 @@ class Runner:
                 ours=ours,
                 peer_device=setting.peer_device,
                 peers=shared[key],
-                goal_seconds=setting.goal_seconds(workload, seconds_of(shared[key])),
+                goal_seconds=setting.goal_seconds(workload, rivals(shared[key], workload.measures_call)),
             )
 
     def _attempt(self, contender: Contender, workload: Workload, case: Case) -> Outcome:

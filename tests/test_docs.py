@@ -35,7 +35,7 @@ def blocks():
         yield pytest.param(BLOCK.search(getattr(rs, name).__doc__)[1], id=f"rs.{name}")
 
 
-@pytest.mark.parametrize("code", blocks())
+@pytest.mark.parametrize("code", list(blocks()))
 def test_a_block_runs(code, tmp_path, monkeypatch):
     code = textwrap.dedent(code)
     constants = {node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)}

@@ -306,6 +306,15 @@ def test_captured_values_are_frozen_when_traced(device):
     assert f(np.ones(4, np.float32)[:2], np.int32(1)).tolist() == [35, 46]
 
 
+def test_a_captured_pytorch_tensor_may_stand_on_the_left():
+    torch = pytest.importorskip("torch")
+    w, ids = torch.ones(2, 2), np.int32([1, 0])
+    assert reference(lambda x: w @ x + (w * x)[0])(np.float32([1, 2])).tolist() == [4, 5]
+    for mistake in (lambda ids: w[ids], torch.tanh):
+        with pytest.raises(rs.RasterError, match="PyTorch cannot take a traced value"):
+            reference(mistake)(ids)
+
+
 def test_nested_arguments_and_results():
     Pair = collections.namedtuple("Pair", "first second")
 

@@ -68,6 +68,9 @@ CASES = {
     "iterator": (STATE.format("it"), f"it = iter([1, 1, 2, 3])\n{LOOP}  # here\n    x[i] = next(it)"),
     "generator": (STATE.format("g"), f"g = (k // 2 for k in range(9))\n{LOOP}  # here\n    x[i] = next(g)"),
     "itertools": (STATE.format("c"), f"c = itertools.count()\n{LOOP}  # here\n    x[i] = next(c) // 2"),
+    "cycle": (STATE.format("c"), f"c = itertools.cycle([1, 1, 2])\n{LOOP}  # here\n    x[i] = next(c)"),
+    "text": (STATE.format("s"), f"import io\ns = io.StringIO()\n{LOOP}  # here\n    s.write('a')"),
+    "thread-local": (STATE.format("own"), f"own.k = 0\n{LOOP}  # here\n    own.k += 1"),
     "NumPy counter": (STATE.format("k"), f"k = np.zeros(1)\n{LOOP}  # here\n    k += 1"),
     "bytes counter": (STATE.format("k"), f"k = bytearray(1)\n{LOOP}  # here\n    k[0] += 1"),
     "attribute counter": (STATE.format("box"), f"box.k = 0\n{LOOP}  # here\n    box.k += 1"),
@@ -138,7 +141,7 @@ def define(body):
         "Tally": Tally,
         "tally": Tally(),
     }
-    namespace = {**modules, **values, **state}
+    namespace = {**modules, **values, **state, "own": threading.local()}
     exec(compile(source, "/somewhere/user.py", "exec"), namespace)
     return rs.jit(namespace["f"], device="reference")
 
@@ -181,6 +184,7 @@ def test_it_is_refused_at_the_users_line(name):
         ("ids[:2] = [1, 2**31]", ValueError, "cannot make an array"),
         ("for i in rs.loop(200):\n    ids[:] = ids.astype('int8') + i", OverflowError, "199.*int8"),
         ("for i in rs.loop(70):\n    x[0] = 1 / 2**i", OverflowError, "does not fit int64"),
+        ("return x * (-alpha) ** 0.5", ValueError, "complex"),
         ("return ids ** -1", ValueError, "negative power"),
         ("return x + 'a'", TypeError, "expected an array or a number"),
         ("return x + 1j", TypeError, "expected an array or a number"),

@@ -73,7 +73,7 @@ class Arguments:
         if is_array(value):
             found = describe(value, f"argument {self.name_of(path)!r}")
             return found.dtype, found.shape, found.axes
-        if not is_plain(value) and self.name_of(path) != "self":
+        if not is_plain(value) and not (self.name_of(path) == "self" and isinstance(value, Hashable)):
             raise RasterTypeError(
                 f"argument {self.name_of(path)!r} is {brief(value)}, whose changes a trace would miss; pass "
                 "arrays, numbers, strings and None, in lists, tuples and dicts, or capture it to freeze it"

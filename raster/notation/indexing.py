@@ -115,23 +115,21 @@ def locate(
     given = key if isinstance(key, tuple) else (key,)
     items = [_index_item(item) for item in given]
     selection = Selection(x.scope, bounds, unique)
-    axis, places = 0, []
+    axis, places, skipped = 0, [], _axes_left(x.shape, items)
     for original, item in zip(given, items, strict=True):
         if item is None:
             selection.axes.append((1, 0))
         elif item is ...:
-            for _ in range(_axes_left(x.shape, items)):
-                selection.add_slice(slice(None), x.shape[axis], x.strides[axis])
-                axis += 1
+            selection.axes += zip(x.shape[axis : axis + skipped], x.strides[axis:], strict=False)
+            axis += skipped
+        elif isinstance(item, slice):
+            selection.add_slice(item, x.shape[axis], x.strides[axis])
+            axis += 1
         else:
-            _axes_left(x.shape, items)
-            if isinstance(item, slice):
-                selection.add_slice(item, x.shape[axis], x.strides[axis])
-            else:
-                if (known := _known_indices(original)) is not None:
-                    selection.check_range(int(known.min()), int(known.max()), axis, x.shape[axis])
-                selection.add_index(item, axis, x.shape[axis], x.strides[axis])
-                places.append(len(selection.axes))
+            if _known(original) and (known := np.asarray(original)).size:
+                selection.check_range(int(known.min()), int(known.max()), axis, x.shape[axis])
+            selection.add_index(item, axis, x.shape[axis], x.strides[axis])
+            places.append(len(selection.axes))
             axis += 1
     selection.axes += zip(x.shape[axis:], x.strides[axis:], strict=True)
     # Indices that stand together keep their place; a slice, None or ... between them sends them to the front.
@@ -202,11 +200,6 @@ def _known(values: Any) -> bool:
     if isinstance(values, list | tuple):
         return all(map(_known, values))
     return isinstance(values, int | float | range | np.generic | np.ndarray)
-
-
-def _known_indices(item: Any) -> Any:
-    found = np.asarray(item) if _known(item) else None
-    return found if found is not None and found.size else None
 
 
 def _axes_left(shape: Shape, items: list[Any]) -> int:

@@ -13,9 +13,9 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from raster.errors import RasterTypeError
+from raster.errors import RasterValueError
 from raster.ir.checks import brief
-from raster.ir.commands import Binary, Region, ScalarOverflowError, Unary
+from raster.ir.commands import Binary, Region, ScalarOverflowError, Source, Unary
 from raster.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, DType, Scalar, is_float, is_integer
 from raster.ir.ops import OPS
 from raster.ir.views import Iota, View
@@ -23,6 +23,14 @@ from raster.notation.operators import PRIMITIVES
 from raster.notation.trace import Pass, current
 from raster.notation.traced import Unknown
 from raster.runtime.keys import Path, fetch
+
+
+def _real_power(base: Any, exponent: Any) -> Any:
+    result = base**exponent
+    if isinstance(result, complex):
+        raise RasterValueError(f"{base} ** {exponent} is complex, and raster has no such dtype")
+    return result
+
 
 _PYTHON: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
@@ -35,7 +43,7 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "divide": operator.truediv,
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
-    "pow": operator.pow,
+    "pow": _real_power,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
@@ -97,8 +105,6 @@ class Number(Unknown):
         scope = next((x.scope for x in operands if isinstance(x, Number) and x.scope), None)
         if line is not None:
             return Number((first, last), scope, line=line) if line[0] else first
-        if isinstance(first, complex) or isinstance(last, complex):
-            raise RasterTypeError(f"{op} of these numbers is complex, which raster has no dtype for")
         number = Number((first, last), scope, op, operands)
         if scope is not None:
             return number
@@ -138,14 +144,13 @@ class Number(Unknown):
         else:
             _check_fit(self, INT64)
             dtype = BOOL if self.kind is False and not OPS[self.op].predicate else INT64
-        sources = [
-            x
-            if not isinstance(x, Number)
-            else _converted(computed[x.serial], dtype)
-            if x.scope
-            else x._from_host(dtype)
-            for x in self.operands
-        ]
+
+        def read(x: Number | Scalar) -> Source:
+            if not isinstance(x, Number):
+                return x
+            return _converted(computed[x.serial], dtype) if x.scope else x._from_host(dtype)
+
+        sources = [read(x) for x in self.operands]
         result = self.trace.scratch((), BOOL if OPS[self.op].predicate else dtype)
         self.trace.emit(Unary if len(sources) == 1 else Binary, self.op, result, *sources)
         return result

@@ -9,10 +9,12 @@ import io
 import itertools
 import operator
 import sys
+import threading
 import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
@@ -29,7 +31,7 @@ LOOP_VALUE = "a value of the loop"  # any two are alike, since using one later i
 
 _OBJECTS = 100_000  # looked at under each name, nearest first
 _ELEMENTS = 1 << 22  # a larger array is known by its shape alone
-_BOOKKEEPING = ("raster", "logging", "threading", "_thread", "weakref", "_weakrefset")
+_BOOKKEEPING = ("raster", "logging", "threading", "weakref", "_weakrefset")
 
 Names = frozenset[str]  # the globals and attributes that some code mentions
 
@@ -80,6 +82,10 @@ class _Walker:
             return [*value.__bases__, *vars(value).values()]
         if isinstance(value, np.ndarray):
             return list(value.flat)
+        if isinstance(value, threading.local):
+            return [vars(value)]
+        if isinstance(value, ContextVar):
+            return [value.get(None)]
         if type(value) is dict:
             return [part for item in list(value.items()) for part in item]
         # Reading __dict__ first makes an object report its attributes in the same way from then on.
@@ -97,7 +103,7 @@ class _Walker:
 
 def _leaf(value: Any) -> Any:
     """The whole description of a value that leads nowhere, or None."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (int, bool, str, bytes, type(None), range):
         return kind, value
     if kind in (float, complex) or isinstance(value, np.generic | np.dtype):
@@ -108,6 +114,10 @@ def _leaf(value: Any) -> Any:
         return value.serial if isinstance(value, Number) else value._view
     if kind_of(kind) is not None and getattr(value, "dtype", None) is not np.dtype(object):
         return "array", _contents(value)
+    if kind in (io.StringIO, io.BytesIO) and not value.closed:
+        return kind, value.tell()
+    if kind is itertools.cycle:
+        return object()  # it will not say where it is, so it counts as having moved
     if isinstance(value, io.IOBase | CodeType | FrameType) or _root(kind.__module__) in _BOOKKEEPING:
         return kind
     return None

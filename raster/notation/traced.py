@@ -14,7 +14,7 @@ from raster.ir.commands import Region
 from raster.ir.dtypes import NAMES, DType
 from raster.ir.views import View
 from raster.notation.operators import PRIMITIVES, Arithmetic, Strided
-from raster.notation.trace import Pass, Trace, current, escaped, thread
+from raster.notation.trace import Pass, Trace, TraceError, current, escaped, thread
 
 _CAPTURED = "to index a captured array, make it a traced one first: rs.copy(table)[i]"
 
@@ -85,6 +85,13 @@ class Unknown(Arithmetic):
         if function in (np.shape, np.ndim, np.size) and isinstance(self, Traced):
             return function(np.broadcast_to(False, self.shape), *args[1:], **kwargs)
         self._unsupported(f"np.{function.__name__}")
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        # Not remembered by the trace: PyTorch catches this to hand `tensor + x` over to us.
+        raise TraceError(
+            f"{current().origin()}: PyTorch cannot take a traced value; use raster's operators; {_CAPTURED}"
+        )
 
     def __reduce__(self) -> NoReturn:
         self._refuse("a traced value cannot be saved; return it, and save the result")

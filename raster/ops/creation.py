@@ -33,8 +33,10 @@ def empty(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     assert x.shape == (2, 3) and x.device == "cpu"
     ```
     """
-    shape, dtype = as_shape(shape), FLOAT32 if dtype is None else as_dtype(dtype)
-    return arrays.empty(shape, dtype, device) if thread.trace is None else Traced.empty(shape, dtype)
+    dtype = FLOAT32 if dtype is None else dtype
+    if thread.trace is None:
+        return arrays.empty(shape, dtype, device)
+    return Traced.empty(as_shape(shape), as_dtype(dtype))
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str = "cpu") -> Any:

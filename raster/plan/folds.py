@@ -25,6 +25,7 @@ class Serial:
     steps: int  # in each part
     parts: int
     kernel = "fold"
+    shared_bytes = 0
 
     def groups(self, node: Node) -> int:
         return -(-prod(node.outer) // self.threads)

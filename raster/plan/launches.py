@@ -23,6 +23,17 @@ class Schedule(Protocol):
         """Its tile and vector width, for a printed plan."""
 
 
+class GpuSchedule(Schedule, Protocol):
+    @property
+    def threads(self) -> int:
+        """In each workgroup."""
+
+    @property
+    def shared_bytes(self) -> int: ...
+
+    def groups(self, node: Node) -> int: ...
+
+
 class Piece(NamedTuple):
     node: Node
     schedule: Schedule

@@ -14,6 +14,7 @@ class Linear:
     unroll: int  # items that a thread loads before it stores any
     kernel = "map"
     parts = 1
+    shared_bytes = 0
 
     @property
     def points_to_a_thread(self) -> int:

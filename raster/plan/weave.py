@@ -31,7 +31,7 @@ def woven(pieces: Sequence[Piece]) -> Launch | None:
 
     store = nodes[0].store
     lanes = gcd(*widths, max(alignment(store, store.strides[: -1 if widths[0] > 1 else None]) // size, 1))
-    threads, unroll = schedules[0].threads, min(2 * CHUNK // (lanes * size), _MAX_UNROLL)
+    threads, unroll = schedules[0].threads, min(max(CHUNK // (lanes * size), 2), _MAX_UNROLL)
     starts = tuple(accumulate((width // lanes for width in widths), initial=0))
     # A band has enough rows that a warp seldom jumps to the next slab.
     band = min(-(-threads // starts[-1]), -(-rows // unroll))

@@ -2,24 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
+from typing import Any, cast
 
 from raster.codegen import scalars
-from raster.codegen.gpu import entries
-from raster.codegen.gpu.pieces import piece_code
+from raster.codegen.gpu import entries, folds, maps
 from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
 from raster.codegen.sources import kernel_file
 from raster.errors import UnsupportedError
 from raster.plan.facts import Target
 from raster.plan.folds import Serial
-from raster.plan.launches import Launch, Piece
+from raster.plan.launches import GpuSchedule, Launch, Piece
 from raster.plan.linear import Linear
 from raster.plan.nodes import Access, Mode, Node, Storage
 from raster.plan.overlap import reach
 from raster.plan.tiles import Tiled
 
+# For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.
+_PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
+    Linear: maps.linear,
+    Tiled: maps.tiled,
+    Serial: folds.serial,
+}
 _MAX_GROUPS = 2**31 - 1
 _NARROW = 2**31 - 2**24  # leaves room for tiles and workgroups that overhang the end
 
@@ -50,7 +56,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         "Count": "u64" if wide else "u32",
         "THREADS": schedules[0].threads,
         "WORDS": len(entry.words),
-        "SHARED_BYTES": max(s.shared_bytes if isinstance(s, Tiled) else 0 for s in schedules),
+        "SHARED_BYTES": max(schedule.shared_bytes for schedule in schedules),
         "EXPLICIT_LAYOUT": int("explicit_layout" in target.features),
         "ATOMICS": int(nodes[0].mode is Mode.ATOMIC),
     }
@@ -67,9 +73,8 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     )
 
 
-def _schedule(piece: Piece) -> Linear | Tiled | Serial:
-    assert isinstance(piece.schedule, Linear | Tiled | Serial)
-    return piece.schedule
+def _schedule(piece: Piece) -> GpuSchedule:
+    return cast(GpuSchedule, piece.schedule)
 
 
 def _fits_32_bits(piece: Piece, groups: int) -> bool:
@@ -95,7 +100,7 @@ def _variants(pieces: Sequence[Piece], rows: Sequence[Row], target: Target, wide
     """The distinct code among the pieces. Each row learns its variant and what differs within that."""
     alike: dict[str, list[tuple[Row, list[int]]]] = defaultdict(list)
     for piece, row in zip(pieces, rows, strict=True):
-        code = piece_code(piece, row, target)
+        code = _PRINTERS[type(piece.schedule)](*piece, row, target)
         if wide or len(pieces) == 1:  # the host prepares no dividers for 64 bits
             code = HOLE.sub(_literal, code)
         template = HOLE.sub(lambda hole: f"«{hole[1]}/0»" if hole[1] else "«0»", code)

@@ -107,6 +107,10 @@ def _pow(a: Array, b: Array) -> Array:
     return np.where(negative & (np.abs(a) != 1), 0, power)
 
 
+def _nextafter(a: Array, b: Array) -> Array:
+    return np.where(a == b, b, np.nextafter(a, b))  # NumPy's float16 keeps a's zero
+
+
 def _gelu_tanh(x: Array) -> Array:
     inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
     return x / (1 + np.exp(-2 * inner))  # x * (1 + tanh(inner)) / 2, without the cancellation
@@ -143,6 +147,6 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "gelu_tanh": _gelu_tanh,
     "trunc_divide": _trunc_divide,
     "pow": _pow,
-    "nextafter": lambda a, b: np.where(a == b, b, np.nextafter(a, b)),  # NumPy's float16 keeps a's zero
+    "nextafter": _nextafter,
     "squared_difference": lambda a, b: np.square(_widened(a) - _widened(b)),
 }

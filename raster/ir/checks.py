@@ -68,7 +68,8 @@ def sequence(values: Any, what: str, most: int) -> tuple[Any, ...]:
 
 def per_axis(values: Any, what: str, least: int = INT64_MIN) -> Shape:
     """One integer for each axis."""
-    values = sequence(values, f"{what} (one entry for each axis of the rank)", MAX_RANK)
+    if type(values) is not tuple or len(values) > MAX_RANK:
+        values = sequence(values, f"{what} (one entry for each axis of the rank)", MAX_RANK)
     for value in values:
         if type(value) is not int or not least <= value <= INT64_MAX:
             return tuple(integer(value, f"{what}, axis {k},", least) for k, value in enumerate(values))

@@ -32,7 +32,7 @@ _INTEGERS_HELD = {dtype: _integers_held(dtype) for dtype in DTYPES}
 
 def kind_of(source: Source) -> DType | Scalar:
     """What a source brings to promotion: its dtype, or the Python scalar itself."""
-    return source.dtype if isinstance(source, View | Iota) else source
+    return source.dtype if isinstance(source, (View, Iota)) else source
 
 
 def _exact(source: Source) -> Any:
@@ -96,6 +96,8 @@ class _Command(Record):
                         f"which does not broadcast to the destination's {dst.size}"
                     )
                 )
+            return
+        if type(source) in (bool, int, float):
             return
         scalar = source.item() if isinstance(source, np.generic) and source.dtype in NAMES else source
         kind = next((kind for kind in (bool, int, float) if isinstance(scalar, kind)), None)

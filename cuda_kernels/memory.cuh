@@ -39,7 +39,11 @@ FUNCTION u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 
 #if SHARED_BYTES
+#if DYNAMIC_SHARED
+extern __shared__ __align__(1024) Chunk tile[];
+#else
 __shared__ Chunk tile[SHARED_BYTES / 16];
+#endif
 #define SHARED(type, byte) (*(type*)((char*)tile + (byte)))
 FUNCTION u32 shared8(u32 at, u32 plus) { return SHARED(unsigned char, at + plus); }
 FUNCTION u32 shared16(u32 at, u32 plus) { return SHARED(unsigned short, at + plus); }

@@ -45,6 +45,7 @@ class Kernel:
     parts: int = 1  # dispatched this many times in order, with slots[PART] counting
     reads: tuple[Span, ...] = ()  # what it may touch; filled in for devices that place their own barriers
     writes: tuple[Span, ...] = ()
+    dynamic_shared_bytes: int = 0  # CUDA: shared memory that the launch must ask for
 
 
 def storage_word(storage: Storage, arena: Mapping[Storage, int], address: int = 0, step: int = 0) -> Word:

@@ -18,6 +18,8 @@ class Target:
     # "float64", "atomic64" (compare-and-swap and the integer folds on 64 bits), and any that a
     # device and its dialect agree on.
     features: frozenset[str] = frozenset({"float64", "atomic64"})
+    capability: int = 0  # CUDA's, such as 90
+    most_shared_bytes: int = 0  # CUDA: what a kernel that asks for more than `shared_bytes` may have
 
 
 class Placement(NamedTuple):

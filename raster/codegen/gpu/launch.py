@@ -51,12 +51,15 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         raise UnsupportedError(f"{origins} needs {entry.groups} workgroups; a launch holds {_MAX_GROUPS}")
 
     nodes = [node for node, _ in launch.pieces]
+    shared_bytes = max(schedule.shared_bytes for schedule in schedules)
+    dynamic = target.kind == "cuda" and shared_bytes > target.shared_bytes
     constants = {
         "Index": "i64" if wide else "i32",
         "Count": "u64" if wide else "u32",
         "THREADS": schedules[0].threads,
         "WORDS": len(entry.words),
-        "SHARED_BYTES": max(schedule.shared_bytes for schedule in schedules),
+        "SHARED_BYTES": shared_bytes,
+        "DYNAMIC_SHARED": int(dynamic),
         "EXPLICIT_LAYOUT": int("explicit_layout" in target.features),
         "ATOMICS": int(nodes[0].mode is Mode.ATOMIC),
     }
@@ -70,6 +73,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         schedules[0].parts,
         reads=tuple(dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
         writes=tuple(dict.fromkeys(_span(node.store, node, arena) for node in nodes)),
+        dynamic_shared_bytes=shared_bytes * dynamic,
     )
 
 

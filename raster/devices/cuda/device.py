@@ -21,6 +21,8 @@ from raster.plan.facts import Target
 
 # CUdevice_attribute
 _MAX_THREADS, _SHARED_BYTES, _PROCESSORS, _MAJOR, _MINOR = 1, 8, 16, 75, 76
+_MOST_SHARED_BYTES = 97  # CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _POINTER_DEVICE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
@@ -61,6 +63,8 @@ class CudaDevice(Device):
             max_threads=self._attribute(_MAX_THREADS),
             shared_bytes=self._attribute(_SHARED_BYTES),
             max_words=4000 if long_parameters else 500,
+            capability=self._capability,
+            most_shared_bytes=self._attribute(_MOST_SHARED_BYTES),
         )
 
     def _attribute(self, attribute: int) -> int:
@@ -144,12 +148,12 @@ class CudaDevice(Device):
         return first
 
     def load(self, kernel: Kernel) -> Launcher:
-        run = launcher(kernel, self._function(kernel.source), self.context)
+        run = launcher(kernel, self._function(kernel.source, kernel.dynamic_shared_bytes), self.context)
         # A kernel that fills the card hides the host's cost, and one that steps never repeats its arguments.
         small = kernel.groups <= self.target.processors and not any(word.step for word in kernel.words)
         return replaying(run, self.context) if small and self._alone else run
 
-    def _compile(self, source: str) -> int:
+    def _compile(self, source: str, shared_bytes: int) -> int:
         """The kernel's CUfunction. It stays loaded for good, because a caller's CUDA graph may hold it."""
         cubin = nvrtc.compile_cubin(source, self._capability)
         with TemporaryDirectory() as folder, cupy.cuda.Device(self.index), driver.current(self.context):
@@ -159,6 +163,8 @@ class CudaDevice(Device):
                 function = cupy.RawModule(path=str(path)).get_function("raster_kernel").kernel
             except RuntimeError as error:
                 raise DeviceError(f"{self.name!r} could not load a kernel: {error}") from error
+            if shared_bytes:
+                driver.call("cuFuncSetAttribute", c_void_p(function.ptr), _DYNAMIC_SHARED_BYTES, shared_bytes)
         self._loaded.append(function)
         return function.ptr
 

@@ -40,7 +40,7 @@ def launcher(kernel: Kernel, function: int, context: c_void_p) -> Launcher:
     constants: list[int] = []
     words = [_expression(word, constants) for word in kernel.words or (Word(ZERO),)]
     header = _GEOMETRY.size + struct.calcsize(_STREAM)
-    geometry = (kernel.groups, 1, 1, kernel.threads, 1, 1, 0)
+    geometry = (kernel.groups, 1, 1, kernel.threads, 1, 1, kernel.dynamic_shared_bytes)
 
     def new_block() -> tuple[Any, Any, Any]:
         memory = (ctypes.c_uint64 * (header // 8 + len(words)))()

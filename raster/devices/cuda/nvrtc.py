@@ -36,6 +36,7 @@ def compile_cubin(source: str, arch: str | int) -> bytes:
     """`arch` is "sm_90", or 90. Arithmetic is IEEE: no fast math, and subnormals are kept."""
     nvrtc = _library()
     arch = arch if str(arch).startswith("sm_") else f"sm_{arch}"
+    arch = "sm_90a" if arch == "sm_90" else arch  # the same chips, with their own instructions
     options = [f"-arch={arch}", "-std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"raster_kernel.cu", 0, [], []))
     try:

@@ -7,7 +7,7 @@ from raster.errors import UnsupportedError
 from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
-from raster.plan import launches
+from raster.plan import launches, product_choices
 from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds import in_stages
@@ -78,7 +78,8 @@ def _finished(nodes: Iterable[Node], target: Target, options: Options) -> Iterat
     for node in nodes:
         for part in resolved(node, target, options):
             _check_features(part, target)
-            yield from in_stages(simplified(part), target)
+            part = simplified(part)
+            yield from product_choices.stages(part, target) or in_stages(part, target)
 
 
 def _check_features(node: Node, target: Target) -> None:

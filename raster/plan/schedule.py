@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from raster.plan import maps, nests
+from raster.plan import maps, nests, product_choices
 from raster.plan.facts import Options, Target
 from raster.plan.folds import serial
 from raster.plan.launches import Launch, Piece, Schedule
@@ -14,7 +14,9 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
     """The ways to run a simplified node, best first."""
     if target.kind == "cpu":
         return nests.candidates(node, target)
-    return maps.candidates(node, target) if node.is_map else [serial(node, target)]
+    if node.is_map:
+        return maps.candidates(node, target)
+    return product_choices.candidates(node, target, others=[serial(node, target)])
 
 
 def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:

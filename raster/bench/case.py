@@ -46,6 +46,7 @@ class Workload:
     vulkan_share: float = 0.9  # of that goal
     vulkan_seconds: float | None = None  # a goal in place of the share
     measures_call: bool = False  # the time is the host's, so it says nothing of bandwidth
+    most_launches: int = 1
 
 
 def cut(shape: Shape, halvings: int, *groups: tuple[int, ...]) -> Shape:

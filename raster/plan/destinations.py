@@ -35,6 +35,13 @@ def resolved(node: Node, target: Target, options: Options) -> list[Node]:
     return [*before, _ordered(node), *after]
 
 
+def spelt_out(node: Node) -> Node | None:
+    """An accumulation as a node that loads each destination once and stores it once, if it can be."""
+    if not stores_distinctly(node) and not node.folded and (still := _still_axes(node)):
+        node = _reducing(node, still)
+    return _updating(node, node.mode) if stores_distinctly(node) else None
+
+
 def _has_atomics(target: Target, width: int) -> bool:
     return target.kind != "cpu" and (width == 4 or "atomic64" in target.features)
 

@@ -7,8 +7,10 @@ from math import prod
 
 from raster.plan.axes import Remap
 from raster.plan.compose import Box, Split, access_axes, fits, locate, split_to_fit, with_strides
+from raster.plan.destinations import spelt_out
+from raster.plan.epilogues import with_epilogue
 from raster.plan.exprs import cost
-from raster.plan.nodes import Access, Expr, Load, Node, Repeat, Storage
+from raster.plan.nodes import Access, Expr, Fold, Load, Node, Repeat, Storage, walk
 from raster.plan.overlap import Footprint, colliding_axes, footprint, meet, memory, racing_reads
 from raster.plan.simplify import simplified
 
@@ -27,19 +29,25 @@ def nodes_of(item: Item) -> Sequence[Node]:
 
 def fuse(items: Sequence[Item], removable: Callable[[Storage], bool], count: int = 1) -> list[Item]:
     """Fuse through the storages that nothing reads after `items`, which run `count` times."""
-    fusion = _Fusion(_without_unread(items, removable), count)
-    for position in range(len(fusion.items)):
-        item = fusion.items[position]
-        if isinstance(item, Node) and removable(item.store.storage) and _is_plain(item):
-            fusion.try_removing(position, item)
-    return [item for item in fusion.items if item is not None]
+    return _Fusion(_without_unread(items, removable), removable, count).run(folds=False)
+
+
+def fuse_epilogues(items: Sequence[Item], removable: Callable[[Storage], bool], count: int = 1) -> list[Item]:
+    """After `fuse`: move each fold or product into the one elementwise node that reads its results."""
+    if not any(isinstance(item, Node) and item.folded for item in items):
+        return list(items)
+    return _Fusion(items, removable, count).run(folds=True)
 
 
 def _is_plain(node: Node) -> bool:
-    """Whether each point of the node just defines an element of its own."""
-    if node.folded or node.accumulate or node.guard or node.store.lookups:
+    """Whether each parallel point of the node just defines an element of its own."""
+    if node.accumulate or node.guard or node.store.lookups:
         return False
-    return not colliding_axes(node.store, node.sizes)
+    return not colliding_axes(node.store._replace(strides=node.store.strides[: len(node.outer)]), node.outer)
+
+
+def _is_sound(fused: Node, count: int) -> bool:
+    return len(fused.exprs) <= MAX_EXPRS and len(fused.reads) <= MAX_READS and not racing_reads(fused, count)
 
 
 def _without_unread(items: Sequence[Item], removable: Callable[[Storage], bool]) -> list[Item]:
@@ -54,9 +62,9 @@ def _without_unread(items: Sequence[Item], removable: Callable[[Storage], bool])
 
 
 class _Fusion:
-    def __init__(self, items: Sequence[Item], count: int) -> None:
+    def __init__(self, items: Sequence[Item], removable: Callable[[Storage], bool], count: int) -> None:
         self.items: list[Item | None] = list(items)
-        self.count = count
+        self.removable, self.count = removable, count
         self.users: dict[Storage, list[int]] = defaultdict(list)
         self.writers: dict[Hashable, list[int]] = defaultdict(list)
         for position, item in enumerate(items):
@@ -66,23 +74,55 @@ class _Fusion:
             for key in {memory(node.store.storage) for node in nodes}:
                 self.writers[key].append(position)
 
-    def try_removing(self, position: int, writer: Node) -> None:
+    def run(self, folds: bool) -> list[Item]:
+        for position, item in enumerate(self.items):
+            if isinstance(item, Node) and bool(item.folded) == folds and self._is_transient(position, item):
+                self._try_removing(position, simplified(item))
+        return [item for item in self.items if item is not None]
+
+    def _is_transient(self, position: int, writer: Node) -> bool:
+        """Whether the writer's values are gone by the end: scratch, or a fill that is accumulated into."""
+        storage = writer.store.storage
+        if self.removable(storage):
+            return _is_plain(writer)
+        users = self.users[storage]
+        following = [self.items[at] for at in users[bisect_right(users, position) :][:1]]
+        return storage.group is None and any(
+            isinstance(later, Node)
+            and later.store.storage is storage
+            and (later.accumulate or writer.folded)
+            and _is_plain(writer)
+            and _overwrites(later, writer)
+            for later in following
+        )
+
+    def _try_removing(self, position: int, writer: Node) -> None:
         """Substitute the writer into all of its readers, or into none."""
-        writer = simplified(writer)
         readers = self._readers(position, writer)
         if readers is None or not self._sources_last(position, writer, max(readers, default=position)):
             return
+        fused = (self._epilogue if writer.folded else self._substituted)(writer, readers)
+        if fused is not None:
+            self.items[position] = None
+            for at, node in fused.items():
+                self.items[at] = node
+
+    def _substituted(self, writer: Node, readers: dict[int, Node]) -> dict[int, Node] | None:
         substitution = _Substitution(writer, self.count)
         fused = {}
         for at, reader in readers.items():
             node = substitution.into(reader)
             if node is None:
-                return
+                return None
             fused[at] = node
-        if substitution.pays() and (substitution.complete or not writer.may_fault):
-            self.items[position] = None
-            for at, node in fused.items():
-                self.items[at] = node
+        return fused if substitution.pays() and (substitution.complete or not writer.may_fault) else None
+
+    def _epilogue(self, writer: Node, readers: dict[int, Node]) -> dict[int, Node] | None:
+        if len(readers) != 1:
+            return None
+        ((at, reader),) = readers.items()
+        node = with_epilogue(writer, reader, self.count)
+        return {at: node} if node and _is_sound(node, self.count) else None
 
     def _readers(self, position: int, writer: Node) -> dict[int, Node] | None:
         """The nodes that see the writer's values; None if any also sees another's, or if it is unclear."""
@@ -95,6 +135,8 @@ class _Fusion:
             node = self.items[at]
             if not isinstance(node, Node):
                 return None
+            if node.accumulate and node.store.storage is storage and _overwrites(node, writer):
+                node = spelt_out(node) or node
             for read in node.reads:
                 if read.storage is storage and meet(seen := footprint(read, node.sizes), written, self.count):
                     if any(meet(seen, other, self.count) for other in overwritten):
@@ -169,9 +211,7 @@ class _Substitution:
 
         origins = tuple(dict.fromkeys(self.writer.origins + reader.origins))
         fused = fitted.rewritten(change, origins=origins)
-        if len(fused.exprs) > MAX_EXPRS or len(fused.reads) > MAX_READS or racing_reads(fused, self.count):
-            return None
-        return fused
+        return fused if _is_sound(fused, self.count) else None
 
     def _wants(self, read: Access, reader: Node) -> bool:
         same = read.storage is self.writer.store.storage
@@ -185,8 +225,9 @@ class _Substitution:
     def _value_at(self, read: Access, reader: Node) -> Expr:
         remap = self._locate(read, reader)
         assert isinstance(remap, Remap)
-        self.evaluations += prod(reader.sizes)
-        self.in_fold |= reader.folded > 0
+        in_fold = Load(read) in walk(expr for expr in reader.exprs if isinstance(expr, Fold))
+        self.evaluations += prod(reader.sizes if in_fold else reader.outer)
+        self.in_fold |= in_fold
         value = self.writer.value
         if read.lookups:
             assert isinstance(value, Load)

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
 from raster.plan.exprs import apply
-from raster.plan.fuse import Item, fuse
+from raster.plan.fuse import Item, fuse, fuse_epilogues
 from raster.plan.liveness import inherited
 from raster.plan.nodes import Access, Expr, Index, Load, Mode, Node, Repeat, Storage
 from raster.plan.overlap import Footprint, footprint, meet_across, memory, stores_distinctly
@@ -29,7 +29,10 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
     if loop.count == 1 and not loop.limit:
         return list(loop.body)
     private = _private_scratch(loop.body, read_later)
-    body = [node for node in fuse(loop.body, private.__contains__, loop.count) if isinstance(node, Node)]
+    items = fuse_epilogues(
+        fuse(loop.body, private.__contains__, loop.count), private.__contains__, loop.count
+    )
+    body = [node for node in items if isinstance(node, Node)]
     private &= {node.store.storage for node in body}
     private_bytes = sum(storage.high * storage.dtype.itemsize for storage in private) * loop.count
     batchable = loop.count == 1 or (private_bytes <= _MAX_PRIVATE_BYTES and _independent(loop, body, private))

@@ -11,7 +11,7 @@ from raster.plan import launches, product_choices
 from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds import in_stages
-from raster.plan.fuse import Item, fuse, nodes_of
+from raster.plan.fuse import Item, fuse, fuse_epilogues, nodes_of
 from raster.plan.liveness import inherited
 from raster.plan.loops import LoweredLoop, plan_loop
 from raster.plan.lower import Bindings, Lowering
@@ -31,12 +31,16 @@ def make_plan(
     """The launches that run `program` on arguments that lie as `placements` say."""
     program = expanded(program)
     items = _batched(list(_lowered(program, Bindings(program, placements))))
-    items = fuse(items, lambda storage: storage.argument is None)
+    items = fuse_epilogues(fuse(items, _is_scratch), _is_scratch)
     stages = []
     for count, body in _stretches(items):
         nodes = list(_finished(body, target, options))
         stages.append(launches.Sequence(count, scheduled(nodes, count, target, options)))
     return Plan(tuple(stages), *lay_out_arena(stages))
+
+
+def _is_scratch(storage: Storage) -> bool:
+    return storage.argument is None
 
 
 def _lowered(program: Program, bindings: Bindings) -> Iterator[LoweredLoop]:

@@ -38,6 +38,10 @@ FUNCTION void store128(u64 address, Chunk bits) {
 FUNCTION u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 FUNCTION u32 funnel(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 
+// The bits of thread `THREAD ^ mask`, or of thread `lane` of this thread's SUBGROUP. All must take part.
+#define shuffle_xor(bits, mask) __shfl_xor_sync(0xffffffffu, bits, mask)
+#define shuffle(bits, lane) __shfl_sync(0xffffffffu, bits, lane, SUBGROUP)
+
 #if SHARED_BYTES
 #if DYNAMIC_SHARED
 extern __shared__ __align__(1024) Chunk tile[];
@@ -50,6 +54,7 @@ FUNCTION u32 shared16(u32 at, u32 plus) { return SHARED(unsigned short, at + plu
 FUNCTION u32 shared32(u32 at, u32 plus) { return SHARED(u32, at + plus); }
 FUNCTION Pair shared64(u32 at, u32 plus) { return SHARED(Pair, at + plus); }
 FUNCTION Chunk shared128(u32 at, u32 plus) { return SHARED(Chunk, at + plus); }
+FUNCTION void share32(u32 at, u32 bits) { SHARED(u32, at) = bits; }
 FUNCTION void share(u32 at, Chunk bits) { SHARED(Chunk, at) = bits; }
 #endif
 

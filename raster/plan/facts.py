@@ -20,6 +20,7 @@ class Target:
     features: frozenset[str] = frozenset({"float64", "atomic64"})
     capability: int = 0  # CUDA's, such as 90
     most_shared_bytes: int = 0  # CUDA: what a kernel that asks for more than `shared_bytes` may have
+    subgroup: int = 32  # so many neighbouring threads, from a multiple of it, can always shuffle
 
 
 class Placement(NamedTuple):

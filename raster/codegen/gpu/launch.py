@@ -57,6 +57,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         "Index": "i64" if wide else "i32",
         "Count": "u64" if wide else "u32",
         "THREADS": schedules[0].threads,
+        "SUBGROUP": target.subgroup,
         "WORDS": len(entry.words),
         "SHARED_BYTES": shared_bytes,
         "DYNAMIC_SHARED": int(dynamic),

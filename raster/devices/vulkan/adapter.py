@@ -126,7 +126,15 @@ class Adapter:
             ),
             shared_bytes=self.limits.maxComputeSharedMemorySize,
             features=frozenset(self._optional() + self._float_controls()),
+            subgroup=self._subgroup(),
         )
+
+    def _subgroup(self) -> int:
+        """The smallest size, since a driver may choose another for each kernel."""
+        operations = self._properties("PhysicalDeviceVulkan11Properties").subgroupSupportedOperations
+        if not operations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT:
+            return 1
+        return self._properties("PhysicalDeviceVulkan13Properties").minSubgroupSize
 
     def driver(self) -> str:
         properties = self._properties("PhysicalDeviceVulkan12Properties")

@@ -42,6 +42,7 @@ LAUNCHES = {
     "reversed": (lambda x, w: rs.sum(x, axis=1)[::-1] + 1, 1),
     "onto a bias": (onto_bias, 1),
     "two products": (lambda x, w: x @ w + x @ w.T, 2),
+    "one term": (lambda x, w: (x[:, :1] @ w[:1]) @ w, 2),
     "read twice": (lambda x, w: (lambda y: y[:, :4] * y[:, 4:])(x @ w), 2),
     "kept": (twice, 2),
     "as an index": (lambda x, w: w[0][rs.max((x > 0).astype("int32"), axis=1)], 2),

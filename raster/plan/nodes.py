@@ -160,7 +160,10 @@ class Apply(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Fold(Expr):
-    """`start` combined with `body` at every point of the node's fold axes, in any order. One to a node."""
+    """`start` combined with `body` at every point of the node's fold axes, in any order.
+
+    Only under Mode.ROWS has a node more than one.
+    """
 
     op: str  # add, multiply, minimum or maximum
     start: Const  # the op's identity
@@ -185,6 +188,7 @@ class Mode(Enum):
     DISTINCT = "distinct"  # they do not, or those that do store the same value
     ORDERED = "ordered"  # only points that differ along the fold axes do: walk those in C order, storing each
     ATOMIC = "atomic"  # any may: `accumulate` atomically, into 32 or 64 bits
+    ROWS = "rows"  # as DISTINCT, with any number of Folds; the store too may move along the fold axes
 
 
 @dataclass(frozen=True)
@@ -224,9 +228,23 @@ class Node:
         return tuple(expr.access for expr in self.exprs if isinstance(expr, Load))
 
     @cached_property
+    def folds(self) -> tuple[Fold, ...]:
+        """Each after those that it uses."""
+        return tuple(expr for expr in self.exprs if isinstance(expr, Fold))
+
+    @property
+    def stores(self) -> tuple[Access, ...]:
+        """Only a scan has several. It lists them among its `reads` too, but not among its `sources`."""
+        return (self.store,)
+
+    @property
+    def sources(self) -> tuple[Access, ...]:
+        return self.reads
+
+    @cached_property
     def is_map(self) -> bool:
         """Whether each point is one evaluation and one store."""
-        return self.mode is not Mode.ORDERED and not any(isinstance(expr, Fold) for expr in self.exprs)
+        return self.mode is not Mode.ORDERED and not self.folds
 
     @property
     def lookups(self) -> tuple[Lookup, ...]:

@@ -1,7 +1,7 @@
 """The fewest axes, in the order of the destination's memory."""
 
 from raster.plan.axes import Remap, picking
-from raster.plan.nodes import Index, Mode, Node
+from raster.plan.nodes import Apply, Expr, Fold, Index, Mode, Node
 
 
 def simplified(node: Node) -> Node:
@@ -9,6 +9,8 @@ def simplified(node: Node) -> Node:
 
     The node's points may be visited in any order, except along the axes of Mode.ORDERED.
     """
+    if node.fold_steps == 1 and node.folds:
+        node = node.rewritten(_with_one_term)
     sizes, store = node.sizes, node.store.strides
     operands = [store, *(read.strides for read in node.reads)]
     operands += [expr.strides for expr in node.exprs if isinstance(expr, Index)]
@@ -42,3 +44,8 @@ def simplified(node: Node) -> Node:
     if remap == picking(range(len(sizes))):
         return node
     return remap.node(node, (size for size, _ in runs), folded=len(fold_runs))
+
+
+def _with_one_term(expr: Expr) -> Expr:
+    """A Fold must not outlive its axes: fused into another node, it would run over that one's."""
+    return Apply(expr.op, (expr.start, expr.body), expr.dtype) if isinstance(expr, Fold) else expr

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from zlib import crc32
 
+from raster.plan.cublas import Cublas
 from raster.plan.nodes import Storage
 
 # A call is a list of integers, its slots. After these five comes one for each of the program's arguments:
@@ -15,6 +16,7 @@ PART = 2  # which of a kernel's `parts` is running
 ARENA = 3  # the address of the call's scratch, a multiple of 256
 FAULTS = 4  # the address of two 64-bit words, 16-byte aligned: a stray index's site (0: none) and its value
 FIRST_ARGUMENT = 5
+MAP_WORDS = 16  # in a TensorMap
 
 
 class Word(NamedTuple):
@@ -23,6 +25,18 @@ class Word(NamedTuple):
     slot: int
     add: int = 0
     step: int = 0
+
+    def value(self, slots: list[int]) -> int:
+        return (slots[self.slot] + self.add + self.step * slots[ITERATION]) % 2**64
+
+
+class TensorMap(NamedTuple):
+    """An array of 16-bit numbers, from which Hopper's copy engine fetches boxes. Axes are innermost first."""
+
+    address: Word
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, for all axes but the first
+    box: tuple[int, ...]
 
 
 class Span(NamedTuple):
@@ -46,6 +60,9 @@ class Kernel:
     reads: tuple[Span, ...] = ()  # what it may touch; filled in for devices that place their own barriers
     writes: tuple[Span, ...] = ()
     dynamic_shared_bytes: int = 0  # CUDA: shared memory that the launch must ask for
+    # CUDA: the device appends each one's words to the call's slots, where `words` find them from the end.
+    tensor_maps: tuple[TensorMap, ...] = ()
+    library_call: Cublas | None = None  # CUDA: made in place of a launch, on the addresses in `words`
 
 
 def storage_word(storage: Storage, arena: Mapping[Storage, int], address: int = 0, step: int = 0) -> Word:

@@ -6,6 +6,15 @@ from typing import Literal, NamedTuple
 from raster.plan.nodes import Layout
 
 
+class Fragment(NamedTuple):
+    """A product that tensor cores take whole: (m, k) @ (k, n) of this dtype, summed in float32."""
+
+    dtype: str
+    m: int
+    n: int
+    k: int
+
+
 @dataclass(frozen=True)
 class Target:
     """A device, as far as planning and code generation need to know it."""
@@ -21,6 +30,7 @@ class Target:
     capability: int = 0  # CUDA's, such as 90
     most_shared_bytes: int = 0  # CUDA: what a kernel that asks for more than `shared_bytes` may have
     subgroup: int = 32  # so many neighbouring threads, from a multiple of it, can always shuffle
+    fragments: tuple[Fragment, ...] = ()  # Vulkan: its cooperative matrices, best first
 
 
 class Placement(NamedTuple):
@@ -37,3 +47,4 @@ class Options(NamedTuple):
     deterministic: bool = False
     # Take this candidate (modulo their number) in place of the best. For the tuner and for tests.
     choice: int = 0
+    libraries: bool = True  # False leaves cuBLAS out, to measure our own kernels

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from raster.plan.report import Plan
 
 _choices = [0]
+_libraries = [True]
 
 
 @contextmanager
@@ -30,8 +31,18 @@ def forced_choice(choice: int) -> Iterator[None]:
         _choices.pop()
 
 
+@contextmanager
+def own_kernels() -> Iterator[None]:
+    """For the benchmark: plans made meanwhile leave cuBLAS out."""
+    _libraries.append(False)
+    try:
+        yield
+    finally:
+        _libraries.pop()
+
+
 def current_options(deterministic: bool) -> Options:
-    return Options(deterministic, _choices[-1])
+    return Options(deterministic, _choices[-1], _libraries[-1])
 
 
 class Prepared:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from raster.codegen.kernel import FIRST_ARGUMENT, ZERO, Word, storage_word
+from raster.codegen.kernel import FIRST_ARGUMENT, ZERO, TensorMap, Word, storage_word
 from raster.plan.nodes import Storage
 
 # A size or stride is printed as a hole. Pieces whose code differs only in its holes share that code:
@@ -55,6 +55,7 @@ class Row:
     def __init__(self, arena: Mapping[Storage, int], reserved: Sequence[Word]) -> None:
         self.arena = arena
         self.words = list(reserved)
+        self.tensor_maps: list[TensorMap] = []
         self._places: dict[object, int] = {}
 
     def word(self, word: Word, key: object = None) -> str:
@@ -82,6 +83,7 @@ class Body:
     def __init__(self, row: Row) -> None:
         self.row = row
         self.lines: list[str] = []
+        self.away_from_ends = ""  # a condition under which every window is known to lie in its buffer
         self._loading: list[str] = []
         self._names: dict[tuple[str, str], str] = {}
         self._types: dict[str, str] = {}

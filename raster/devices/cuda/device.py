@@ -13,10 +13,12 @@ import numpy as np
 
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
-from raster.devices.cuda import driver, nvrtc
+from raster.devices.cuda import cublas, driver, nvrtc
 from raster.devices.cuda.launch import launcher
 from raster.devices.cuda.replay import replaying
+from raster.devices.cuda.tensor_maps import with_tensor_maps
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
+from raster.plan.cublas import FEATURE
 from raster.plan.facts import Target
 
 # CUdevice_attribute
@@ -63,6 +65,7 @@ class CudaDevice(Device):
             max_threads=self._attribute(_MAX_THREADS),
             shared_bytes=self._attribute(_SHARED_BYTES),
             max_words=4000 if long_parameters else 500,
+            features=Target.features | ({FEATURE} if cublas.installed() else set()),
             capability=self._capability,
             most_shared_bytes=self._attribute(_MOST_SHARED_BYTES),
         )
@@ -148,7 +151,11 @@ class CudaDevice(Device):
         return first
 
     def load(self, kernel: Kernel) -> Launcher:
+        if kernel.library_call:
+            return cublas.launcher(kernel.library_call, kernel.words, self.context)
         run = launcher(kernel, self._function(kernel.source, kernel.dynamic_shared_bytes), self.context)
+        if kernel.tensor_maps:
+            run = with_tensor_maps(run, kernel.tensor_maps, self.context)
         # A kernel that fills the card hides the host's cost, and one that steps never repeats its arguments.
         small = kernel.groups <= self.target.processors and not any(word.step for word in kernel.words)
         return replaying(run, self.context) if small and self._alone else run

@@ -57,7 +57,7 @@ def replaying(run: Launcher, context: c_void_p) -> Launcher:
 
 
 def _record(run: Launcher, slots: list[int], context: c_void_p) -> _Graph:
-    with driver.current(context), _relaxed():
+    with driver.current(context), relaxed():
         with suppress(IndexError):
             while True:
                 driver.call("cuGraphExecDestroy", c_void_p(_dropped.pop()))
@@ -83,7 +83,7 @@ def _capture(run: Launcher, slots: list[int]) -> c_void_p:
 
 
 @contextmanager
-def _relaxed() -> Iterator[None]:
+def relaxed() -> Iterator[None]:
     """Keep this thread's calls from spoiling a capture that another has under way."""
     mode = c_int(_RELAXED)
     driver.call("cuThreadExchangeStreamCaptureMode", byref(mode))

@@ -1,0 +1,147 @@
+"""The generated functions of Hopper's product kernel."""
+
+from math import gcd
+
+from raster.codegen.gpu.bits import CARRIERS, element
+from raster.codegen.gpu.entries import defines
+from raster.codegen.gpu.family import getter, store, values_at
+from raster.codegen.gpu.points import Points
+from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.codegen.gpu.values import Values
+from raster.codegen.kernel import MAP_WORDS, ZERO, TensorMap, Word, storage_word
+from raster.codegen.sources import kernel_file
+from raster.ir.dtypes import BFLOAT16, DType
+from raster.plan.exprs import cost
+from raster.plan.facts import Target
+from raster.plan.lanes import CHUNK
+from raster.plan.matrices import Matrices, Matrix
+from raster.plan.nodes import Load, Node
+from raster.plan.scratch import temporary
+from raster.plan.wgmma import BOX, TILE_M, Wgmma, stack
+
+_BAND_ROWS = 2048  # about the side of the square that a card's tiles cover at one time
+_CHEAP = 16  # instructions of an epilogue that is worth unrolling further
+
+
+def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
+    matrices, total = schedule.matrices, schedule.total
+    lanes = gcd(node.sizes[matrices.n], CHUNK // max(node.store.storage.dtype.itemsize, 2))
+    epilogue, slab = _epilogue(node, schedule)
+    _, down, across = schedule.tiles(node)
+    counts = {
+        "tile_count": schedule.tile_count(node),
+        "tiles_down": down,
+        "tiles_across": across,
+        "depth": node.sizes[-1],
+    }
+    functions = (
+        "".join(getter(name, row.number(count, name)) for name, count in counts.items())
+        + _which_matrix("a_matrix", node, matrices, matrices.a, row)
+        + _which_matrix("b_matrix", node, matrices, matrices.b, row)
+        + _multiply(schedule)
+        + _items(epilogue, slab, matrices, lanes, row)
+    )
+    a_map, b_map = _tensor_maps(node, matrices, row)
+    constants = {
+        "TILE_N": schedule.tile_n,
+        "STAGES": schedule.stages,
+        "CLUSTER": schedule.cluster,
+        "CLUSTER_ATTRIBUTE": f"__cluster_dims__({schedule.cluster}, 1, 1)" if schedule.cluster > 1 else "",
+        "BAND": _BAND_ROWS // (TILE_M * schedule.cluster),
+        "A_MAP": a_map,
+        "B_MAP": b_map,
+        "A_ALONG_K": int(matrices.a.along_k),
+        "B_ALONG_K": int(matrices.b.along_k),
+        "SLAB_N": schedule.slab_n,
+        "SLAB_PITCH": schedule.slab_pitch,
+        "TOTAL_BYTES": total.dtype.itemsize,
+        "ROUNDED_TYPE": f'"{_ptx_type(total.dtype)}"',
+        "LANES": lanes,
+        "UNROLL": 4 if cost(epilogue.exprs) <= _CHEAP else 2,
+    }
+    files = kernel_file("cuda_kernels/hopper.cuh") + kernel_file("cuda_kernels/product_wgmma.cuh")
+    return defines(constants) + functions + files
+
+
+def _ptx_type(dtype: DType) -> str:
+    return "bf16" if dtype == BFLOAT16 else "f16"
+
+
+def _batch_corner(body: Body, node: Node, matrices: Matrices) -> list[Affine]:
+    """The coordinates of the first point of the product numbered `batch`."""
+    digits = body.unravel(
+        variable(body.let("Index", "Index(batch)")), [node.sizes[axis] for axis in matrices.batch]
+    )
+    found = dict(zip(matrices.batch, digits, strict=True))
+    return [found.get(axis, Affine()) for axis in range(len(node.sizes))]
+
+
+def _which_matrix(name: str, node: Node, matrices: Matrices, matrix: Matrix, row: Row) -> str:
+    """Its place in the side's stack. A stray index gives a place outside, from which zeros are fetched."""
+    body, (first, spacing, _) = Body(row), stack(matrix, node, matrices.batch)
+    values = Values(body, Points([_batch_corner(body, node, matrices)]), [Load(matrix.access)])
+    ((offset, valid),) = values.places(matrix.access)
+    place = f"i32({body.index(body.quotient(offset.plus(-first), spacing))})"
+    body.do(f"return {valid[0]} ? {place} : -1" if valid else f"return {place}")
+    return body.function(f"i32 OWN({name})(ROW_PARAMETER, Index batch)")
+
+
+def _multiply(schedule: Wgmma) -> str:
+    """One wgmma, which names each of a thread's totals."""
+    count, (a, b, *_) = schedule.tile_n // 2, schedule.matrices
+    kind = _ptx_type(a.access.storage.dtype)
+    instruction = (
+        f"wgmma.mma_async.sync.aligned.m64n{schedule.tile_n}k16.f32.{kind}.{kind} "
+        f"{{{', '.join(f'%{k}' for k in range(count))}}}, %{count}, %{count + 1}, "
+        f"adding, 1, 1, {int(not a.along_k)}, {int(not b.along_k)};"
+    )
+    totals = ", ".join(f'"+f"(totals[{k}])' for k in range(count))
+    return (
+        f"FUNCTION void OWN(multiply)(f32 (&totals)[{count}], u64 a, u64 b, u32 adding) {{\n"
+        f'    asm volatile("{{ .reg .pred adding; setp.ne.u32 adding, %{count + 2}, 0; {instruction} }}"\n'
+        f'                 : {totals}\n                 : "l"(a), "l"(b), "r"(adding));\n}}\n'
+    )
+
+
+def _epilogue(node: Node, schedule: Wgmma) -> tuple[Node, Load]:
+    """The node with a load in place of its total, and that load."""
+    slab = Load(temporary("slab", schedule.total.dtype, ()))
+    return node.rewritten(lambda expr: slab if expr is schedule.total else expr), slab
+
+
+def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row) -> str:
+    body, width = Body(row), slab.dtype.itemsize
+    corner, inside = _batch_corner(body, epilogue, matrices), []
+    for axis, name, side in ((matrices.m, "m", 1), (matrices.n, "item", lanes)):
+        count = row.number(epilogue.sizes[axis] // side, ("size", name))
+        corner[axis] = variable(body.let("Index", f"min({name}, {count} - 1)")).times(side)
+        inside.append(f"{name} < {count}")
+    points = [[c.plus(k * (axis == matrices.n)) for axis, c in enumerate(corner)] for k in range(lanes)]
+    values = values_at(body, epilogue, Points(points, body.all_of(inside)))
+
+    size = min(lanes * width, CHUNK)
+    bytes_ = range(0, lanes * width, width)
+    held = [body.let(CARRIERS[size], f"shared{8 * size}(at, {byte - byte % size}u)") for byte in bytes_]
+    elements = [element(name, size, byte % size, width) for name, byte in zip(held, bytes_, strict=True)]
+    values.loaded[slab] = [lambda bits=bits: bits for bits in elements]  # type: ignore[misc]
+    values.start_loads()
+    body.end_loads()
+    store(epilogue, values)
+    return body.two_functions(
+        "Held",
+        "void OWN(load_item)(ROW_PARAMETER, Index batch, Index m, Index item, u32 at, {held})",
+        "void OWN(store_item)(ROW_PARAMETER, {held})",
+    )
+
+
+def _tensor_maps(node: Node, matrices: Matrices, row: Row) -> list[str]:
+    """Both sides' maps, as the row's last arguments: the first word of each."""
+    row.words += [Word(ZERO)] * (-len(row.words) % MAP_WORDS)
+    for matrix, own in ((matrices.a, matrices.m), (matrices.b, matrices.n)):
+        access, (first, spacing, height) = matrix.access, stack(matrix, node, matrices.batch)
+        line, lines = (node.sizes[-1], node.sizes[own])[:: 1 if matrix.along_k else -1]
+        address = storage_word(access.storage, row.arena, access.offset + first, access.step)
+        row.tensor_maps.append(
+            TensorMap(address, (line, lines, height), (2 * matrix.pitch, 2 * spacing), (BOX, BOX, 1))
+        )
+    return [row.word(Word(slot)) for slot in range(-2 * MAP_WORDS, 0)][::MAP_WORDS]

@@ -1,0 +1,134 @@
+"""Large 16-bit products on Hopper, whose copy engine feeds its tensor cores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import gcd
+from typing import NamedTuple
+
+from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from raster.plan.facts import Target
+from raster.plan.lanes import CHUNK, alignment
+from raster.plan.matrices import Matrices, Matrix, as_matrices
+from raster.plan.nodes import Apply, Expr, Node
+from raster.plan.overlap import reach, terms
+from raster.plan.products import Product
+
+BOX = 64  # the side of the squares in which operands are fetched
+TILE_M = 2 * BOX
+_BARRIER_BYTES = 256
+_MOST_STAGES = 8
+_SLAB_ROW_BYTES = 512
+_LIMIT = 2**31 - 2**16  # the copy engine's coordinates are 32-bit, and tiles overhang
+# What a tile of each width costs for each of its columns: narrow ones fetch more for the same arithmetic.
+_COLUMN_COSTS = {256: 1.0, 128: 1.15, 64: 1.8}
+
+
+@dataclass(frozen=True)
+class Wgmma:
+    matrices: Matrices
+    total: Expr  # what the epilogue starts from: the fold, or its rounding to 16 bits if nothing else is used
+    tile_n: int
+    slab_n: int  # columns that are handed to the epilogue at once
+    stages: int
+    cluster: int  # workgroups that share their tiles of b
+    processors: int
+    kernel = "wgmma"
+    threads = 384
+    parts = 1
+
+    @property
+    def slab_pitch(self) -> int:
+        return _slab_pitch(self.slab_n, self.total)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * _stage_bytes(self.tile_n) + TILE_M * self.slab_pitch + _BARRIER_BYTES
+
+    def tiles(self, node: Node) -> tuple[int, int, int]:
+        """How many a cluster takes as one: batches, down and across."""
+        m, n = node.sizes[self.matrices.m], node.sizes[self.matrices.n]
+        return self.matrices.batches(node.sizes), -(-m // (TILE_M * self.cluster)), -(-n // self.tile_n)
+
+    def tile_count(self, node: Node) -> int:
+        batches, down, across = self.tiles(node)
+        return batches * down * across
+
+    def groups(self, node: Node) -> int:
+        return min(self.tile_count(node), self.processors // self.cluster) * self.cluster
+
+    def describe(self, node: Node) -> str:
+        pairs = ", workgroups in pairs" if self.cluster > 1 else ""
+        return f"{TILE_M} x {self.tile_n} tiles on tensor cores, {self.stages} stages{pairs}"
+
+
+class Stack(NamedTuple):
+    """Every matrix that a side's batch axes and lookups can reach is one of these, evenly spaced."""
+
+    first: int  # in elements from the access's offset
+    spacing: int
+    height: int
+
+
+def stack(matrix: Matrix, node: Node, batch: tuple[int, ...]) -> Stack:
+    sizes = [size if axis in batch else 1 for axis, size in enumerate(node.sizes)]
+    low, high = reach(matrix.access, sizes)
+    strides = [stride for axis, (stride, _) in enumerate(terms(matrix.access, sizes)) if axis in batch]
+    spacing = gcd(*strides, *(lookup.stride for lookup in matrix.access.lookups)) or matrix.pitch
+    return Stack(low - matrix.access.offset, spacing, (high - 1 - low) // spacing + 1)
+
+
+def schedules(product: Product, target: Target) -> list[Wgmma]:
+    if target.capability != 90 or product.fold.dtype != FLOAT32:
+        return []
+    if product.a.dtype != product.b.dtype or product.a.dtype not in (FLOAT16, BFLOAT16):
+        return []
+    node, matrices = product.node, as_matrices(product)
+    if matrices is None or not _fills_tiles(node, matrices) or not _can_fetch(node, matrices):
+        return []
+    found = [s for s in _tilings(matrices, _total(product), target) if s.tile_count(node) < _LIMIT]
+    return sorted(found, key=lambda schedule: _cost(schedule, node))
+
+
+def _fills_tiles(node: Node, matrices: Matrices) -> bool:
+    return node.sizes[matrices.m] > BOX and node.sizes[matrices.n] >= BOX and node.sizes[-1] >= BOX // 2
+
+
+def _can_fetch(node: Node, matrices: Matrices) -> bool:
+    for matrix in (matrices.a, matrices.b):
+        matrices_apart = stack(matrix, node, matrices.batch)
+        if alignment(matrix.access, [matrix.pitch, matrices_apart.spacing]) < CHUNK:
+            return False
+        if max(matrix.pitch, *map(abs, matrices_apart), *node.sizes) >= _LIMIT:
+            return False
+    return True
+
+
+def _total(product: Product) -> Expr:
+    users = [expr for expr in product.node.exprs if product.fold in expr.children]
+    if len(users) == 1 and isinstance(users[0], Apply) and users[0].op == "cast":
+        return users[0] if users[0].dtype in (FLOAT16, BFLOAT16) else product.fold
+    return product.fold
+
+
+def _tilings(matrices: Matrices, total: Expr, target: Target) -> Iterator[Wgmma]:
+    for tile_n in _COLUMN_COSTS:
+        slab_n = min(tile_n, _SLAB_ROW_BYTES // total.dtype.itemsize)
+        room = target.most_shared_bytes - TILE_M * _slab_pitch(slab_n, total) - _BARRIER_BYTES
+        stages = min(room // _stage_bytes(tile_n), _MOST_STAGES)
+        for cluster in (2, 1):
+            if stages > 1 and cluster <= min(tile_n // BOX, target.processors):
+                yield Wgmma(matrices, total, tile_n, slab_n, stages, cluster, target.processors)
+
+
+def _cost(schedule: Wgmma, node: Node) -> float:
+    turns = -(-schedule.tile_count(node) * schedule.cluster // schedule.groups(node))
+    return turns * schedule.tile_n * _COLUMN_COSTS[schedule.tile_n] * (1.0 if schedule.cluster > 1 else 1.05)
+
+
+def _stage_bytes(tile_n: int) -> int:
+    return (TILE_M + tile_n) * BOX * 2
+
+
+def _slab_pitch(slab_n: int, total: Expr) -> int:
+    """Padded, so that the rows which a warp writes together lie in different banks."""
+    return (slab_n + 8) * total.dtype.itemsize

@@ -254,7 +254,7 @@ def made_up_report(seconds=0.25):
         peers={"torch": timed(1.0), "jax": timed(0.5), "cupy": "it broke"},
         goal_seconds=0.5,
     )
-    product = dataclasses.replace(first, name="product", operations=10**12, ours=timed(1.0))
+    product = dataclasses.replace(first, name="product", operations=10**12, ours=timed(1.0), own=timed(1.25))
     return Report({"date": "today"}, [first, product, dataclasses.replace(first, name="bad", ours="wrong")])
 
 
@@ -266,6 +266,7 @@ def test_the_table_derives_its_figures():
         *("4.00", "50%", "jax", "2.00x", "1.00x", "failed", "met")
     ]
     assert (product["TFLOP/s"], product["speed"], product[""]) == ("1.00", "0.50x", "short")
+    assert (first["own µs"], product["own µs"]) == ("", "1,250,000")
     assert (bad["µs"], bad["speed"], means["speed"]) == ("FAILED", "", "1.00x")
     assert "Goals met: 1 of 3." in table.summary(report.rows)
 

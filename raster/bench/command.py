@@ -76,7 +76,7 @@ def bench(arguments: argparse.Namespace, out: Console, err: Console) -> int:
                 file.write(render(report))
     finally:  # a full disk must not cost the figures, nor a closed pipe the files
         _show(report, out)
-    failed = [f"{row.name} on {row.series}" for row in report.rows if row.seconds is None]
+    failed = [f"{row.name} on {row.series}" for row in report.rows if row.failures]
     if failed:
         err.print(f"raster: error: wrong or failed: {', '.join(failed)}")
     return 1 if failed else 0
@@ -169,7 +169,8 @@ def _measure(
 
 def _log(row: Row, count: str, err: Console) -> None:
     """Failures, and without a progress bar the figures too, which a log then keeps if the run is cut off."""
-    outcomes = {row.series: row.ours, **row.peers}
+    own = {} if row.own is None else {f"{row.series} without cuBLAS": row.own}
+    outcomes = {row.series: row.ours, **own, **row.peers}
     if not err.is_terminal:
         times = results.seconds_of(outcomes).items()
         err.print(f"{count} {row.name}:", ", ".join(f"{who} {table.figure(t * 1e6)} µs" for who, t in times))

@@ -24,6 +24,7 @@ class WrongResultError(RasterError):
 class Contender(ABC):
     name: str
     device: str
+    called_cublas = False  # whether raster's plan did, in the latest measurement
 
     @abstractmethod
     def load(self, source: Input) -> Any:
@@ -51,6 +52,7 @@ class Contender(ABC):
 
     def measure(self, case: Case, inputs: Sequence[Any] | None = None) -> Timing:
         """Check the result, and only then time the call. Raises WrongResultError."""
+        self.called_cublas = False
         call = self.bind(case, self.inputs(case) if inputs is None else inputs)
         self.check(case, call())
         return self.time(call)

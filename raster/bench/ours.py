@@ -16,6 +16,7 @@ from raster.bench.inputs import PERIOD, Input, random_inputs
 from raster.bench.setting import is_gpu
 from raster.bench.timing import Timing, time_calls
 from raster.devices.registry import HOSTS
+from raster.plan.cublas import Cublas
 from raster.runtime.operands import dense_strides
 
 # Up to this size an array crosses to or from the device whole, which is quicker than compiling a kernel.
@@ -48,8 +49,7 @@ class Ours(Contender):
         return tensor
 
     def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
-        _clear_pool(self, case)
-        return partial(case.ours, *inputs)
+        return _bind(self, case, inputs)
 
     def wait(self, result: Any) -> None:
         rs.synchronize(self.device)
@@ -102,8 +102,7 @@ class OursOnPeerArrays(Contender):
         return self.peer.load(source)
 
     def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
-        _clear_pool(self, case)
-        return partial(case.ours, *inputs)
+        return _bind(self, case, inputs)
 
     def wait(self, result: Any) -> None:
         self.peer.wait(result)
@@ -116,6 +115,14 @@ class OursOnPeerArrays(Contender):
 
     def release(self) -> None:
         self.peer.release()
+
+
+def _bind(contender: Contender, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
+    if contender.device.startswith("cuda") and hasattr(case.ours, "executor"):
+        launches = case.ours.executor(*inputs).plan.distinct_launches()
+        contender.called_cublas = any(isinstance(x.pieces[0].schedule, Cublas) for x in launches)
+    _clear_pool(contender, case)
+    return partial(case.ours, *inputs)
 
 
 def _clear_pool(contender: Contender, case: Case) -> None:

@@ -5,7 +5,7 @@ import io
 import json
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Row:
     peer_device: str
     peers: dict[str, Outcome]
     goal_seconds: float | None
+    own: Outcome | None = None  # where `ours` called cuBLAS: the same work without it
 
     @property
     def series(self) -> str:
@@ -39,6 +40,14 @@ class Row:
     @property
     def seconds(self) -> float | None:
         return self.ours.seconds if isinstance(self.ours, Timing) else None
+
+    @property
+    def own_seconds(self) -> float | None:
+        return self.own.seconds if isinstance(self.own, Timing) else None
+
+    @property
+    def failures(self) -> list[str]:
+        return [outcome for outcome in (self.ours, self.own) if isinstance(outcome, str)]
 
     @property
     def peer_seconds(self) -> dict[str, float]:
@@ -139,6 +148,9 @@ def to_json(report: Report) -> str:
             "goal_time": _microseconds(row.goal_seconds),
         }
         entries.append(_entry(row.name, row, row.ours, details))
+        if row.own is not None:
+            details = {"own_kernels": True, "device": row.device, "beside": row.series}
+            entries.append(_entry(f"{row.name}/own-kernels", row, row.own, details))
         for peer, outcome in row.peers.items():
             details = {"peer": peer, "device": row.peer_device, "beside": row.series}
             entries.append(_entry(f"{row.name}/{peer}", row, outcome, details))
@@ -151,6 +163,9 @@ def from_json(text: str | bytes) -> Report:
     for entry in document["benchmarks"]:
         if "peer" in entry:
             report.rows[-1].peers[entry["peer"]] = _outcome(entry)
+            continue
+        if "own_kernels" in entry:
+            report.rows[-1] = replace(report.rows[-1], own=_outcome(entry))
             continue
         row = Row(
             name=entry["name"],
@@ -180,6 +195,7 @@ def to_csv(report: Report) -> str:
             "arrays": row.arrays,
             "work": row.work,
             "time_us": _microseconds(row.seconds),
+            "own_kernels_us": _microseconds(row.own_seconds),
             "spread": row.ours.spread if isinstance(row.ours, Timing) else None,
             "gb_per_s": ratio(row.bytes_per_second, 1e9),
             "tflop_per_s": ratio(row.flops, 1e12),
@@ -188,7 +204,7 @@ def to_csv(report: Report) -> str:
             "best_peer": row.best_peer,
             "speedup": row.speedup,
             "goal": row.goal,
-            "error": f"failed: {row.ours}" if isinstance(row.ours, str) else None,
+            "error": f"failed: {row.failures[0]}" if row.failures else None,
         }
         for row in report.rows
     ]

@@ -14,6 +14,7 @@ from raster.bench.peers import PEERS, Peer
 from raster.bench.results import Outcome, Report, Row, rivals
 from raster.bench.setting import Setting
 from raster.devices.registry import open_device
+from raster.runtime.prepared import own_kernels
 
 FULL_COPY_BYTES = 512 << 20
 
@@ -64,6 +65,7 @@ class Runner:
         for setting in self.settings:
             case, key = workload.case(setting.halvings), (setting.peer_device, setting.halvings)
             ours = self._attempt(self.ours[setting], workload, case)
+            own = self._without_cublas(setting, workload) if self.ours[setting].called_cublas else None
             if key not in shared:
                 shared[key] = {peer.name: self._attempt(peer, workload, case) for peer in self.peers[key[0]]}
             yield Row(
@@ -79,7 +81,12 @@ class Runner:
                 peer_device=setting.peer_device,
                 peers=shared[key],
                 goal_seconds=setting.goal_seconds(workload, rivals(shared[key], workload.measures_call)),
+                own=own,
             )
+
+    def _without_cublas(self, setting: Setting, workload: Workload) -> Outcome:
+        with own_kernels():
+            return self._attempt(self.ours[setting], workload, workload.case(setting.halvings))
 
     def _attempt(self, contender: Contender, workload: Workload, case: Case) -> Outcome:
         self.doing(f"{workload.name}: {contender.name} on {contender.device}")

@@ -52,6 +52,8 @@ def summary(rows: Sequence[Row]) -> list[str]:
     }
     if against := [f"{figure(mean, 'x')} {peer}" for peer, mean in means.items() if mean]:
         sentences.append(f"Geometric mean against each peer: {', '.join(against)}.")
+    if any(row.own is not None for row in rows):
+        sentences.append('Rows with "own µs" ran on cuBLAS; that is their time on raster\'s own kernels.')
     judged = [row for row in rows if row.meets_goal is not None]
     if goals := sum(bool(row.goal_seconds) for row in rows):
         sentences.append(f"Goals met: {sum(bool(row.meets_goal) for row in judged)} of {goals}.")
@@ -69,7 +71,7 @@ def summary(rows: Sequence[Row]) -> list[str]:
 def terminal_tables(rows: Sequence[Row]) -> list[Table]:
     """The peers' times, if any ran, and then ours. As one table they would not fit a terminal."""
     name, *columns = zip(*cells(rows), strict=True)
-    peers = [column for column in columns if column[0].endswith(" µs")]
+    peers = [column for column in columns if column[0].endswith(" µs") and column[0] != "own µs"]
     ours = _table([name, *(column for column in columns if column not in peers)])
     ours.rows[-1].style = "bold"
     return [_table([column[:-1] for column in (name, *peers)]), ours] if peers else [ours]
@@ -101,6 +103,7 @@ def _line(row: Row, peers: Sequence[str]) -> dict[str, str]:
     return {
         "workload": row.name,
         "µs": figure(row.seconds * 1e6) if row.seconds else "FAILED",
+        "own µs": "FAILED" if isinstance(row.own, str) else figure(ratio(row.own_seconds, 1e-6)),
         "spread": _percent(row.ours.spread) if isinstance(row.ours, Timing) else "",
         "GB/s": figure(ratio(row.bytes_per_second, 1e9)),
         "TFLOP/s": figure(ratio(row.flops, 1e12)),

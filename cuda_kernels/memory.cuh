@@ -55,14 +55,29 @@ FUNCTION u32 shared32(u32 at, u32 plus) { return SHARED(u32, at + plus); }
 FUNCTION Pair shared64(u32 at, u32 plus) { return SHARED(Pair, at + plus); }
 FUNCTION Chunk shared128(u32 at, u32 plus) { return SHARED(Chunk, at + plus); }
 FUNCTION void share32(u32 at, u32 bits) { SHARED(u32, at) = bits; }
+FUNCTION void share64(u32 at, Pair bits) { SHARED(Pair, at) = bits; }
 FUNCTION void share(u32 at, Chunk bits) { SHARED(Chunk, at) = bits; }
 #endif
 
 #if ATOMICS
-#define atomic_add32(address, bits) atomicAdd(GLOBAL(u32, address), bits)
-#define atomic_add64(address, bits) atomicAdd(GLOBAL(u64, address), bits)
-#define atomic_add_float(address, value) atomicAdd(GLOBAL(f32, address), value)
-#define atomic_max32(address, bits) atomicMax(GLOBAL(u32, address), bits)
+#define atomic_add32(address, value) atomicAdd(GLOBAL(u32, address), u32(value))
+#define atomic_add64(address, value) atomicAdd(GLOBAL(u64, address), u64(value))
+#define atomic_add_f32(address, value) atomicAdd(GLOBAL(f32, address), value)
+#define atomic_add_f64(address, value) atomicAdd(GLOBAL(f64, address), value)
+#define atomic_min_i32(address, value) atomicMin(GLOBAL(i32, address), value)
+#define atomic_min_u32(address, value) atomicMin(GLOBAL(u32, address), value)
+#define atomic_min_i64(address, value) atomicMin(GLOBAL(i64, address), value)
+#define atomic_min_u64(address, value) atomicMin(GLOBAL(u64, address), value)
+#define atomic_max_i32(address, value) atomicMax(GLOBAL(i32, address), value)
+#define atomic_max_u32(address, value) atomicMax(GLOBAL(u32, address), value)
+#define atomic_max_i64(address, value) atomicMax(GLOBAL(i64, address), value)
+#define atomic_max_u64(address, value) atomicMax(GLOBAL(u64, address), value)
+// From sm_90.
+#define atomic_add_f32x2(address, a, b) \
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" :: "l"(address), "f"(a), "f"(b) : "memory")
+#define atomic_add_f32x4(address, a, b, c, d) \
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" \
+                 :: "l"(address), "f"(a), "f"(b), "f"(c), "f"(d) : "memory")
 #define compare_and_swap32(address, expected, bits) atomicCAS(GLOBAL(u32, address), expected, bits)
 #define compare_and_swap64(address, expected, bits) atomicCAS(GLOBAL(u64, address), expected, bits)
 #endif

@@ -66,6 +66,7 @@ u32 shared32(u32 at, u32 plus) { return tile32[at / 4u + plus / 4u]; }
 Pair shared64(u32 at, u32 plus) { return tile64[at / 8u + plus / 8u]; }
 Chunk shared128(u32 at, u32 plus) { return tile128[at / 16u + plus / 16u]; }
 void share32(u32 at, u32 bits) { tile32[at / 4u] = bits; }
+void share64(u32 at, Pair bits) { tile64[at / 8u] = bits; }
 void share(u32 at, Chunk bits) { tile128[at / 16u] = bits; }
 #elif SHARED_BYTES
 shared u32 tile[SHARED_BYTES / 4];
@@ -75,17 +76,27 @@ u32 shared16(u32 at, u32 plus) { return (shared32(at, plus) >> (8u * ((at + plus
 Pair shared64(u32 at, u32 plus) { return Pair(shared32(at, plus), shared32(at, plus + 4u)); }
 Chunk shared128(u32 at, u32 plus) { return Chunk(shared64(at, plus), shared64(at, plus + 8u)); }
 void share32(u32 at, u32 bits) { tile[at / 4u] = bits; }
+void share64(u32 at, Pair bits) { share32(at, bits.x); share32(at + 4u, bits.y); }
 void share(u32 at, Chunk bits) { UNROLLED for (u32 k = 0u; k < 4u; ++k) tile[at / 4u + k] = bits[k]; }
 #endif
 
 #if ATOMICS
 layout(buffer_reference, buffer_reference_align = 4) coherent buffer Atomic32 { u32 bits; };
+layout(buffer_reference, buffer_reference_align = 4) coherent buffer Signed32 { i32 bits; };
 layout(buffer_reference, buffer_reference_align = 8) coherent buffer Atomic64 { u64 bits; };
+layout(buffer_reference, buffer_reference_align = 8) coherent buffer Signed64 { i64 bits; };
 layout(buffer_reference, buffer_reference_align = 4) coherent buffer AtomicFloat { f32 number; };
-#define atomic_add32(address, value) atomicAdd(Atomic32(address).bits, value)
-#define atomic_add64(address, value) atomicAdd(Atomic64(address).bits, value)
-#define atomic_add_float(address, value) atomicAdd(AtomicFloat(address).number, value)
-#define atomic_max32(address, value) atomicMax(Atomic32(address).bits, value)
+#define atomic_add32(address, value) atomicAdd(Atomic32(address).bits, u32(value))
+#define atomic_add64(address, value) atomicAdd(Atomic64(address).bits, u64(value))
+#define atomic_add_f32(address, value) atomicAdd(AtomicFloat(address).number, value)
+#define atomic_min_i32(address, value) atomicMin(Signed32(address).bits, value)
+#define atomic_min_u32(address, value) atomicMin(Atomic32(address).bits, value)
+#define atomic_min_i64(address, value) atomicMin(Signed64(address).bits, value)
+#define atomic_min_u64(address, value) atomicMin(Atomic64(address).bits, value)
+#define atomic_max_i32(address, value) atomicMax(Signed32(address).bits, value)
+#define atomic_max_u32(address, value) atomicMax(Atomic32(address).bits, value)
+#define atomic_max_i64(address, value) atomicMax(Signed64(address).bits, value)
+#define atomic_max_u64(address, value) atomicMax(Atomic64(address).bits, value)
 #define compare_and_swap32(address, expected, value) atomicCompSwap(Atomic32(address).bits, expected, value)
 #define compare_and_swap64(address, expected, value) atomicCompSwap(Atomic64(address).bits, expected, value)
 #endif

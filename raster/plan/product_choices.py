@@ -2,15 +2,34 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from raster.plan import cublas, product_direct, product_tiles, wgmma
 from raster.plan.facts import Target
-from raster.plan.folds import serial
+from raster.plan.folds import in_stages, serial
 from raster.plan.launches import Schedule
 from raster.plan.nodes import Node
+from raster.plan.product_direct import DirectProduct
+from raster.plan.product_stages import in_lookup_order, part_length, split_k
+from raster.plan.product_tiles import TiledProduct
 from raster.plan.products import Product, as_product
+from raster.plan.simplify import simplified
+
+
+def _in_registers(product: Product, target: Target) -> list[DirectProduct | TiledProduct]:
+    direct, tiled = product_direct.candidates(product, target), product_tiles.candidates(product, target)
+    return [*direct, *tiled] if product_direct.suits(product) else [*tiled, *direct]
+
 
 # Best first. Each family lists its schedules for a product, best first, and none for one it does not suit.
-_FAMILIES: tuple[Callable[[Product, Target], Iterable[Schedule]], ...] = ()
+_FAMILIES: tuple[Callable[[Product, Target], Iterable[Schedule]], ...] = (
+    cublas.ahead,
+    wgmma.schedules,
+    _in_registers,
+    cublas.behind,
+)
 _WORTH_COMPILING = 1 << 18  # multiplications; the plain fold does fewer in about the time of a launch
+_LONG_K = 1024  # terms to a thread or a tile; fewer are done before a second launch could start
+_SHORTEST_PART = 256
+_DIRECT_WAIT = 8  # a term takes the direct product this much longer, since it waits for each turn's loads
 
 
 def candidates(node: Node, target: Target, others: Iterable[Schedule]) -> Iterator[Schedule]:
@@ -29,9 +48,39 @@ def candidates(node: Node, target: Target, others: Iterable[Schedule]) -> Iterat
 def stages(node: Node, target: Target) -> list[Node] | None:
     """The nodes that run a simplified product, or None to leave it to be staged like any other fold."""
     product = as_product(node) if target.kind != "cpu" else None
-    if product is None or _is_small(product) or serial(node, target).parts > 1:
+    if product is None or _is_small(product):
         return None
-    return [node] if any(_kernels(product, target)) else None
+    if (needed := serial(node, target).parts) > 1:
+        return _split(product, max(needed, _parts_to_fill(product, target)), target)
+    if not any(_kernels(product, target)):
+        return None
+    parts = _parts_to_fill(product, target)
+    # A remainder would cost a gathered product its third launch.
+    if parts > 1 and not (node.lookups and product.k.sizes[0] % part_length(product, parts)):
+        return _split(product, parts, target)
+    return in_lookup_order(product) or [node]
+
+
+def _parts_to_fill(product: Product, target: Target) -> int:
+    """Into how many parts to split k, where the outputs alone would leave processors idle."""
+    for fastest in wgmma.schedules(product, target)[:1]:
+        return wgmma.parts_to_fill(fastest, product.node)
+    for best in _in_registers(product, target)[:1]:
+        groups, terms = best.groups(product.node), product.k.size
+        if isinstance(best, DirectProduct):
+            terms = terms * _DIRECT_WAIT // best.slices
+        if groups < target.processors and terms >= _LONG_K:
+            return min(2 * target.processors // groups, terms // _SHORTEST_PART)
+    return 1
+
+
+def _split(product: Product, parts: int, target: Target) -> list[Node]:
+    *partial, final = map(simplified, split_k(product, part_length(product, parts)))
+    found = []
+    for node in partial:
+        too_long = serial(node, target).parts > 1
+        found += (stages(node, target) or in_stages(node, target)) if too_long else [node]
+    return found + in_stages(final, target)
 
 
 def _kernels(product: Product, target: Target) -> Iterator[Schedule]:

@@ -88,6 +88,13 @@ def as_product(node: Node) -> Product | None:
     return Product(node, fold, a, b, axes(outer - m - n), axes(m), axes(n), axes(k))
 
 
+def product_of(node: Node) -> Product:
+    """For a node that was given a product kernel."""
+    product = as_product(node)
+    assert product is not None
+    return product
+
+
 def _before_widening(factor: Expr) -> Expr:
     if isinstance(factor, Apply) and factor.op == "cast":
         (source,) = factor.args

@@ -7,7 +7,18 @@ from math import prod
 from typing import Any, cast
 
 from raster.codegen import scalars
-from raster.codegen.gpu import entries, folds, maps
+from raster.codegen.gpu import (
+    entries,
+    folds,
+    loops,
+    maps,
+    product_direct,
+    product_tiles,
+    reductions,
+    scans,
+    tensor_cores,
+    wgmma,
+)
 from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
 from raster.codegen.sources import kernel_file
@@ -16,28 +27,48 @@ from raster.plan.facts import Target
 from raster.plan.folds import Serial
 from raster.plan.launches import GpuSchedule, Launch, Piece
 from raster.plan.linear import Linear
+from raster.plan.loops import over_iterations
 from raster.plan.nodes import Access, Mode, Node, Storage
 from raster.plan.overlap import reach
+from raster.plan.product_direct import DirectProduct
+from raster.plan.product_tiles import TiledProduct
+from raster.plan.reductions import Reduction, Rows
+from raster.plan.scans.schedules import Sweep, Walk
+from raster.plan.tensor_cores import TensorTiles
 from raster.plan.tiles import Tiled
+from raster.plan.wgmma import Wgmma
 
 # For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.
 _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
     Linear: maps.linear,
     Tiled: maps.tiled,
+    Wgmma: wgmma.wgmma,
+    TensorTiles: tensor_cores.tensor_tiles,
+    DirectProduct: product_direct.direct,
+    TiledProduct: product_tiles.tiled,
     Serial: folds.serial,
+    Reduction: reductions.reduction,
+    Rows: reductions.rows,
+    Walk: scans.walk,
+    Sweep: scans.sweep,
 }
 _MAX_GROUPS = 2**31 - 1
 _NARROW = 2**31 - 2**24  # leaves room for tiles and workgroups that overhang the end
 
 
 def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Kernel:
-    many = len(launch.pieces) > 1
+    many = len(launch.pieces) > 1 and launch.count == 1
     schedules = [_schedule(piece) for piece in launch.pieces]
     groups = [schedule.groups(node) for (node, _), schedule in zip(launch.pieces, schedules, strict=True)]
     rows = [Row(arena, [Word(ZERO, count), *[Word(ZERO)] * 2 * many]) for count in groups]
     wide = not all(_fits_32_bits(piece, count) for piece, count in zip(launch.pieces, groups, strict=True))
     wide |= launch.weave is not None and launch.weave.rows * launch.weave.starts[-1] >= _NARROW
-    variants = _variants(launch.pieces, rows, target, wide)
+    if launch.count > 1:
+        timed = (Piece(over_iterations(node, launch.count, {}), schedule) for node, schedule in launch.pieces)
+        wide = not all(_fits_32_bits(piece, groups[0]) for piece in timed)
+        variants = [HOLE.sub(_literal, loops.carried(launch, rows[0], target))]
+    else:
+        variants = _variants(launch.pieces, rows, target, wide)
     code = "".join(f"#define OWN(name) name##_{k}\n{text}#undef OWN\n" for k, text in enumerate(variants))
 
     if launch.weave:
@@ -73,8 +104,9 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         schedules[0].threads,
         schedules[0].parts,
         reads=tuple(dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
-        writes=tuple(dict.fromkeys(_span(node.store, node, arena) for node in nodes)),
+        writes=tuple(dict.fromkeys(_span(store, node, arena) for node in nodes for store in node.stores)),
         dynamic_shared_bytes=shared_bytes * dynamic,
+        tensor_maps=tuple(rows[0].tensor_maps),
     )
 
 

@@ -1,0 +1,133 @@
+"""Tiny and skinny products: threads multiply straight from memory, and the cache serves what they share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from raster.plan.facts import Target
+from raster.plan.nodes import Node
+from raster.plan.product_blocks import affordable, reads_of, run_width, running_along
+from raster.plan.products import Axes, Product, product_of
+
+_THREADS = 256
+_BUSY_THREADS = 512  # on each processor
+_TINY = 16  # rows and columns
+_TOTAL_BYTES = 128  # of a thread's sums
+_FACTOR_BYTES = 288  # of the factors that it holds at once
+_FEWEST_TERMS = 16  # that are worth a slice of their own
+_NEIGHBOURS = 4  # threads that should read along a row together
+
+
+class Share(NamedTuple):
+    """What a thread takes along m, n or k: `runs` runs of `width` neighbours."""
+
+    width: int
+    runs: int
+
+    @property
+    def count(self) -> int:
+        return self.width * self.runs
+
+    def takers(self, axes: Axes) -> int:
+        """How many such shares cover the axes."""
+        return -(-axes.size // self.count)
+
+
+@dataclass(frozen=True)
+class DirectProduct:
+    """An item is a block of outputs. `slices` threads share its terms, and add up through shared memory."""
+
+    rows: Share
+    columns: Share
+    depth: Share  # in each turn
+    slices: int
+    slices_adjoin: bool  # neighbouring threads take one item's slices, not one slice of neighbouring items
+    threads: int
+    total_bytes: int
+    kernel = "direct product"
+    parts = 1
+
+    @property
+    def shared_bytes(self) -> int:
+        totals = self.rows.count * self.columns.count
+        return self.threads * totals * self.total_bytes if self.slices > 1 else 0
+
+    def items(self, product: Product) -> int:
+        return product.batch.size * self.rows.takers(product.m) * self.columns.takers(product.n)
+
+    def turns(self, product: Product) -> int:
+        return -(-self.depth.takers(product.k) // self.slices)
+
+    def groups(self, node: Node) -> int:
+        return -(-self.items(product_of(node)) * self.slices // self.threads)
+
+    def describe(self, node: Node) -> str:
+        sliced = f", k in {self.slices} slices" if self.slices > 1 else ""
+        return f"{self.rows.count}x{self.columns.count} outputs to a thread{sliced}"
+
+
+def suits(product: Product) -> bool:
+    """Whether so little is reused that staging it in shared memory would not pay."""
+    m, n = product.m.size, product.n.size
+    return min(m, n) <= _TINY // 2 or max(m, n) <= _TINY
+
+
+def candidates(product: Product, target: Target) -> Iterator[DirectProduct]:
+    rows, columns = _block(product)
+    items = product.batch.size * rows.takers(product.m) * columns.takers(product.n)
+    depth = _depth(product, rows.count + columns.count)
+    adjoin = _runs_along_k(product)
+    width = product.fold.dtype.itemsize
+    room = min(_THREADS, target.max_threads, target.shared_bytes // (rows.count * columns.count * width))
+    threads = _power_below(room)
+
+    # Slices fill an idle device, and let neighbours read along k together where the larger side runs so.
+    wanted = _BUSY_THREADS * target.processors // items
+    if adjoin:
+        wanted, most = max(wanted, 32), threads
+    else:
+        most = threads // min(_power_below(columns.takers(product.n)), _NEIGHBOURS)
+    best = _power_below(min(wanted, most, product.k.size // max(_FEWEST_TERMS, 2 * depth.count)))
+    for slices in dict.fromkeys([best, 1 if best > 1 else min(4, _power_below(depth.takers(product.k)))]):
+        schedule = DirectProduct(rows, columns, depth, slices, adjoin, threads, width)
+        factors = depth.count * (rows.count + columns.count)
+        if affordable(product, target, factors, schedule.turns(product), rows.count * columns.count):
+            yield schedule
+
+
+def _block(product: Product) -> tuple[Share, Share]:
+    """A thread takes much of the short side, so that the long one is read few times."""
+    m, n = product.m, product.n
+    most = _TOTAL_BYTES // product.fold.dtype.itemsize
+    down = min(run_width(reads_of(product.a), m), most // 4)
+    across = min(run_width([*reads_of(product.b), product.node.store], n), most // max(down, 4))
+    if max(m.size, n.size) <= _TINY:
+        rows, columns = -(-m.size // 4), 4
+    elif m.size <= n.size:
+        rows, columns = min(8, most // across), min(m.size, 4)
+    else:
+        rows, columns = min(n.size, 4), min(8, most // max(down, 4))
+    return _share(m, down, rows), _share(n, across, columns)
+
+
+def _share(axes: Axes, width: int, most: int) -> Share:
+    """Up to `most`, or one run; less where that wastes less of the last share."""
+    runs = axes.size // width
+    takers = -(-runs // max(most // width, 1))
+    return Share(width, -(-runs // takers))
+
+
+def _depth(product: Product, factors_in_a_term: int) -> Share:
+    most = _power_below(min(_FACTOR_BYTES // product.fold.dtype.itemsize // factors_in_a_term, 16))
+    width = min(run_width([*reads_of(product.a), *reads_of(product.b)], product.k), most)
+    return _share(product.k, width, most)
+
+
+def _runs_along_k(product: Product) -> bool:
+    larger = product.a if product.m.size > product.n.size else product.b
+    return bool(running_along(reads_of(larger), product.k))
+
+
+def _power_below(number: int) -> int:
+    """The highest power of two that is no greater, or 1."""
+    return 1 << max(number.bit_length() - 1, 0)

@@ -4,6 +4,7 @@ This tests the planner apart from the kernels, on many more programs than could 
 """
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 from harness import Guarded, compare, raises_index_error
@@ -13,6 +14,7 @@ from raster.ir.dtypes import BOOL
 from raster.plan.facts import Options
 from raster.plan.nodes import Apply, Argument, Const, Fold, Index, Load, Mode
 from raster.plan.planner import make_plan
+from raster.plan.scans.node import Scan
 from raster.reference_math import apply, convert, exact
 from raster.runtime.operands import host_operand, placements
 
@@ -45,7 +47,10 @@ def run_plan(plan, blocks):
     faulted = False
     with np.errstate(all="ignore"):
         for stage in plan.stages:
-            for iteration in range(stage.count):
+            for loop in (launch for launch in stage.launches if launch.count > 1):
+                for iteration, piece in product(range(loop.count), loop.pieces):
+                    faulted |= Points(piece.node, iteration, elements).run()
+            for iteration in range(stage.count if all(x.count == 1 for x in stage.launches) else 0):
                 # The pieces of a launch must not depend on one another, so any order has to do.
                 for piece in (piece for launch in stage.launches for piece in reversed(launch.pieces)):
                     faulted |= Points(piece.node, iteration, elements).run()
@@ -66,6 +71,8 @@ class Points:
         node = self.node
         if 0 in node.outer:
             return False
+        if isinstance(node, Scan):
+            return self.scan()
         value, address, valid = self.results()
         point = np.arange(np.prod(node.outer, dtype=int)).reshape(1, *node.outer, *[1] * node.folded)
         ordered = np.empty(self.sizes if node.mode is Mode.ORDERED else (), bool)
@@ -73,6 +80,26 @@ class Points:
         value, address, writer = value[valid], address[valid], writer[valid]
         self.store(value, address, writer)
         self.check_reads(address, writer, point)
+        return self.faulted
+
+    def scan(self):
+        """Nothing is stored until the end, since a scan's loads may not rely on its stores."""
+        node, recurrence, stores = self.node, self.node.recurrence, []
+
+        def step(time, states, exprs, outputs=()):
+            at = Points(node, self.iteration, self.elements)
+            at.grid, at.values = (*self.grid[:-1], time), dict(zip(node.states, states, strict=False))
+            stores.extend((x.place.access, at.locate(x.place.access)[0], at.value(x.value)) for x in outputs)
+            values = list(map(at.value, exprs))
+            self.faulted |= at.faulted
+            return values
+
+        states = step(0, [], [carry.start for carry in recurrence.carries])
+        for time in range(node.count):
+            states = step(time, states, [carry.update for carry in recurrence.carries], recurrence.outputs)
+        step(0, states, [], recurrence.finals)
+        for access, address, value in stores:
+            self.elements(access.storage)[address] = value
         return self.faulted
 
     def results(self):
@@ -87,7 +114,7 @@ class Points:
         if node.mode is Mode.ATOMIC:
             getattr(np, node.accumulate).at(target, address, value)
             return
-        if node.mode is Mode.DISTINCT:
+        if node.mode in (Mode.DISTINCT, Mode.ROWS):
             target[address] = value
             assert target[address].tobytes() == value.tobytes(), f"{node.origins}: stores race"
             return

@@ -1,9 +1,11 @@
-"""The plain schedule of folds and ordered stores: one thread walks the fold axes of each output."""
+"""The schedules of folds and ordered stores, and the stages into which a long fold is cut."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
 from raster.ir.ops import LOOPING
+from raster.plan import reductions
 from raster.plan.axes import Remap, picking, reordered
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
@@ -15,12 +17,14 @@ from raster.plan.simplify import simplified
 # rounding error of a long float32 sum small.
 _MAX_STEPS = 16_384
 _TRIPS_IN_AN_OP = 64
-_BUSY_THREADS = 1 << 16  # a GPU with fewer is mostly idle
-_FEWEST_STEPS = 256  # that are worth a thread of their own
+_SMALL, _FEW_STEPS = 4096, 64  # points, and terms to an output: within both, the plainest kernel does as well
+_GRANULE = 16  # elements: a GPU's runs of terms are multiples of it, which keeps their loads wide
 
 
 @dataclass(frozen=True)
 class Serial:
+    """The plain schedule: one thread walks the fold axes of each output."""
+
     threads: int
     steps: int  # in each part
     parts: int
@@ -47,63 +51,108 @@ def _max_steps(node: Node, target: Target) -> int:
     return max(_MAX_STEPS // (_TRIPS_IN_AN_OP * looping), 2) if looping else _MAX_STEPS
 
 
+def _most_terms(node: Node, target: Target) -> int:
+    """For one of a team's threads. Each unaligned load holds a loop, whose trips count too."""
+    return max(_max_steps(node, target) // (1 + len(node.reads) // 4), 2)
+
+
+def candidates(node: Node, target: Target) -> Iterator[Serial | reductions.Reduction]:
+    """For a GPU, best first."""
+    if node.mode is Mode.ROWS:
+        yield from reductions.resident(node, target)
+        return
+    plain = serial(node, target)
+    if not node.folds or (prod(node.sizes) < _SMALL and node.fold_steps <= _FEW_STEPS and plain.parts == 1):
+        yield plain
+    if node.folds:
+        yield from reductions.streaming(node, target, _most_terms(node, target))
+        if plain.parts == 1:
+            yield plain
+
+
 def in_stages(node: Node, target: Target) -> list[Node]:
     """A simplified node whose Fold is too long, as partial folds into scratch and a fold of those."""
-    fold = next((expr for expr in node.exprs if isinstance(expr, Fold)), None)
-    parts = -(-node.fold_steps // _max_steps(node, target))
-    if target.kind != "cpu":
-        parts = max(parts, min(_BUSY_THREADS // prod(node.outer), node.fold_steps // _FEWEST_STEPS))
-    if fold is None or parts <= 1:
+    if node.mode is Mode.ROWS or not node.folds:
+        return [node]
+    on_cpu = target.kind == "cpu"
+    if on_cpu:
+        parts = -(-node.fold_steps // _MAX_STEPS)
+    else:
+        parts = reductions.parts_wanted(node, target, _most_terms(node, target))
+    if parts <= 1:
         return [node]
 
-    # Neighbouring threads of a GPU should read neighbouring elements; a CPU thread wants a run of its own.
-    interleave = target.kind != "cpu"
-    rank = len(node.outer)
-    axes = list(range(rank, len(node.sizes)))[:: -1 if interleave else 1]
+    axes = list(range(len(node.outer), len(node.sizes)))
     dealt = []  # fold axes that become parallel axes whole
     while parts > node.sizes[axes[0]]:
         parts = -(-parts // node.sizes[axes[0]])
         dealt.append(axes.pop(0))
-    cut = axes.pop(0)  # and the one that is cut into `parts`
+    cut = axes.pop(0)  # and the one that is cut into runs
+    runs = _even_runs(node.sizes[cut], parts) if on_cpu else _aligned_runs(node, cut, parts)
 
-    sums = temporary("partial folds", fold.dtype, [*node.outer, parts, *(node.sizes[axis] for axis in dealt)])
-    writers = _partial_folds(node, fold, sums, (cut, parts, interleave), dealt, axes)
-    count = parts * prod(node.sizes[axis] for axis in dealt)
+    counts = [sum(number for number, _ in runs), *(node.sizes[axis] for axis in dealt)]
+    sums = _partial_sums(node, counts, parts_first=not on_cpu)
+    writers = _partial_folds(node, sums, cut, runs, dealt, axes)
     return [
         stage
-        for part in (*writers, _final_fold(node, fold, sums, count))
+        for part in (*writers, _final_fold(node, sums, prod(counts)))
         for stage in in_stages(simplified(part), target)
     ]
 
 
+Runs = list[tuple[int, int]]  # (how many, of what length), in order along the axis that is cut
+
+
+def _even_runs(size: int, parts: int) -> Runs:
+    short, longer = divmod(size, parts)
+    return [(longer, short + 1), (parts - longer, short)]
+
+
+def _aligned_runs(node: Node, cut: int, parts: int) -> Runs:
+    """Equal runs if nearly as many divide the axis, since what is left over takes a launch of its own."""
+    size = node.sizes[cut]
+    fine = size >= parts * _GRANULE and any(0 < abs(read.strides[cut]) < _GRANULE for read in node.reads)
+    granule = _GRANULE if fine else 1
+    fewer = range(parts, max(parts // 2, parts - 1024), -1)
+    parts = next((number for number in fewer if size % (number * granule) == 0), parts)
+    if not fine:
+        return _even_runs(size, parts)
+    length = size // (parts * granule) * granule
+    return [(parts, length), (int(size > parts * length), size - parts * length)]
+
+
+def _partial_sums(node: Node, counts: list[int], parts_first: bool) -> Access:
+    """Scratch over the node's parallel axes and then `counts`, which may lie outermost in memory."""
+    dtype = node.folds[0].dtype
+    if not parts_first:
+        return temporary("partial folds", dtype, [*node.outer, *counts])
+    sums = temporary("partial folds", dtype, [*counts, *node.outer])
+    return sums._replace(strides=sums.strides[len(counts) :] + sums.strides[: len(counts)])
+
+
 def _partial_folds(
-    node: Node, fold: Fold, sums: Access, cutting: tuple[int, int, bool], dealt: list[int], kept: list[int]
+    node: Node, sums: Access, cut: int, runs: Runs, dealt: list[int], kept: list[int]
 ) -> list[Node]:
-    """Where the parts do not divide the axis, the first few are one step longer, in a node of their own."""
-    cut, parts, interleave = cutting
+    """A node for each length of run."""
     rank = len(node.outer)
-    short, longer = divmod(node.sizes[cut], parts)
-    writers = []
-    for first, number, length in ((0, longer, short + 1), (longer, parts - longer, short)):
-        if not number:
-            continue
-        apart, along = (1, parts) if interleave else (length, 1)
-        moves = (*picking(range(rank)).moves, ((cut, apart),), *picking(dealt + kept).moves, ((cut, along),))
-        start = first if interleave else first * (short + 1)
+    writers, first, start = [], 0, 0
+    for number, length in (run for run in runs if run[0]):
+        moves = (*picking(range(rank)).moves, ((cut, length),), *picking([*dealt, *kept, cut]).moves)
         sizes = (*node.outer, number, *(node.sizes[axis] for axis in dealt + kept), length)
         store = sums._replace(
             offset=first * sums.strides[rank], strides=sums.strides + (0,) * (len(kept) + 1)
         )
-        value = Remap(moves, ((cut, start),)).expr(fold)
+        value = Remap(moves, ((cut, start),)).expr(node.folds[0])
         writers.append(Node(sizes, store, value, len(kept) + 1, Mode.DISTINCT, origins=node.origins))
+        first, start = first + number, start + number * length
     return writers
 
 
-def _final_fold(node: Node, fold: Fold, sums: Access, count: int) -> Node:
+def _final_fold(node: Node, sums: Access, count: int) -> Node:
     rank = len(node.outer)
-    partial = Load(sums._replace(strides=(*sums.strides[:rank], 1)))
+    partial = Load(sums._replace(strides=(*sums.strides[:rank], sums.strides[-1])))
 
     def change(expr: Expr) -> Expr:
-        return Fold(fold.op, fold.start, partial) if isinstance(expr, Fold) else expr
+        return Fold(expr.op, expr.start, partial) if isinstance(expr, Fold) else expr
 
     return reordered(node, range(rank + 1)).rewritten(change, sizes=(*node.outer, count), folded=1)

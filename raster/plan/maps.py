@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from math import lcm, prod
 
+from raster.ir.dtypes import FLOAT32
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import (
@@ -36,12 +37,13 @@ _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
     threads = min(THREADS, target.max_threads)
     plain = Linear(single(node), threads, 1)
-    if node.mode is Mode.ATOMIC or not node.sizes:
-        yield plain
-        return
     if prod(node.sizes) < _SMALL:
         yield plain
+    if not node.sizes:
+        return
     ranked: Iterator[Linear | Tiled] = chain(_tiled(node, target, threads), _linear(node, threads))
+    if node.mode is Mode.ATOMIC:
+        ranked = _atomic(node, target, threads)
     for schedule in ranked:
         fits = not isinstance(schedule, Tiled) or _tile_fits(schedule, target)
         if fits and schedule.points_to_a_thread * cost(node.exprs) <= _MAX_WORK:
@@ -102,6 +104,22 @@ def _linear(node: Node, threads: int) -> Iterator[Linear]:
         # Two chunks in flight hide the memory's latency. Where each takes much code, one does as well.
         lengthy = isinstance(lanes, Run) or cost(node.exprs) > _LENGTHY
         yield Linear(lanes, threads, min(max((1 if lengthy else 2) * CHUNK // stored, 1), 8))
+
+
+def adds_vectors(node: Node, target: Target) -> bool:
+    """Whether one instruction can fold several of an atomic node's neighbouring elements."""
+    return target.capability >= 90 and node.value.dtype == FLOAT32 and node.accumulate in ("add", "subtract")
+
+
+def _atomic(node: Node, target: Target, threads: int) -> Iterator[Linear]:
+    """Without vector atomics, neighbouring threads must take neighbouring elements to fill a sector."""
+    block = block_for(node, [node.store])
+    reached = store_bytes(node, block)
+    wide = Linear(block_for(node, [node.store], reached), threads, 1)
+    if adds_vectors(node, target) and reached > FLOAT32.itemsize:
+        yield wide
+    yield Linear(single(node), threads, 4)
+    yield wide
 
 
 def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:

@@ -1,13 +1,15 @@
 """The planner's passes in order: lower, batch, fuse, simplify, schedule."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import chain, groupby
 
 from raster.errors import UnsupportedError
 from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
-from raster.plan import launches, product_choices
+from raster.plan import cublas, launches, product_choices
 from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds import in_stages
@@ -15,8 +17,14 @@ from raster.plan.fuse import Item, fuse, fuse_epilogues, nodes_of
 from raster.plan.liveness import inherited
 from raster.plan.loops import LoweredLoop, plan_loop
 from raster.plan.lower import Bindings, Lowering
+from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
+from raster.plan.persistent.choices import in_one_launch
 from raster.plan.report import Plan
+from raster.plan.scans import choices as scans
+from raster.plan.scans.node import Scan
+from raster.plan.scans.recognition import with_scans
+from raster.plan.rows import in_row_chains
 from raster.plan.schedule import launches as scheduled
 from raster.plan.scratch import lay_out_arena
 from raster.plan.simplify import simplified
@@ -30,12 +38,13 @@ def make_plan(
 ) -> Plan:
     """The launches that run `program` on arguments that lie as `placements` say."""
     program = expanded(program)
+    if not options.libraries:
+        target = replace(target, features=target.features - {cublas.FEATURE})
     items = _batched(list(_lowered(program, Bindings(program, placements))))
     items = fuse_epilogues(fuse(items, _is_scratch), _is_scratch)
-    stages = []
-    for count, body in _stretches(items):
-        nodes = list(_finished(body, target, options))
-        stages.append(launches.Sequence(count, scheduled(nodes, count, target, options)))
+    stretches = list(_stretches(with_scans(items, target)))
+    shared = _shared_storages(stretches)
+    stages = [_stage(stretch, shared, target, options) for stretch in stretches]
     return Plan(tuple(stages), *lay_out_arena(stages))
 
 
@@ -70,26 +79,57 @@ def _batched(loops: Sequence[LoweredLoop]) -> list[Item]:
     return [item for items in reversed(planned) for item in items]
 
 
-def _stretches(items: Iterable[Item]) -> Iterator[tuple[int, Sequence[Node]]]:
-    for repeats, run in groupby(items, key=lambda item: isinstance(item, Repeat)):
+def _stretches(items: Iterable[Item]) -> Iterator[Repeat | Scan]:
+    """Each loop, and as a loop of one iteration whatever lies between two."""
+    for repeats, run in groupby(items, key=lambda item: isinstance(item, Repeat | Scan)):
         if repeats:
-            yield from ((item.count, item.body) for item in run if isinstance(item, Repeat) and item.body)
+            yield from (item for item in run if isinstance(item, Repeat | Scan) and nodes_of(item))
         else:
-            yield 1, [node for item in run for node in nodes_of(item)]
+            yield Repeat(1, tuple(node for item in run for node in nodes_of(item)))
 
 
-def _finished(nodes: Iterable[Node], target: Target, options: Options) -> Iterator[Node]:
-    for node in nodes:
-        for part in resolved(node, target, options):
-            _check_features(part, target)
-            part = simplified(part)
-            yield from product_choices.stages(part, target) or in_stages(part, target)
+def _shared_storages(stretches: Iterable[Repeat | Scan]) -> set[Storage]:
+    """Those that more than one stretch touches."""
+    touched = ({a.storage for node in nodes_of(each) for a in (node.store, *node.reads)} for each in stretches)
+    return {storage for storage, count in Counter(chain.from_iterable(touched)).items() if count > 1}
+
+
+def _stage(stretch: Repeat | Scan, shared: set[Storage], target: Target, options: Options) -> launches.Sequence:
+    if isinstance(stretch, Scan):
+        return _scan_stage(stretch, target, options)
+    whole = in_one_launch(stretch, target, options) if stretch.count > 1 and target.kind != "cpu" else None
+    if whole:
+        for node, _ in whole.pieces:
+            _check_features(node, target)
+        return launches.Sequence(1, (whole,))
+    nodes = list(_finished(stretch, shared, target, options))
+    if stretch.count > 1 and target.kind == "cpu":
+        whole = in_one_kernel(nodes, stretch.count, target, options)
+    if whole:
+        return launches.Sequence(1, (whole,))
+    return launches.Sequence(stretch.count, scheduled(nodes, stretch.count, target, options))
+
+
+def _scan_stage(scan: Scan, target: Target, options: Options) -> launches.Sequence:
+    def plain(node: Node) -> Sequence[launches.Launch]:
+        return _stage(Repeat(1, (node,)), {node.store.storage}, target, options).launches
+
+    _check_features(scan, target)
+    return launches.Sequence(1, tuple(scans.launches(scan, target, options, plain)))
+
+
+def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Options) -> Iterator[Node]:
+    parts = [part for node in stretch.body for part in resolved(node, target, options)]
+    for part in parts:
+        _check_features(part, target)
+    for part in in_row_chains(list(map(simplified, parts)), stretch.count, target, shared):
+        yield from product_choices.stages(part, target) or in_stages(part, target)
 
 
 def _check_features(node: Node, target: Target) -> None:
     if "float64" in target.features:
         return
     computed = (expr for expr in node.exprs if isinstance(expr, Apply) and expr.op != "where")
-    folds = node.value.dtype == FLOAT64 and (node.accumulate or not node.is_map)
+    folds = node.value.dtype == FLOAT64 and (node.accumulate or not (node.is_map or isinstance(node, Scan)))
     if folds or any(e.dtype == FLOAT64 for expr in computed for e in (expr, *expr.args)):
         raise UnsupportedError(f"{', '.join(node.origins)} computes in float64, which this device lacks")

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from raster.plan import maps, nests, product_choices
+from raster.plan import folds, maps, nests, product_choices
 from raster.plan.facts import Options, Target
-from raster.plan.folds import serial
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.nodes import Node
 from raster.plan.sharing import independent_groups, shared_launch
@@ -16,7 +15,7 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
         return nests.candidates(node, target)
     if node.is_map:
         return maps.candidates(node, target)
-    return product_choices.candidates(node, target, others=[serial(node, target)])
+    return product_choices.candidates(node, target, others=folds.candidates(node, target))
 
 
 def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:

@@ -111,7 +111,7 @@ def _load_near_ends(
     """A chunk by aligned loads that reach past it, where those stay inside the buffer."""
     ends = enumerate((storage.low, storage.high))
     low, high = (body.row.address(storage, end, key=(storage, which)) for which, end in ends)
-    fits = body.let("bool", f"window_fits({at}, {low}, {high})")
+    fits = body.let("bool", " || ".join(filter(None, [body.away_from_ends, f"window_fits({at}, {low}, {high})"])))
     wanted = body.all_of([*valid, fits])
     if stretch.aligned:
         chunk = _load_if(body, at, CHUNK, wanted)
@@ -129,6 +129,16 @@ def store(body: Body, access: Access, places: Sequence[Place], values: Sequence[
         for first, size, _ in cover(list(bits), width, _alignment(access, base.offset), windows=False):
             data = packed([bits[first + k] for k in range(size // width)], width)
             body.do(f"store{8 * size}({address(body, access, base.offset.plus(first))}, {data})", base.valid)
+
+
+def aligned_runs(access: Access, places: Sequence[Place]) -> list[list[int]]:
+    """Lanes, no two at one place, in runs that one aligned access can take."""
+    width, runs = access.storage.dtype.itemsize, []
+    for base, lanes in _alike(places).items():
+        lane_at = {distance: lane for lane, distance in lanes.items()}
+        for first, size, _ in cover(list(lane_at), width, _alignment(access, base.offset), windows=False):
+            runs.append([lane_at[first + k] for k in range(size // width)])
+    return runs
 
 
 def store_overhanging(body: Body, access: Access, points: RunPoints, values: Sequence[Bits]) -> None:
@@ -152,11 +162,16 @@ def load_shared(body: Body, stage: Stage, points: Points, margin: int) -> list[B
     width = stage.load.dtype.itemsize
     local = (points.local_coordinates(lane, margin) for lane in range(points.count))
     places = [Place(shared_offset(body, stage, coordinates), ()) for coordinates in local]
+    return load_shared_places(body, places, width)
+
+
+def load_shared_places(body: Body, places: Sequence[Place], width: int) -> list[Bits]:
+    """The elements of `width` bytes at these places, which count bytes."""
     found: dict[int, Bits] = {}
     for base, lanes in _alike(places).items():
         elements = _shared_elements(body, base.offset, list(lanes.values()), width)
         found |= {lane: elements[byte] for lane, byte in lanes.items()}
-    return [found[lane] for lane in range(points.count)]
+    return [found[lane] for lane in range(len(places))]
 
 
 def _shared_elements(body: Body, base: Affine, distances: Sequence[int], width: int) -> dict[int, Bits]:

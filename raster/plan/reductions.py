@@ -1,0 +1,157 @@
+"""Folds on a GPU: a team of threads shares the terms of each output, and loads them 16 bytes at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import TypeVar
+
+from raster.plan.exprs import cost, varying_axes
+from raster.plan.facts import Target
+from raster.plan.lanes import CHUNK, Block, block_for, by_stride, single
+from raster.plan.linear import item_counts
+from raster.plan.nodes import Access, Load, Node, walk
+
+_THREADS = 256
+_BUSY_THREADS = 1 << 18  # about as many as a large GPU runs at once
+_LINE = 128  # bytes that neighbouring threads should read together
+_BYTES_IN_FLIGHT = 64  # for each thread
+_MAX_LANES = 16
+_MAX_UNROLL = 8
+_FEWEST_TURNS = 4  # that are worth a thread of their own
+_WORTH_A_LAUNCH = 64  # points, for every thread of the largest workgroup
+_MAX_HELD = 32  # points of a row chain in one thread's registers
+_MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A block of lanes spans both kinds of axis: an item along the parallel ones, a turn along the folded."""
+
+    lanes: Block
+    order: tuple[int, ...]  # the parallel axes as items walk them, outermost first
+    threads: int
+    team: int  # the threads that share an item's turns
+    apart: int  # the distance between them
+    near: int  # how many of them lie in one subgroup
+    unroll: int  # turns that a thread loads before it folds any
+    total_bytes: int
+    kernel = "reduce"
+    parts = 1
+
+    @property
+    def shared_bytes(self) -> int:
+        slots = self.threads // self.near if self.team > self.near else 0
+        return -(-slots * self.total_bytes // CHUNK) * CHUNK
+
+    def items(self, node: Node) -> int:
+        return prod(item_counts(node.sizes, self.lanes)[: len(node.outer)])
+
+    def turns(self, node: Node) -> int:
+        return prod(item_counts(node.sizes, self.lanes)[len(node.outer) :])
+
+    def groups(self, node: Node) -> int:
+        return -(-self.items(node) // (self.threads // self.team))
+
+    def describe(self, node: Node) -> str:
+        shared = f"{node.fold_steps} terms to {self.team} thread{'s' * (self.team > 1)}"
+        return f"{shared}, vector {self.lanes.count_of_lanes}, unrolled {self.unroll}"
+
+
+@dataclass(frozen=True)
+class Rows(Reduction):
+    """For Mode.ROWS: `unroll` covers all of a thread's turns, so that each is loaded once."""
+
+    kernel = "rows"
+
+    def describe(self, node: Node) -> str:
+        return f"{len(node.folds)} fold{'s' * (len(node.folds) > 1)} of {super().describe(node)}"
+
+
+Kind = TypeVar("Kind", bound=Reduction)
+
+
+def streaming(node: Node, target: Target, most_terms: int) -> Iterator[Reduction]:
+    """The schedules for a node with one Fold, best first, that give no thread more than `most_terms`."""
+    shape = _Shape(node, target)
+    lanes = shape.lanes.count_of_lanes
+    in_flight = _BYTES_IN_FLIGHT // (lanes * sum(a.storage.dtype.itemsize for a in shape.streams) or 1)
+    unroll = min(in_flight, _MAX_UNROLL, _MAX_WORK // (4 * lanes * cost(node.exprs) or 1))
+    best = shape.team(_FEWEST_TURNS * 2)
+    for team in dict.fromkeys([best, shape.largest_team, max(best // 8, 1)]):
+        each = -(-shape.turns // team)
+        if each * shape.terms <= most_terms:
+            yield shape.schedule(Reduction, team, max(min(unroll, each), 1))
+
+
+def resident(node: Node, target: Target) -> Iterator[Rows]:
+    """The schedules for a row chain, best first; none if its rows do not fit in registers."""
+    shape = _Shape(node, target)
+    lanes = shape.lanes.count_of_lanes
+    held = min(_MAX_HELD, _MAX_WORK // (cost(node.exprs) or 1)) // lanes
+    if held:
+        best = max(shape.team(_FEWEST_TURNS, always=True), _power_from(-(-shape.turns // held)))
+        for team in dict.fromkeys([best, shape.largest_team]) if best <= shape.largest_team else ():
+            yield shape.schedule(Rows, team, -(-shape.turns // team))
+
+
+def parts_wanted(node: Node, target: Target, most_terms: int) -> int:
+    """Into how many runs to cut a fold, to keep within `most_terms` to a thread and to fill the device."""
+    shape = _Shape(node, target)
+    each = -(-shape.turns // shape.largest_team)
+    needed = -(-each * shape.terms // most_terms)
+    if (
+        each * shape.lanes.count_of_lanes <= _WORTH_A_LAUNCH
+        or 2 * shape.items * shape.largest_team >= _BUSY_THREADS
+    ):
+        return needed
+    team = max(min(_THREADS // shape.across, shape.largest_team), 1)
+    return max(needed, min(2 * _BUSY_THREADS // (shape.items * team), shape.turns // (team * _FEWEST_TURNS)))
+
+
+def _power_from(number: int) -> int:
+    """The first power of two that is no less."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
+class _Shape:
+    """How a node's points fall into items and turns, following the operand that moves the most bytes."""
+
+    def __init__(self, node: Node, target: Target) -> None:
+        self.node, self.target = node, target
+        rank = len(node.outer)
+        self.streams = [expr.access for expr in walk(node.folds) if isinstance(expr, Load)]
+        main = max([*self.streams, node.store], key=self._bytes)
+        blocks = (block_for(node, [main], chunk) for chunk in (CHUNK, CHUNK // 2, CHUNK // 4))
+        self.lanes = next((block for block in blocks if block.count_of_lanes <= _MAX_LANES), single(node))
+        self.terms = prod(self.lanes.sides[rank:])  # of one output in a turn
+
+        counts = item_counts(node.sizes, self.lanes)
+        self.items, self.turns = prod(counts[:rank]), prod(counts[rank:])
+        strides = main.strides
+        self.order = tuple(sorted(range(rank), key=lambda axis: (strides[axis] != 0, -abs(strides[axis]))))
+        fastest = next((axis for axis in by_stride(main) if counts[axis] > 1), rank)
+        self.inner = fastest >= rank  # neighbouring bytes are terms of the same output
+        self.line = max(_LINE // (self.lanes.count_of_lanes * main.storage.dtype.itemsize), 1)  # in threads
+        self.line = min(
+            _power_from(self.line), _power_from(self.turns if self.inner else counts[fastest]), 32
+        )
+        self.across = 1 if self.inner else self.line  # teams that must lie side by side
+        self.most_threads = min(1 << target.max_threads.bit_length() - 1, 1024)
+        self.largest_team = min(self.most_threads // self.across, _power_from(self.turns))
+
+    def _bytes(self, access: Access) -> int:
+        axes = varying_axes(access.children).union(by_stride(access))
+        return prod(self.node.sizes[axis] for axis in axes) * access.storage.dtype.itemsize
+
+    def team(self, turns_each: int, always: bool = False) -> int:
+        """Enough threads to read whole cache lines and to fill the device, but few enough to be busy."""
+        team = min(_power_from(-(-self.turns // turns_each)), _THREADS) if self.inner or always else 1
+        filling = min(_power_from(_BUSY_THREADS // self.items), _power_from(-(-self.turns // _FEWEST_TURNS)))
+        return min(max(team, filling, self.line if self.inner else 1), self.largest_team)
+
+    def schedule(self, kind: type[Kind], team: int, unroll: int) -> Kind:
+        threads = max(min(_THREADS, self.most_threads), team * self.across)
+        apart = 1 if self.inner else threads // team
+        near = min(max(self.target.subgroup // apart, 1), team)
+        total_bytes = max(fold.dtype.itemsize for fold in self.node.folds)
+        return kind(self.lanes, self.order, threads, team, apart, near, unroll, total_bytes)

@@ -1,0 +1,157 @@
+"""Row chains: folds whose results are spread back over their rows join the node that uses them last.
+
+A softmax is a maximum, a sum and a map, each along the same rows. As one node it reads each row once.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from math import prod
+
+from raster.plan.axes import Remap, dense_strides, reordered
+from raster.plan.compose import Box, Split, locate, split_to_fit
+from raster.plan.facts import Target
+from raster.plan.fuse import MAX_EXPRS, MAX_READS
+from raster.plan.nodes import Access, Load, Mode, Node, Storage, walk
+from raster.plan.overlap import colliding_axes, footprint, meet, racing_reads
+from raster.plan.products import as_product
+from raster.plan.reductions import resident
+from raster.plan.simplify import simplified
+
+_HORIZON = 32  # nodes from the first of a chain to its last, which keeps planning linear
+
+
+def in_row_chains(nodes: Sequence[Node], count: int, target: Target, kept: Set[Storage]) -> list[Node]:
+    """Simplified nodes that run `count` times, chained through any scratch that need not be `kept`."""
+    if target.kind == "cpu" or not any(node.folds for node in nodes):
+        return list(nodes)
+    chains = _Chains(nodes, count, target, kept)
+    for position in reversed(range(len(nodes))):
+        chains.end_one_at(position)
+    return list(chains.nodes.values())
+
+
+class _Chains:
+    def __init__(self, nodes: Sequence[Node], count: int, target: Target, kept: Set[Storage]) -> None:
+        self.nodes, self.count, self.target = dict(enumerate(nodes)), count, target
+        self.kept = kept
+        self.readers: dict[Storage, set[int]] = defaultdict(set)
+        self.writers: dict[Storage, set[int]] = defaultdict(set)
+        for position, node in self.nodes.items():
+            for store in node.stores:
+                self.writers[store.storage].add(position)
+            for read in node.reads:
+                self.readers[read.storage].add(position)
+
+    def end_one_at(self, end: int) -> None:
+        """Going back from a node, take in each writer whose values only the chain reads."""
+        chain = self.nodes.get(end)
+        if chain is None or chain.mode is not Mode.DISTINCT or _is_matrix_product(chain):
+            return
+        members, passed = {end}, list[Node]()
+        for position in reversed(range(max(end - _HORIZON, 0), end)):
+            writer = self.nodes.get(position)
+            if writer is None:
+                continue
+            longer = _joined(writer, chain) if self._may_join(position, writer, members, passed) else None
+            if longer is None or not self._runs(longer):
+                passed.append(writer)
+                continue
+            chain = longer
+            members.add(position)
+            if writer.folds:  # a map is taken only on the way to a fold
+                self._replace(members, end, chain)
+
+    def _may_join(self, position: int, writer: Node, members: set[int], passed: Sequence[Node]) -> bool:
+        storage = writer.store.storage
+        if storage.argument is not None or storage in self.kept or self.writers[storage] != {position}:
+            return False
+        if not (self.readers[storage] and self.readers[storage] <= members):
+            return False
+        if writer.mode is not Mode.DISTINCT or writer.guard or writer.store.lookups:
+            return False
+        sources = [footprint(read, writer.sizes) for read in writer.reads]
+        changed = (footprint(store, node.sizes) for node in passed for store in node.stores)
+        if any(meet(change, source, self.count) for change in changed for source in sources):
+            return False
+        if writer.folds:
+            return not _is_matrix_product(writer)
+        earlier = (self.nodes.get(at) for read in writer.reads for at in self.writers[read.storage])
+        return any(node and node.folds for node in earlier)
+
+    def _runs(self, chain: Node) -> bool:
+        if len(chain.exprs) > MAX_EXPRS or len(chain.reads) > MAX_READS or racing_reads(chain, self.count):
+            return False
+        return chain.mode is not Mode.ROWS or any(resident(chain, self.target))
+
+    def _replace(self, members: set[int], end: int, chain: Node) -> None:
+        for position in members - {end}:
+            self.nodes.pop(position, None)
+        self.nodes[end] = chain
+        for read in chain.reads:
+            self.readers[read.storage].add(end)
+
+
+def _is_matrix_product(node: Node) -> bool:
+    """Those have better kernels of their own."""
+    product = as_product(node)
+    return product is not None and min(product.m.size, product.n.size) > 1
+
+
+def _loads(writer: Node, reader: Node) -> list[Load]:
+    return [e for e in reader.exprs if isinstance(e, Load) and e.access.storage is writer.store.storage]
+
+
+def _joined(writer: Node, reader: Node) -> Node | None:
+    """The reader computing the writer's value, if it reads one for each row and needs no address from it."""
+    loads = _loads(writer, reader)
+    addressing = [e for access in (reader.store, *reader.reads) for e in access.children]
+    if len(loads) != 1 or loads[0] in walk([*addressing, *filter(None, [reader.guard])]):
+        return None
+    read = loads[0].access
+    along = [axis for axis, stride in enumerate(read.strides) if not stride]
+    rows = [size if stride else 1 for size, stride in zip(reader.sizes, read.strides, strict=True)]
+    if read.lookups or read.step != writer.store.step or not along:
+        return None
+    if prod(rows) != prod(writer.outer) or colliding_axes(read, rows):
+        return None
+    if writer.folds:
+        if prod(reader.sizes[axis] for axis in along) != writer.fold_steps:
+            return None
+        if reader.folded and along != list(range(len(reader.outer), len(reader.sizes))):
+            return None
+        across = [axis for axis in range(len(rows)) if axis not in along]
+        reader = reordered(reader, across + along, folded=len(along), mode=Mode.ROWS)
+    return _substituted(writer, reader)
+
+
+def _substituted(writer: Node, reader: Node) -> Node | None:
+    rank = len(writer.outer)
+    if colliding_axes(writer.store._replace(strides=writer.store.strides[:rank]), writer.outer):
+        return None
+    offset, strides = _numbered(writer.store, writer, writer.fold_steps)
+    box = Box(offset, tuple(zip(writer.sizes, strides, strict=True)))
+
+    def located(node: Node) -> list[Remap | Split | None]:
+        offset, strides = _numbered(_loads(writer, node)[0].access, node, writer.fold_steps)
+        return [locate(offset, list(zip(node.sizes, strides, strict=True)), box)]
+
+    fitted = split_to_fit(reader, located)
+    if fitted is None:
+        return None
+    (remap,), (load,) = located(fitted), _loads(writer, fitted)
+    assert isinstance(remap, Remap)
+    value = remap.expr(writer.value)
+    fused = fitted.rewritten(lambda expr: value if expr is load else expr)
+    return simplified(replace(fused, origins=tuple(dict.fromkeys(writer.origins + reader.origins))))
+
+
+def _numbered(access: Access, node: Node, steps: int) -> tuple[int, tuple[int, ...]]:
+    """An offset and strides that number the `steps` terms behind each element that the access touches."""
+    if steps == 1:
+        return access.offset, access.strides
+    rank = len(node.outer)
+    return access.offset * steps, (
+        *(s * steps for s in access.strides[:rank]),
+        *dense_strides(node.sizes[rank:]),
+    )

@@ -1,0 +1,207 @@
+"""Folds, row chains and scatters under every candidate schedule, around the edges of their teams."""
+
+import numpy as np
+import pytest
+from harness import FULL, check
+from node_interpreter import check_plan
+
+import raster as rs
+from raster.codegen.generate import generate
+from raster.devices.registry import open_device
+from raster.plan import folds
+from raster.plan.facts import Options, Target
+from raster.plan.planner import make_plan
+from raster.plan.schedule import candidates
+
+HOPPER = Target("cuda", processors=132, capability=90)
+TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-11}
+
+
+def values(shape, dtype, seed=0):
+    rng = np.random.default_rng(seed)
+    if dtype in TOLERANCE:
+        return rng.uniform(-1, 1, shape).astype(dtype)
+    return rng.integers(-100, 100, shape).astype(dtype)
+
+
+def indices(count, extent, strays=0):
+    return np.random.default_rng(1).integers(-extent, extent + strays, count).astype("int32")
+
+
+def layer_norm(x, scale, shift):
+    wide = x.astype("float32")
+    centred = wide - rs.mean(wide, axis=-1, keepdims=True)
+    variance = rs.mean(centred * centred, axis=-1, keepdims=True)
+    return (centred * rs.rsqrt(variance + 1e-5) * scale + shift).astype(x.dtype)
+
+
+def log_sum_exp(x):
+    top = rs.max(x, axis=1, keepdims=True)
+    return top + rs.log(rs.sum(rs.exp(x - top), axis=1, keepdims=True))
+
+
+def folding(function, shape, dtype, axis):
+    return lambda x: function(x, axis), [values(shape, dtype)]
+
+
+def scattering(op, dtype, width, rows=9, count=150, **options):
+    def function(y, ids, x):
+        rs.scatter(y, ids, x, accumulate=op, **options)
+
+    x = values((count, width), dtype)
+    x = (1 + x / 8).astype(dtype) if op == "multiply" and dtype in TOLERANCE else x
+    return function, [values((rows, width), dtype, 2), indices(count, rows), x]
+
+
+FOLDS = {
+    "rows": folding(rs.sum, (5, 4100), "float32", 1),
+    "columns": folding(rs.sum, (1031, 36), "float16", 0),
+    "all, in stages": folding(rs.max, (70001,), "int16", None),
+    "around a kept axis": folding(rs.sum, (9, 7, 72), "uint8", (0, 2)),
+    "a gathered bag": (
+        lambda x, ids: rs.mean(x[ids], 1),
+        [values((50, 24), "float32"), indices((13, 21), 50, 1)],
+    ),
+}
+MORE_FOLDS = {
+    "odd rows": folding(rs.min, (33, 257), "bfloat16", 1),
+    "short rows": folding(rs.sum, (2052, 3), "float32", 1),
+    "few columns": folding(rs.sum, (6000, 3), "float64", 0),
+    "odd columns": folding(rs.max, (300, 67), "int64", 0),
+    "columns, in stages": folding(rs.sum, (9001, 32), "int32", 0),
+    "between kept axes": folding(rs.prod, (5, 130, 12), "uint32", 1),
+    "truths": folding(rs.min, (40, 272), "bool", 1),
+    "backwards": (lambda x: rs.sum(x[::-1, 1:][:, ::-1], 1), [values((7, 1025), "float32")]),
+    "two operands": (
+        lambda x, y: rs.sum(x * y.T, 1),
+        [values((70, 96), "float32"), values((96, 70), "int8")],
+    ),
+}
+CHAINS = {
+    "softmax": (rs.softmax, [values((11, 1000), "float16")]),
+    "layer norm": (layer_norm, [values(s, "float16", k) for k, s in enumerate([(3, 5, 264), 264, 264])]),
+    "softmax of columns": (lambda x: rs.softmax(x, 0), [values((37, 44), "float32")]),
+    "argmax": (lambda x: rs.argmax(x, 1), [values((19, 301), "int32")]),
+}
+MORE_CHAINS = {
+    "long rows": (rs.softmax, [values((2, 20000), "float32")]),
+    "short rows": (rs.softmax, [values((600, 3), "float64")]),
+    "two axes": (lambda x: rs.softmax(x, (0, 2)), [values((6, 5, 28), "float32")]),
+    "all axes": (lambda x: x - rs.mean(x), [values((9, 31), "float32")]),
+    "log-sum-exp": (log_sum_exp, [values((70, 129), "float32")]),
+    "transposed result": (lambda x: rs.softmax(x).T.copy(), [values((24, 40), "float32")]),
+    "gathered rows": (lambda x, ids: rs.softmax(x[ids]), [values((9, 72), "float32"), indices(20, 9, 1)]),
+}
+SCATTERS = {
+    "add": scattering("add", "float32", 36),
+    "signed minimum": scattering("minimum", "int64", 6, bounds="skip"),
+    "narrow": scattering("subtract", "float16", 34),
+}
+MORE_SCATTERS = {
+    f"{op} of {dtype}": scattering(op, dtype, 30)
+    for op in (None, "add", "subtract", "multiply", "minimum", "maximum")
+    for dtype in ("int8", "int32", "uint32", "int64", "uint64", "bfloat16", "float32", "float64")
+}
+QUICK = FOLDS | CHAINS | SCATTERS
+CASES = QUICK | MORE_FOLDS | {f"chain of {k}": v for k, v in MORE_CHAINS.items()} | MORE_SCATTERS
+
+
+def traced(function, inputs):
+    """The program of a call, arrays for it, and a tolerance."""
+    program = rs.jit(lambda *arrays: function(*arrays)).executor(*inputs).program
+    arrays = {buffer.name: np.zeros(buffer.count, buffer.dtype) for buffer in program.arguments}
+    for number, x in enumerate(inputs):
+        arrays[f"args[{number}]"][:] = x.ravel()
+    return program, arrays, max(TOLERANCE.get(x.dtype.name, 0) for x in arrays.values())
+
+
+def choices(program, target):
+    nodes = (node for launch in make_plan(program, target).distinct_launches() for node, _ in launch.pieces)
+    return range(max(len(set(candidates(node, target))) for node in nodes))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_plan(name):
+    program, arrays, tolerance = traced(*CASES[name])
+    check_plan(program, arrays, HOPPER, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("name", CASES if FULL else QUICK)
+def test_every_candidate(name, device):
+    if device == "reference":
+        pytest.skip("it has no schedules")
+    program, arrays, tolerance = traced(*CASES[name])
+    target = open_device(device).target
+    for choice in choices(program, target) if FULL or device != "cpu" else [0]:
+        check(program, arrays, device, tolerance=tolerance, choice=choice)
+
+
+@pytest.mark.parametrize("name", CASES if FULL else QUICK)
+def test_compiles_for_cuda(name):
+    nvrtc = pytest.importorskip("raster.devices.cuda.nvrtc")
+    plan = make_plan(traced(*CASES[name])[0], HOPPER, options=Options(choice=name in SCATTERS))
+    for launch in plan.distinct_launches():
+        assert nvrtc.compile_cubin(generate(launch, plan.arena, HOPPER).source, 90)
+
+
+@pytest.mark.parametrize("name", CHAINS | MORE_CHAINS)
+def test_a_chain_is_one_launch_that_reads_once(name):
+    program, _, _ = traced(*(CHAINS | MORE_CHAINS)[name])
+    plan = make_plan(program, HOPPER)
+    ((node, schedule),) = (piece for launch in plan.launches for piece in launch.pieces)
+    assert schedule.kernel == "rows" and plan.scratch_bytes == 0
+    assert len(node.reads) == len({read.storage for read in node.reads})
+
+
+def kept_sum(x):
+    total = rs.sum(x, 1, keepdims=True)
+    return x / total, total
+
+
+def changed_source(x):
+    total = rs.sum(x, 1, keepdims=True)
+    x[0] = 1
+    return x / total
+
+
+def in_place(x):
+    x[...] = x - rs.sum(x[::-1], 1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        kept_sum,
+        changed_source,
+        in_place,
+        lambda x: x - rs.sum(x, 1),
+        lambda x: x[:, :5] - rs.max(x, 1, keepdims=True),
+        lambda x: rs.sum(x - rs.max(x, 1, keepdims=True), 0),
+        lambda x: x - rs.max(x, 1, keepdims=True) - rs.max(x, 0, keepdims=True),
+        lambda x: rs.take_along_axis(x, rs.argmax(x, 1, keepdims=True)) + x,
+    ],
+)
+def test_what_only_looks_like_a_chain(function):
+    program, arrays, tolerance = traced(function, [2 + values((12, 12), "float32")])
+    check_plan(program, arrays, HOPPER, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("shape", [(1, 1 << 27), (1, 10**8 + 1), (3, 50_000_001), (1 << 24, 4), (1 << 33, 1)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_fold_fills_the_device(shape, axis):
+    x = rs.Buffer("x", shape[0] * shape[1], "float32").view(shape)
+    kept = (1, shape[1]) if axis == 0 else (shape[0], 1)
+    y = rs.Buffer("y", max(kept), "float32").view(kept).broadcast_to(shape)
+    plan = make_plan(rs.Program([rs.Region(y, x, accumulate="add")]), HOPPER)
+    pieces = [piece for launch in plan.launches for piece in launch.pieces]
+    assert len(pieces) <= 3, plan
+    assert pieces[0].schedule.groups(pieces[0].node) >= HOPPER.processors, plan
+
+
+@pytest.mark.parametrize("steps", [2, 3, 5, 40])
+def test_stages_keep_every_thread_within_its_limit(steps, monkeypatch):
+    monkeypatch.setattr(folds, "_MAX_STEPS", steps)
+    for name in FOLDS:
+        program, arrays, tolerance = traced(*FOLDS[name])
+        for target in (Target("vulkan", max_threads=128), Target("cpu")):
+            check_plan(program, arrays, target, tolerance=tolerance)

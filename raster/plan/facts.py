@@ -13,6 +13,7 @@ class Fragment(NamedTuple):
     m: int
     n: int
     k: int
+    emulated: bool = False  # by a driver that runs on the CPU, where plain arithmetic is faster
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,9 @@ def _load_near_ends(
     """A chunk by aligned loads that reach past it, where those stay inside the buffer."""
     ends = enumerate((storage.low, storage.high))
     low, high = (body.row.address(storage, end, key=(storage, which)) for which, end in ends)
-    fits = body.let("bool", " || ".join(filter(None, [body.away_from_ends, f"window_fits({at}, {low}, {high})"])))
+    fits = body.let(
+        "bool", " || ".join(filter(None, [body.away_from_ends, f"window_fits({at}, {low}, {high})"]))
+    )
     wanted = body.all_of([*valid, fits])
     if stretch.aligned:
         chunk = _load_if(body, at, CHUNK, wanted)

@@ -118,12 +118,12 @@ class Values:
     def _looked_up(self, access: Access, offset: Affine, lane: int) -> Place:
         conditions = []
         for number, lookup in enumerate(access.lookups):
-            position, valid = self._position(lookup, (access, number), lane)
+            position, valid = self.position(lookup, (access, number), lane)
             offset = offset.plus(variable(position).times(lookup.stride))
             conditions.append(valid)
         return Place(offset, self.body.all_of(conditions))
 
-    def _position(self, lookup: Lookup, key: object, lane: int) -> tuple[str, str]:
+    def position(self, lookup: Lookup, key: object, lane: int) -> tuple[str, str]:
         """The index, counted from the front and made harmless; and whether it was in range."""
         body, index = self.body, self.value(lookup.index, lane)
         kind = "u32" if lookup.index.dtype.itemsize <= 4 and lookup.extent < 2**31 else "u64"

@@ -1,6 +1,7 @@
 """A physical device: what it can do, and how it is opened."""
 
 import os
+from functools import cached_property
 
 from raster.devices.vulkan.api import (
     NULL,
@@ -16,7 +17,8 @@ from raster.devices.vulkan.api import (
     new,
     text,
 )
-from raster.plan.facts import Target
+from raster.devices.vulkan.fragments import Bfloat16Features, fragments
+from raster.plan.facts import Fragment, Target
 
 # In order of preference.
 KINDS = {
@@ -51,6 +53,14 @@ OPTIONAL = {
         "workgroupMemoryExplicitLayout8BitAccess",
         "workgroupMemoryExplicitLayout16BitAccess",
     ),
+    "subgroup_control": ("subgroupSizeControl",),
+    "cooperative_matrix": (
+        "cooperativeMatrix",
+        "shaderFloat16",
+        "vulkanMemoryModel",
+        "vulkanMemoryModelDeviceScope",
+    ),
+    "bfloat16_matrix": ("shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"),
 }
 
 # Target.features that are properties, and need no enabling.
@@ -68,7 +78,9 @@ INDEPENDENCE = {"rte16": "roundingModeIndependence", "denorm16": "denormBehavior
 EXTENSIONS = {
     "VK_EXT_shader_atomic_float": "PhysicalDeviceShaderAtomicFloatFeaturesEXT",
     "VK_KHR_workgroup_memory_explicit_layout": "PhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR",
+    "VK_KHR_cooperative_matrix": "PhysicalDeviceCooperativeMatrixFeaturesKHR",
 }
+BFLOAT16 = "VK_KHR_shader_bfloat16"  # likewise, but its struct is our own
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
 
 # Extensions that tell the number of multiprocessors: the struct and its field.
@@ -83,8 +95,8 @@ ASSUMED_PROCESSORS = 32  # of a GPU that does not tell
 class Adapter:
     """Unless `lacks` is empty, only `model`, `kind` and `rank` may be used besides."""
 
-    def __init__(self, handle: Handle) -> None:
-        self.handle = handle
+    def __init__(self, instance: Handle, handle: Handle) -> None:
+        self._instance, self.handle = instance, handle
         self._core = ffi.new("VkPhysicalDeviceProperties*")
         lib.vkGetPhysicalDeviceProperties(handle, self._core)
         self.model = text(self._core.deviceName)
@@ -127,7 +139,17 @@ class Adapter:
             shared_bytes=self.limits.maxComputeSharedMemorySize,
             features=frozenset(self._optional() + self._float_controls()),
             subgroup=self._subgroup(),
+            fragments=self._fragments(),
         )
+
+    @cached_property
+    def required_subgroup(self) -> int | None:
+        """What a pipeline asks for to be sure of the smallest size: 0 if it need not, None if it cannot."""
+        sizes = self._properties("PhysicalDeviceVulkan13Properties")
+        if sizes.minSubgroupSize == sizes.maxSubgroupSize:
+            return 0
+        may_ask = sizes.requiredSubgroupSizeStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
+        return sizes.minSubgroupSize if may_ask and "subgroup_control" in self._optional() else None
 
     def _subgroup(self) -> int:
         """The smallest size, since a driver may choose another for each kernel."""
@@ -145,11 +167,12 @@ class Adapter:
     def create_device(self) -> Handle:
         """A logical device with one queue. Robust buffer access stays off: it slows every load."""
         enabled = {*REQUIRED, *(feature for name in self._optional() for feature in OPTIONAL[name])}
-        features = self._feature_structs()
-        for struct in (features[0].features, *features[1:]):
+        features, bfloat16 = self._feature_structs()
+        for struct in (features[0].features, *features[1:], bfloat16):
             for field in enabled.intersection(dir(struct)):
                 setattr(struct, field, 1)
-        extensions = Names([name for name in (*EXTENSIONS, PORTABILITY_SUBSET) if name in self._extensions])
+        wanted = (*EXTENSIONS, BFLOAT16, PORTABILITY_SUBSET)
+        extensions = Names([name for name in wanted if name in self._extensions])
         priority = ffi.new("float[]", [1.0])
         queue = new(
             "DeviceQueueCreateInfo",
@@ -159,26 +182,39 @@ class Adapter:
         )
         info = new(
             "DeviceCreateInfo",
+            pNext=features[0],
             queueCreateInfoCount=1,
             pQueueCreateInfos=queue,
             enabledExtensionCount=extensions.count,
             ppEnabledExtensionNames=extensions.array,
         )
-        return create("vkCreateDevice", "Device", self.handle, chain(info, *features), NULL)
+        return create("vkCreateDevice", "Device", self.handle, info, NULL)
 
-    def _feature_structs(self) -> list[Struct]:
+    def _feature_structs(self) -> tuple[list[Struct], Bfloat16Features]:
+        """Zeroed, and chained from the first."""
         names = ["PhysicalDeviceFeatures2", *(f"PhysicalDeviceVulkan1{minor}Features" for minor in (1, 2, 3))]
         names += [struct for extension, struct in EXTENSIONS.items() if extension in self._extensions]
-        return [new(name) for name in names]
+        structs, bfloat16 = [new(name) for name in names], Bfloat16Features()
+        chain(*structs)
+        if BFLOAT16 in self._extensions:
+            bfloat16.follow(structs[-1])
+        return structs, bfloat16
 
     def _supported_features(self) -> set[str]:
-        features = self._feature_structs()
-        lib.vkGetPhysicalDeviceFeatures2(self.handle, chain(*features))
-        structs = (features[0].features, *features[1:])
+        features, bfloat16 = self._feature_structs()
+        lib.vkGetPhysicalDeviceFeatures2(self.handle, features[0])
+        structs = (features[0].features, *features[1:], bfloat16)
         return {field for struct in structs for field in dir(struct) if getattr(struct, field) == 1}
 
     def _optional(self) -> list[str]:
         return [name for name, features in OPTIONAL.items() if self._supported.issuperset(features)]
+
+    def _fragments(self) -> tuple[Fragment, ...]:
+        features = self._optional()
+        if "cooperative_matrix" not in features or self.required_subgroup is None or self._subgroup() == 1:
+            return ()
+        offered = fragments(self._instance, self.handle, emulated=self.kind == "CPU")
+        return tuple(x for x in offered if x.dtype == "float16" or "bfloat16_matrix" in features)
 
     def _float_controls(self) -> list[str]:
         controls = self._properties("PhysicalDeviceVulkan12Properties")

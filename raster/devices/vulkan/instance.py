@@ -47,7 +47,7 @@ def usable_adapters() -> list[Adapter]:
         handles = listing("vkEnumeratePhysicalDevices", "PhysicalDevice", instance)
     except DeviceError as error:
         raise UnsupportedError(f"Vulkan finds no device ({error}): {INSTALL_A_DRIVER}") from None
-    adapters = sorted(map(Adapter, handles), key=lambda adapter: adapter.rank)
+    adapters = sorted((Adapter(instance, handle) for handle in handles), key=lambda adapter: adapter.rank)
     usable = [adapter for adapter in adapters if not adapter.lacks]
     if not usable:
         reasons = "; ".join(f"{adapter.model} lacks {', '.join(adapter.lacks)}" for adapter in adapters)

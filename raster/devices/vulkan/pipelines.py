@@ -19,7 +19,7 @@ CACHED_PIPELINES = 1024
 class Pipeline:
     """Destroyed with its last reference. The cache, launchers and unfinished batches hold those."""
 
-    def __init__(self, context: Context, layout: Handle, spirv: bytes) -> None:
+    def __init__(self, context: Context, layout: Handle, spirv: bytes, subgroup: int | None) -> None:
         code = ffi.from_buffer("uint32_t[]", spirv)
         module = context.create(
             "ShaderModule", new("ShaderModuleCreateInfo", codeSize=len(spirv), pCode=code)
@@ -32,6 +32,10 @@ class Pipeline:
                 module=module,
                 pName=name,
             )
+            size = new(
+                "PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=subgroup or 0
+            )
+            stage.pNext = size if subgroup else NULL
             info = new("ComputePipelineCreateInfo", stage=stage[0], layout=layout)
             self.handle = create("vkCreateComputePipelines", "Pipeline", context.handle, NULL, 1, info, NULL)
         finally:
@@ -59,7 +63,9 @@ class Pipelines:
         self._context.require_usable()
         with self._lock:
             if source not in self._cache:
-                self._cache[source] = Pipeline(self._context, self.layout, compile_spirv(source))
+                # Cooperative matrices are dealt out to subgroups of the size that the target tells.
+                size = self._context.adapter.required_subgroup if "coopmat" in source else None
+                self._cache[source] = Pipeline(self._context, self.layout, compile_spirv(source), size)
             self._cache.move_to_end(source)
             while len(self._cache) > CACHED_PIPELINES:
                 self._cache.popitem(last=False)

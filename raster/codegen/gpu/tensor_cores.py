@@ -1,0 +1,256 @@
+"""The generated functions of the tensor-core product."""
+
+from collections.abc import Iterable, Sequence
+
+from raster.codegen import scalars
+from raster.codegen.gpu import accesses
+from raster.codegen.gpu.bits import CARRIERS, element, packed
+from raster.codegen.gpu.entries import defines
+from raster.codegen.gpu.family import store, store_places
+from raster.codegen.gpu.points import Points, RunPoints
+from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.codegen.gpu.values import Values
+from raster.codegen.sources import kernel_file
+from raster.plan.exprs import cost, varying_axes
+from raster.plan.facts import Target
+from raster.plan.lanes import CHUNK, Run
+from raster.plan.nodes import Expr, Load, Lookup, Node, walk
+from raster.plan.overlap import reach
+from raster.plan.products import Axes, Product, Side
+from raster.plan.tensor_cores import PER_CHUNK, Operand, TensorTiles
+
+_MARGIN = 3 * PER_CHUNK  # elements by which the window of a chunk may pass the chunk's first element
+_LENGTHY = 16  # instructions of epilogue for one element
+
+Coordinates = dict[int, Affine]
+
+
+def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) -> str:
+    product, shape, batch = schedule.product, schedule.shape, _Batch(schedule, row)
+    names = ("TEAMS", "DOWN", "ACROSS", "M_FRAGMENTS", "N_FRAGMENTS", "K_FRAGMENTS", "STAGES")
+    items = schedule.fragment.m * shape.fragments[1] * schedule.fragment.n // schedule.vector
+    most = 1 if cost(node.exprs) > _LENGTHY else 4 if schedule.vector > 2 else 8
+    constants = {
+        **dict(zip(names, (*shape.subgroups, *shape.fragments, shape.stages), strict=True)),
+        **dict(zip(("FRAGMENT_M", "FRAGMENT_N", "FRAGMENT_K"), schedule.fragment[1:4], strict=True)),
+        "BFLOAT16": int(schedule.fragment.dtype == "bfloat16"),
+        "BATCHES": _size(row, product.batch),
+        "ROWS": _size(row, product.m),
+        "COLUMNS": _size(row, product.n),
+        "TERMS": product.k.size,
+        "STEADY_END": _steady_end(schedule),
+        "BATCHES_FIRST": _truth(schedule.batches_first),
+        "TEAM_BYTES": schedule.team_bytes,
+        "STAGE_BYTES": schedule.a.bytes + schedule.b.bytes,
+        "STRIP_PITCH": schedule.strip_pitch,
+        "VECTOR": schedule.vector,
+        "TOGETHER": min(most, -(-items // schedule.lanes)),
+    }
+    return (
+        defines(constants)
+        + kernel_file("cuda_kernels/fragments.cuh" if target.kind == "cuda" else "vk_kernels/fragments.glsl")
+        + kernel_file("common_kernels/tensor_team.inc")
+        + batch.code()
+        + _side("a", schedule, batch)
+        + _side("b", schedule, batch)
+        + _epilogue(schedule, batch)
+        + kernel_file("common_kernels/tensor_product.inc")
+    )
+
+
+def _truth(condition: object) -> str:
+    return "true" if condition else "false"
+
+
+def _size(row: Row, axes: Axes) -> str:
+    """The outermost size is an argument, so that a new batch size seldom compiles anything."""
+    return row.number(axes.size, "outermost") if 0 in axes.numbers else f"«{axes.size}»"
+
+
+def _steady_end(schedule: TensorTiles) -> int:
+    """The steps before this one are whole, and no window of theirs passes the end of k."""
+    return max(schedule.product.k.size - _MARGIN, 0) // schedule.tile[3]
+
+
+class _Batch:
+    """What a thread works out once about its product: the coordinates, and the lookups that need no more."""
+
+    def __init__(self, schedule: TensorTiles, row: Row) -> None:
+        self.row, self.product, self.teams = row, schedule.product, schedule.tile[0]
+        axes = set(self.product.batch.numbers)
+        self.lookups = [
+            lookup
+            for lookup in dict.fromkeys(self.product.node.lookups)
+            if varying_axes(filter(None, [lookup.index, lookup.when])) <= axes
+        ]
+
+    def coordinates(self, body: Body) -> Coordinates:
+        return {
+            axis: variable(body.let("Index", f"batch.along{axis}")) for axis in self.product.batch.numbers
+        }
+
+    def code(self) -> str:
+        body, axes = Body(self.row), self.product.batch
+        size = _size(self.row, axes)
+        number = body.let("Index", f"min(number, {size} - 1)" if self.teams > 1 else "number")
+        found = _spread(body, axes, number, 1)[0]
+        fields = {"present": ("bool", f"number < {size}" if self.teams > 1 else "true")}
+        fields |= {f"along{axis}": ("Index", body.index(at)) for axis, at in found.items()}
+        values = Values(body, _points(self.product, [found]), [x.index for x in self.lookups])
+        for k, lookup in enumerate(self.lookups):
+            position, valid = values.position(lookup, ("batch", k), 0)
+            fields |= {f"position{k}": ("Index", position), f"valid{k}": ("bool", valid)}
+        for name, (_, value) in fields.items():
+            body.do(f"batch.{name} = {value}")
+        declared = "".join(f"{kind} {name}; " for name, (kind, _) in fields.items())
+        return f"struct Batch {{ {declared}}};\n" + body.function(
+            "void open_batch(ROW_PARAMETER, Index number, OUT(Batch) batch)"
+        )
+
+
+class _BatchValues(Values):
+    """Takes from the batch the lookups that it has made."""
+
+    def __init__(self, batch: _Batch, body: Body, points: Points, roots: Iterable[Expr]) -> None:
+        super().__init__(body, points, roots)
+        self._made = batch.lookups
+
+    def position(self, lookup: Lookup, key: object, lane: int) -> tuple[str, str]:
+        if lookup not in self._made:
+            return super().position(lookup, key, lane)
+        k = self._made.index(lookup)
+        return self.body.let("Index", f"batch.position{k}"), self.body.let("bool", f"batch.valid{k}")
+
+
+def _spread(body: Body, axes: Axes, position: str, width: int) -> list[Coordinates]:
+    """The coordinates of `width` neighbours along the innermost axis. `position` counts such groups."""
+    if not axes.numbers:
+        return [{}]
+    sizes = [*axes.sizes[:-1], -(-axes.sizes[-1] // width)]
+    *outer, last = body.unravel(variable(body.let("Index", f"Index({position})")), sizes)
+    return [dict(zip(axes.numbers, (*outer, last.times(width).plus(k)), strict=True)) for k in range(width)]
+
+
+def _listed(product: Product, coordinates: Coordinates) -> list[Affine]:
+    return [coordinates.get(axis, Affine()) for axis in range(len(product.node.sizes))]
+
+
+def _points(product: Product, lanes: Sequence[Coordinates], active: Sequence[str] = ()) -> Points:
+    return Points([_listed(product, lane) for lane in lanes], active)
+
+
+class _RaggedChunk(RunPoints):
+    """A chunk that starts inside a run of axes and may overhang its end."""
+
+    def __init__(self, body: Body, product: Product, corner: Coordinates, run: Axes, chunk: str) -> None:
+        self.body, self.node, self.corner = body, product.node, _listed(product, corner)
+        self.run, self.sizes, self.count = Run(run.numbers, PER_CHUNK), list(run.sizes), PER_CHUNK
+        self.start = variable(body.let("Index", f"Index({chunk})")).times(PER_CHUNK)
+        self.length = body.let("Index", _size(body.row, run))
+        self.loose, self.before, self.active = True, False, ()
+
+
+def _side(name: str, schedule: TensorTiles, batch: _Batch) -> str:
+    product, (_, rows, columns, _) = schedule.product, schedule.tile
+    side, operand, outer, extent = {
+        "a": (product.a, schedule.a, product.m, rows),
+        "b": (product.b, schedule.b, product.n, columns),
+    }[name]
+    constants = {
+        "ALONG_K": int(operand.along_k),
+        "LINES": operand.lines,
+        "LINE_CHUNKS": operand.length // PER_CHUNK,
+        "PITCH": operand.pitch,
+        "START": 0 if name == "a" else schedule.a.bytes,
+        "TURNS": operand.turns(schedule.team),
+        "OUTER": _size(batch.row, outer),
+        "SPILLS": _truth(outer.size % extent),
+        "COPIED": int(operand.copied),
+    }
+    code = _loading(schedule, batch, side, operand, outer) + kernel_file("common_kernels/tensor_operand.inc")
+    return defines(constants) + code.replace("SIDE", name) + "".join(f"#undef {c}\n" for c in constants)
+
+
+def _loading(schedule: TensorTiles, batch: _Batch, side: Side, operand: Operand, outer: Axes) -> str:
+    product, body = schedule.product, Body(batch.row)
+    roles = [(outer, "outer"), (product.k, "k")]
+    (across, line), (run, chunk) = roles if operand.along_k else roles[::-1]
+    corner = batch.coordinates(body) | _spread(body, across, line, 1)[0]
+    parameters = "ROW_PARAMETER, Batch batch, Index outer, Index k"
+    if operand.copied:
+        assert side.access
+        first = _points(product, [corner | _spread(body, run, chunk, PER_CHUNK)[0]])
+        ((offset, valid),) = _BatchValues(batch, body, first, [side.value]).places(side.access)
+        body.do(f"found = {valid[0] if valid else 'true'}")
+        body.do(f"return {accesses.address(body, side.access, offset)}")
+        return body.function(f"u64 source_SIDE({parameters}, OUT(bool) found)")
+
+    if run.sizes[-1] % PER_CHUNK:
+        points: Points = _RaggedChunk(body, product, corner, run, chunk)
+    else:
+        points = _points(product, [corner | lane for lane in _spread(body, run, chunk, PER_CHUNK)])
+    if _steady_steps_stay_inside(schedule, side):
+        body.away_from_ends = "steady"
+    values = _BatchValues(batch, body, points, [side.value])
+    values.start_loads()
+    body.end_loads()
+    body.do(f"return {packed([values.bits(side.value, lane) for lane in range(PER_CHUNK)], 2)}")
+    return body.two_functions(
+        "Held_SIDE",
+        f"void load_SIDE({parameters}, bool steady, {{held}})",
+        "Chunk bits_SIDE(ROW_PARAMETER, bool steady, {held})",
+    ).replace("OWN(Held_SIDE)", "Held_SIDE")
+
+
+def _steady_steps_stay_inside(schedule: TensorTiles, side: Side) -> bool:
+    """Whether no window that a steady step loads can leave its buffer. The first step is never steady."""
+    product, depth = schedule.product, schedule.tile[3]
+    if len(product.k.numbers) > 1 or _steady_end(schedule) < 2:
+        return False
+    sizes = (*product.node.outer, (_steady_end(schedule) - 1) * depth)
+    for access in (expr.access for expr in walk([side.value]) if isinstance(expr, Load)):
+        low, high = reach(access._replace(offset=access.offset + depth * access.strides[-1]), sizes)
+        margin = PER_CHUNK + 2 * CHUNK // access.storage.dtype.itemsize
+        inside = access.storage.low + margin <= low and high + margin <= access.storage.high
+        if access.step or access.layout or not inside:
+            return False
+    return True
+
+
+def _epilogue(schedule: TensorTiles, batch: _Batch) -> str:
+    product, body, vector = schedule.product, Body(batch.row), schedule.vector
+    node, active, found = product.node, ["present", "batch.present"], []
+    for axes, name, extent, width in (
+        (product.m, "m", schedule.tile[1], 1),
+        (product.n, "n", schedule.tile[2], vector),
+    ):
+        position = name
+        if axes.size % extent:
+            position = body.let("Index", f"min({name}, {_size(batch.row, axes)} / {width} - 1)")
+            active.append(f"{position} == {name}")
+        found.append(_spread(body, axes, position, width))
+    (corner,), lanes = found
+    at = _points(product, [batch.coordinates(body) | corner | lane for lane in lanes], body.all_of(active))
+    values = _BatchValues(batch, body, at, ())
+    size = min(4 * vector, CHUNK)
+    for lane in range(vector):
+        first, byte = divmod(4 * lane, size)
+        loaded = body.let(CARRIERS[size], f"shared{8 * size}(at, {first * size}u)")
+        total = scalars.decode(product.fold.dtype, element(loaded, size, byte, 4).text(4))
+        values.known[product.fold, lane] = body.let("f32", total)
+    for load in _loads_outside(product):
+        values.bits(load, 0)
+    store_places(node, values)  # while the batch is at hand
+    body.end_loads()
+    store(node, values)
+    return body.two_functions(
+        "Held",
+        "void load_item(ROW_PARAMETER, Batch batch, Index m, Index n, u32 at, bool present, {held})",
+        "void store_item(ROW_PARAMETER, {held})",
+    ).replace("OWN(Held)", "Held")
+
+
+def _loads_outside(product: Product) -> list[Load]:
+    """Those that the epilogue makes."""
+    node = product.node.rewritten(lambda expr: product.fold.start if expr is product.fold else expr)
+    return [expr for expr in node.exprs if isinstance(expr, Load) and expr in product.node.exprs]

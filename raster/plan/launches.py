@@ -57,6 +57,9 @@ class Launch:
     # destinations interleave meet in the cache.
     rounds: int = 1
     weave: Weave | None = None  # or they are walked together, as one
+    # Above 1 it is a whole loop: the kernel runs its pieces, of any kind, in order and this many times over.
+    # An access's `step` then counts these iterations.
+    count: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Loops: independent iterations become one more axis of each node; the others repeat in order."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
+from raster.plan import hoisting
 from raster.plan.exprs import apply
 from raster.plan.fuse import Item, fuse, fuse_epilogues
 from raster.plan.liveness import inherited
@@ -13,7 +14,6 @@ from raster.plan.nodes import Access, Expr, Index, Load, Mode, Node, Repeat, Sto
 from raster.plan.overlap import Footprint, footprint, meet_across, memory, stores_distinctly
 
 _MAX_PAIRS = 20_000  # of accesses compared for one loop; past it the loop just runs in order
-_MAX_PRIVATE_BYTES = 1 << 30  # of scratch, once each iteration has its own copy
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,28 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
         fuse(loop.body, private.__contains__, loop.count), private.__contains__, loop.count
     )
     body = [node for node in items if isinstance(node, Node)]
-    private &= {node.store.storage for node in body}
-    private_bytes = sum(storage.high * storage.dtype.itemsize for storage in private) * loop.count
-    batchable = loop.count == 1 or (private_bytes <= _MAX_PRIVATE_BYTES and _independent(loop, body, private))
-    if loop.limit:
-        body = [_limited(node, loop.limit) for node in body]
-    if not batchable:
-        return [Repeat(loop.count, tuple(body))]
-    copies = {storage: replace(storage, high=storage.high * loop.count) for storage in private}
-    return [_batched(node, loop, copies) for node in body]
+    if loop.count == 1 or _batchable(loop, body, private):
+        return _all_at_once(loop, body, private)
+    once, early, rest = hoisting.before(body, private, loop.count)
+    rest, late = hoisting.after(rest, loop.count, lambda nodes: _batchable(loop, nodes, private))
+    repeat = [Repeat(loop.count, tuple(_within_limit(loop, rest)), frozenset(private))] if rest else []
+    return [*once, *_all_at_once(loop, early, set()), *repeat, *_all_at_once(loop, late, private)]
+
+
+def _batchable(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
+    copied = private & {node.store.storage for node in body}
+    fits = hoisting.history_bytes(copied, loop.count) <= hoisting.MAX_HISTORY_BYTES
+    return fits and _independent(loop, body, private)
+
+
+def _all_at_once(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> list[Item]:
+    copied = private & {node.store.storage for node in body}
+    copies = {storage: replace(storage, high=storage.high * loop.count) for storage in copied}
+    return [_batched(node, loop, copies) for node in _within_limit(loop, body)]
+
+
+def _within_limit(loop: LoweredLoop, body: Sequence[Node]) -> Sequence[Node]:
+    return [_limited(node, loop.limit) for node in body] if loop.limit else body
 
 
 def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Storage]:
@@ -114,6 +127,15 @@ def _limited(node: Node, limit: Access) -> Node:
 
 
 def _batched(node: Node, loop: LoweredLoop, copies: dict[Storage, Storage]) -> Node:
+    storage = node.store.storage
+    apart = storage in copies or (_promised(loop, storage) and not node.accumulate)
+    mode = Mode.DISTINCT if apart and stores_distinctly(node) else Mode.REPEATED
+    return replace(over_iterations(node, loop.count, copies), mode=mode)
+
+
+def over_iterations(node: Node, count: int, copies: Mapping[Storage, Storage]) -> Node:
+    """With a first axis in place of its steps. In `copies` each iteration has a storage's worth of room."""
+
     def widened(access: Access) -> Access:
         copy = copies.get(access.storage)
         stride = access.storage.high + access.step if copy else access.step
@@ -124,7 +146,4 @@ def _batched(node: Node, loop: LoweredLoop, copies: dict[Storage, Storage]) -> N
             return Index(expr.offset, (expr.step, *expr.strides), 0)
         return Load(widened(expr.access)) if isinstance(expr, Load) else expr
 
-    storage = node.store.storage
-    apart = storage in copies or (_promised(loop, storage) and not node.accumulate)
-    mode = Mode.DISTINCT if apart and stores_distinctly(node) else Mode.REPEATED
-    return node.rewritten(change, store=widened(node.store), sizes=(loop.count, *node.sizes), mode=mode)
+    return node.rewritten(change, store=widened(node.store), sizes=(count, *node.sizes))

@@ -269,6 +269,7 @@ class Repeat:
 
     count: int
     body: tuple[Node, ...]
+    private: frozenset[Storage] = frozenset()  # scratch that carries nothing into an iteration or out of it
 
 
 def walk(roots: Iterable[Expr]) -> tuple[Expr, ...]:

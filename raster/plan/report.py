@@ -66,9 +66,15 @@ def _parts(launch: Launch) -> int:
 
 
 def _describe(number: int, launch: Launch) -> Iterator[str]:
+    if launch.count > 1:
+        yield f"{number}. {launch.pieces[0].schedule.kernel} of {launch.count} iterations, each:"
+        for piece in launch.pieces:
+            yield f"     {_describe_piece(piece)}"
+            yield f"       from {', '.join(piece.node.origins)}"
+        return
     nodes = [piece.node for piece in launch.pieces]
-    read = sum(_touched(access, node) for node in nodes for access in node.reads)
-    written = sum(_touched(node.store, node) for node in nodes)
+    read = sum(_touched(access, node) for node in nodes for access in node.sources)
+    written = sum(_touched(access, node) for node in nodes for access in node.stores)
     kernel = launch.pieces[0].schedule.kernel + (f" of {len(nodes)} regions" if len(nodes) > 1 else "")
     kernel += ", woven" if launch.weave else ""
     yield f"{number}. {kernel}: reads {_bytes(read)}, writes {_bytes(written)}"
@@ -84,9 +90,10 @@ def _describe(number: int, launch: Launch) -> Iterator[str]:
 
 def _describe_piece(piece: Piece) -> str:
     node = piece.node
-    sources = ", ".join(dict.fromkeys(repr(read.storage.name) for read in node.reads))
+    sources = ", ".join(dict.fromkeys(repr(read.storage.name) for read in node.sources))
     atomic = f", atomic {node.accumulate}" if node.mode is Mode.ATOMIC else ""
-    flow = repr(node.store.storage.name) + (f" <- {sources}" if sources else "")
+    flow = ", ".join(dict.fromkeys(repr(store.storage.name) for store in node.stores))
+    flow += (f" <- {sources}" if sources else "")
     return f"{flow} over {list(node.sizes)}: {piece.schedule.describe(node)}{atomic}"
 
 

@@ -1,0 +1,58 @@
+"""Rough GPU cycles for one iteration. They only rank the ways to run a loop, and bound a dispatch."""
+
+from collections.abc import Sequence
+from math import prod
+
+from raster.plan.exprs import cost
+from raster.plan.facts import Target
+from raster.plan.launches import Piece
+from raster.plan.nodes import Apply, Load, Node
+from raster.plan.persistent.barriers import Scope
+from raster.plan.persistent.schedule import Carried
+
+_LAUNCH, _GLOBAL_LOAD, _SHARED_LOAD = 3500, 300, 40  # waits
+_BARRIERS = {Scope.THREAD: 0, Scope.WORKGROUP: 30, Scope.CLUSTER: 700}
+_INSTRUCTIONS, _LOADS = 128, 16  # that a multiprocessor finishes in a cycle
+_RESIDENT_THREADS = 1024
+# The ops whose code has a loop of its own, and a bound on its trips.
+_LOOPING, _TRIPS_IN_AN_OP = ("pow", "fmod", "remainder", "floor_divide", "trunc_divide", "erfinv"), 256
+
+
+def carried_cycles(pieces: Sequence[Piece], target: Target) -> float:
+    waiting = working = 0.0
+    for node, schedule in pieces:
+        assert isinstance(schedule, Carried)
+        team = schedule.team
+        near = {*schedule.held, *schedule.fetched}
+        on_chip = {image.storage for image in team.images}
+        far = sum(read.storage not in on_chip and Load(read) not in near for read in node.reads)
+        chunks = schedule.turns(node) * node.fold_steps // schedule.chunk
+        waiting += chunks * (_GLOBAL_LOAD if far else _SHARED_LOAD) + _BARRIERS[schedule.barrier]
+        points = schedule.items(node) * schedule.lanes * node.fold_steps
+        working += points * max(cost(node.exprs) / _INSTRUCTIONS, far / _LOADS)
+    waves = -(-team.groups * team.threads // (target.processors * _RESIDENT_THREADS))
+    return waiting * waves + working * -(-team.groups // target.processors)
+
+
+def replayed_cycles(body: Sequence[Node], target: Target) -> float:
+    """With a launch or more for each node."""
+    working = sum(
+        prod(node.sizes) * cost(node.exprs) / _INSTRUCTIONS
+        + prod(node.outer) * (1 + len(node.reads)) / _LOADS
+        for node in body
+    )
+    return _LAUNCH * len(body) + working / target.processors
+
+
+def trips(pieces: Sequence[Piece]) -> int:
+    """A bound on how often one thread goes round any loop in one iteration."""
+    total = 1
+    for node, schedule in pieces:
+        assert isinstance(schedule, Carried)
+        in_ops = (
+            _TRIPS_IN_AN_OP
+            * schedule.lanes
+            * sum(isinstance(e, Apply) and e.op in _LOOPING for e in node.exprs)
+        )
+        total += schedule.turns(node) * (2 + node.fold_steps // schedule.chunk + node.fold_steps * in_ops)
+    return total

@@ -1,0 +1,152 @@
+"""Sequential loops: what leaves them, and the rest as one launch or replayed."""
+
+import corpus
+import numpy as np
+import pytest
+import random_loops
+from harness import FULL, check
+from node_interpreter import check_plan
+
+import raster as rs
+from raster.bench.recurrences import gru, leaky_rnn, lstm
+from raster.codegen.generate import generate
+from raster.plan.facts import Options, Target
+from raster.plan.persistent.barriers import Scope
+from raster.plan.planner import make_plan
+
+H100 = Target("cuda", processors=132, capability=90)
+VULKAN = Target("vulkan", processors=132)
+CPU = Target("cpu", processors=4)
+CHOICES = 7  # more than any loop has
+TOLERANCE = 1e-4
+
+
+def traced(function, *shapes, dtype="float32"):
+    """The function's program, and random arrays for it."""
+    program = rs.jit(function).executor(*(np.zeros(shape, dtype) for shape in shapes)).program
+    rng = np.random.default_rng(0)
+    return program, {x.name: rng.uniform(-0.2, 0.2, x.count).astype(x.dtype) for x in program.arguments}
+
+
+def cell(function, steps, batch, hidden, dtype="float32"):
+    rows = {lstm: 4, gru: 3, leaky_rnn: 1}[function] * hidden
+    others = [] if function is leaky_rnn else [(rows, hidden), (rows,), (rows,)]
+    return traced(function, (steps, batch, hidden), (rows, hidden), *others, dtype=dtype)
+
+
+def loops_of(plan):
+    return [launch for launch in plan.distinct_launches() if launch.count > 1]
+
+
+def repeated_nodes(plan):
+    launches = [x for stage in plan.stages for x in stage.launches if stage.count > 1 or x.count > 1]
+    return [node for launch in launches for node, _ in launch.pieces]
+
+
+def names_read(nodes):
+    return {read.storage.name for node in nodes for read in node.reads}
+
+
+@pytest.fixture
+def gpu(device):
+    if device in ("reference", "cpu"):
+        pytest.skip("these are the GPUs' kernels")
+    return device
+
+
+@pytest.mark.parametrize("seed", range(1000 if FULL else 40))
+def test_plans_of_random_bodies(seed):
+    program, arrays = random_loops.case(seed)
+    target = (H100, H100, VULKAN, CPU)[seed % 4]
+    for choice in range(CHOICES) if FULL else (0, 1 + seed // 4 % CHOICES):
+        check_plan(program, arrays, target, tolerance=TOLERANCE, choice=choice)
+
+
+@pytest.mark.parametrize("seed", range(100 if FULL else 8))
+def test_random_bodies(gpu, seed):
+    program, arrays = random_loops.case(seed)
+    for choice in range(CHOICES) if FULL or gpu == "cuda" else (0, 1 + seed % 3):
+        check(program, arrays, gpu, tolerance=TOLERANCE, choice=choice)
+
+
+@pytest.mark.parametrize(("function", "batch", "hidden"), [(lstm, 3, 24), (gru, 1, 10), (leaky_rnn, 2, 7)])
+def test_cells_with_every_candidate(gpu, function, batch, hidden):
+    program, arrays = cell(function, 5, batch, hidden)
+    for choice in range(CHOICES if FULL or gpu == "cuda" else 4):
+        check(program, arrays, gpu, choice=choice)
+
+
+def test_a_half_precision_cell(gpu):
+    check(*cell(lstm, 4, 2, 16, "float16"), gpu)
+
+
+@pytest.mark.parametrize("seed", range(40 if FULL else 2))
+def test_clusters_compile(nvrtc, seed):
+    program, _ = random_loops.case(seed, widths=(8, 12))
+    for choice in 2, 3:
+        plan = make_plan(program, H100, None, Options(choice=choice))
+        for launch in loops_of(plan):
+            assert nvrtc(generate(launch, plan.arena, H100).source, "sm_90").startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("target", "function", "batch", "hidden"),
+    [(H100, lstm, 8, 256), (H100, gru, 8, 256)]
+    + [(t, *sizes) for t in (H100, VULKAN) for sizes in ((lstm, 1, 64), (gru, 4, 64), (leaky_rnn, 16, 128))],
+)
+def test_a_cell_takes_three_launches_with_its_weights_on_chip(target, function, batch, hidden):
+    plan = make_plan(cell(function, 1024, batch, hidden)[0], target)
+    ((product, *others),) = (launch.pieces for launch in loops_of(plan))
+    assert len(plan.launches) <= 3
+    assert len(product.schedule.held) == 1
+    assert sum(piece.schedule.barrier is not Scope.THREAD for piece in (product, *others)) == 2
+    assert "loop of 1024 iterations" in str(plan)
+
+
+@pytest.mark.parametrize("target", [H100, VULKAN, CPU], ids=lambda target: target.kind)
+def test_products_that_need_no_order_leave_the_loop(target):
+    def layer(x, before, u, after):
+        y, h = rs.empty((len(x), 4, 9), x.dtype), rs.zeros((4, 16), x.dtype)
+        for t in rs.loop(len(x)):
+            h[...] = rs.tanh(x[t] @ before + h @ (u @ u))
+            y[t] = rs.exp(h @ after)
+        return y
+
+    plan = check_plan(*traced(layer, (6, 4, 5), (5, 16), (16, 16), (16, 9)), target, tolerance=TOLERANCE)
+    assert names_read(repeated_nodes(plan)).isdisjoint({"x", "before", "u", "after"})
+
+
+def test_scratch_that_holds_two_products_in_turn():
+    x, w, h = rs.Buffer("x", 4 * 6, "int32"), rs.Buffer("w", 2 * 9, "int32"), rs.Buffer("h", 6, "int32")
+    state, product = h.view((2, 3)), rs.Buffer("product", 6, "int32", scratch=True).view((2, 3))
+    body = []
+    for weights in w.view((2, 3, 3))[0], w.view((2, 3, 3))[1]:
+        body.append(rs.MatMul(product, rs.View(x, (2, 3), (3, 1), step=6), weights))
+        body += [rs.Binary("multiply", state, state, product), rs.Binary("add", state, state, product[::-1])]
+    arrays = {buffer.name: np.arange(1, 1 + buffer.count, dtype=np.int32) for buffer in (x, w, h)}
+    plan = check_plan(rs.Program([rs.Loop(4, body)]), arrays, H100)
+    assert "w" not in names_read(repeated_nodes(plan))
+
+
+@corpus.needs_corpus
+@pytest.mark.parametrize("target", [H100, VULKAN], ids=lambda target: target.kind)
+@pytest.mark.parametrize("scratch", [False, True])
+def test_each_recorded_serial_loop_is_one_launch(target, scratch):
+    for name in (name for name in corpus.NAMES if name.startswith(("lstm", "rnn", "cum"))):
+        plan = make_plan(corpus.load(name, scratch).program, target)
+        assert len(plan.launches) == len(list(plan.distinct_launches())), name
+
+
+def test_a_loop_too_long_for_one_vulkan_dispatch(gpu):
+    def shuffle(h, w):
+        h = h.copy()
+        for _ in rs.loop(20_001):
+            h[...] = h @ w + 1
+        return h
+
+    program, arrays = traced(shuffle, (1, 3), (3, 3), dtype="int32")
+    arrays["w"] = np.array([3, 1, 4, 1, 5, 9, 2, 6, 4], np.int32)
+    (loop,) = loops_of(make_plan(program, VULKAN))
+    assert loop.pieces[0].schedule.parts > 1
+    assert arrays.keys() == {"h", "w", "result"}
+    check(program, arrays, gpu)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from raster.plan import cublas, product_direct, product_tiles, wgmma
+from raster.plan import cublas, product_direct, product_tiles, tensor_cores, wgmma
 from raster.plan.facts import Target
 from raster.plan.folds import in_stages, serial
 from raster.plan.launches import Schedule
@@ -23,6 +23,7 @@ def _in_registers(product: Product, target: Target) -> list[DirectProduct | Tile
 _FAMILIES: tuple[Callable[[Product, Target], Iterable[Schedule]], ...] = (
     cublas.ahead,
     wgmma.schedules,
+    tensor_cores.candidates,
     _in_registers,
     cublas.behind,
 )

@@ -210,7 +210,7 @@ def _fits(schedule: TensorTiles, target: Target) -> bool:
 
 
 def _time(schedule: TensorTiles, target: Target) -> float:
-    """Rough cycles of the busiest multiprocessor: to stage, multiply and store whole tiles, padding and all."""
+    """Rough cycles of the busiest multiprocessor, to stage, multiply and store whole tiles."""
     batches, rows, columns, depth = schedule.tile
     m, n, _ = schedule.shape.fragments
     staging = sum(x.lines * x.length * (1 if x.aligned else 3) for x in (schedule.a, schedule.b)) / 32

@@ -1,0 +1,223 @@
+"""Products on `mma.sync` and on cooperative matrices, under every tile shape."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+import pytest
+from harness import FULL, check
+
+import raster as rs
+from raster.codegen.generate import generate
+from raster.codegen.gpu import launch as gpu_launch
+from raster.devices.registry import open_device
+from raster.devices.vulkan.glslang import compile_spirv
+from raster.ir.program import as_program
+from raster.plan import product_choices, tensor_cores
+from raster.plan.facts import Fragment, Target
+from raster.plan.planner import make_plan
+from raster.plan.tensor_cores import Shape
+
+AMPERE = Target("cuda", processors=108, capability=80, most_shared_bytes=163 << 10)
+# A driver on the CPU takes a third of a second to compile each multiplication of fragments.
+FEW_FRAGMENTS = (
+    Shape((1, 2, 2), (1, 1, 2), 2),
+    Shape((2, 1, 1), (2, 1, 1), 1),
+    Shape((1, 1, 3), (1, 2, 1), 2),
+)
+
+
+def view(name, shape, dtype="float16", scratch=False):
+    return rs.Buffer(name, prod(shape), dtype, scratch=scratch).view(shape)
+
+
+def matrices(name, count, rows, columns, dtype, transposed):
+    if transposed:
+        return view(name, (count, columns, rows), dtype).transpose((0, 2, 1))
+    return view(name, (count, rows, columns), dtype)
+
+
+def dense(count, m, k, n, transposed="", dtype="float16"):
+    return rs.MatMul(
+        matrices("y", count, m, n, dtype, "y" in transposed),
+        matrices("a", count, m, k, dtype, "a" in transposed),
+        matrices("b", count, k, n, dtype, "b" in transposed),
+    )
+
+
+def sliced():
+    """Aligned rows that end inside a chunk, with NaN beyond them."""
+    a, b = view("a", (2, 40, 120))[:, :37, :109], view("b", (2, 112, 48))[:, :109, :43]
+    return rs.MatMul(view("y", (2, 37, 48))[..., :43], a, b)
+
+
+def reversed_and_strided():
+    a, b = view("a", (35, 107))[::-1, ::-1], view("b", (107, 82))[:, ::2]
+    return rs.MatMul(view("y", (35, 123))[:, ::3], a, b)
+
+
+def broadcast_with_bias():
+    a, b, y = view("a", (3, 1, 20, 48)), view("b", (2, 48, 24)), view("y", (3, 2, 20, 24), "float32")
+    return rs.MatMul(y, a, b, bias=view("bias", (24,)), accumulate="add")
+
+
+def gathered(bounds):
+    ids, places = view("ids", (5, 1, 1), "int64"), view("order", (5, 1, 1), "int32")
+    w = rs.View(
+        rs.Buffer("b", 3 * 96 * 40, "float16"),
+        (5, 96, 40),
+        (0, 40, 1),
+        lookups=[rs.Lookup(ids, 96 * 40, 3, bounds=bounds)],
+    )
+    y = rs.View(
+        rs.Buffer("y", 5 * 16 * 40, "float16"),
+        (5, 16, 40),
+        (0, 40, 1),
+        lookups=[rs.Lookup(places, 16 * 40, 5, unique=True)],
+    )
+    return rs.MatMul(y, view("a", (5, 16, 96)), w)
+
+
+def gathered_rows_and_columns():
+    rows, columns = view("ids", (21, 1), "int32"), view("ids2", (1, 19), "int8")
+    a = rs.View(rs.Buffer("a", 3 * 88, "float16"), (21, 88), (0, 1), lookups=[rs.Lookup(rows, 88, 3)])
+    b = rs.View(
+        rs.Buffer("b", 88 * 3, "float16"), (88, 19), (3, 0), lookups=[rs.Lookup(columns, 1, 3, bounds="skip")]
+    )
+    return rs.MatMul(view("y", (21, 19)), a, b)
+
+
+def fused():
+    """A prologue that is not zero at zero, and an epilogue with an operand of its own."""
+    a, t = view("shifted", (33, 75), scratch=True), view("t", (33, 40), scratch=True)
+    return [
+        rs.Binary("add", a, view("a", (33, 75)), 1.0),
+        rs.MatMul(t, a, view("b", (75, 40))),
+        rs.Binary("maximum", view("y", (33, 40)), t, view("floor", (33, 1))),
+    ]
+
+
+def split_axes():
+    """The store's order splits both m and n into two axes."""
+    t = rs.Buffer("t", 30 * 36, "float16", scratch=True)
+    return [
+        rs.MatMul(t.view((30, 36)), view("a", (24, 30)).T, view("b", (24, 36))),
+        rs.Region(view("y", (5, 3, 6, 12)), t.view((5, 6, 3, 12)).transpose((0, 2, 1, 3))),
+    ]
+
+
+CASES = {
+    "whole tiles": dense(2, 128, 192, 128),
+    "one step": dense(7, 32, 16, 32),
+    "odd": dense(2, 65, 161, 67),
+    "odd and transposed": dense(2, 31, 127, 129, "ab"),
+    "transposed": dense(3, 40, 136, 72, "ab"),
+    "transposed result": dense(5, 17, 33, 15, "y"),
+    "bfloat16": dense(2, 48, 104, 34, "b", "bfloat16"),
+    "sliced": sliced(),
+    "reversed and strided": reversed_and_strided(),
+    "broadcast with bias": broadcast_with_bias(),
+    "gathered, skipping": gathered("skip"),
+    "gathered, raising": gathered("raise"),
+    "gathered rows and columns": gathered_rows_and_columns(),
+    "fused": fused(),
+    "split axes": split_axes(),
+}
+
+
+def inputs(name):
+    """Small integers, whose sums are exact in any order."""
+    rng, arrays = np.random.default_rng(len(name)), {}
+    for buffer in as_program(CASES[name]).arguments:
+        numbers = rng.integers(-2, 3, buffer.count)
+        if buffer.name == "order":
+            numbers = rng.permutation(buffer.count)
+        if buffer.name == "ids" and name == "gathered, raising":
+            numbers[2] = 3
+        arrays[buffer.name] = numbers.astype(buffer.dtype)
+    if name == "sliced":
+        arrays["a"].reshape(2, 40, 120)[..., 109:] = arrays["b"].reshape(2, 112, 48)[:, 109:] = np.nan
+    return arrays
+
+
+def schedules(program, target, monkeypatch):
+    """Makes each tensor-core schedule of the program's product the planner's choice in turn."""
+    offered = []
+
+    def only(product, target):
+        offered[:] = tensor_cores.candidates(product, target)
+        return offered[number : number + 1]
+
+    monkeypatch.setattr(product_choices, "_FAMILIES", (only,))
+    monkeypatch.setattr(product_choices, "_WORTH_COMPILING", 0)
+    number = 0
+    while not number or number < len(offered):
+        plan = make_plan(as_program(program), target)
+        assert "tensor-core product" in str(plan)
+        yield plan
+        number += 1
+
+
+def sampled(name, target, monkeypatch):
+    count = len(list(schedules(CASES[name], target, monkeypatch)))
+    for number, plan in enumerate(schedules(CASES[name], target, monkeypatch)):
+        if FULL or number == list(CASES).index(name) % count:
+            yield plan
+
+
+def target_with_tensor_cores(device, monkeypatch, dtype="float16"):
+    target = None if device in ("reference", "cpu") else open_device(device).target
+    if not target or not (target.capability >= 80 or dtype in [x.dtype for x in target.fragments]):
+        pytest.skip(f"{device} has no tensor cores for {dtype}")
+    if any(fragment.emulated for fragment in target.fragments):
+        target = replace(target, fragments=tuple(x._replace(emulated=False) for x in target.fragments))
+        monkeypatch.setattr(open_device(device), "target", target)
+        monkeypatch.setattr(tensor_cores, "_SHAPES", FEW_FRAGMENTS)
+    return target
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_shape(name, device, monkeypatch):
+    target = target_with_tensor_cores(device, monkeypatch, "bfloat16" if name == "bfloat16" else "float16")
+    for _ in sampled(name, target, monkeypatch):
+        check(CASES[name], inputs(name), device, tolerance=0)
+
+
+def test_64_bit_indices(device, monkeypatch):
+    monkeypatch.setattr(gpu_launch, "_NARROW", 0)
+    next(schedules(CASES["transposed result"], target_with_tensor_cores(device, monkeypatch), monkeypatch))
+    check(CASES["transposed result"], inputs("transposed result"), device, tolerance=0)
+
+
+def test_shared_memory_without_explicit_layout(vulkan, monkeypatch):
+    target = target_with_tensor_cores(vulkan, monkeypatch)
+    plain = replace(target, features=target.features - {"explicit_layout"})
+    monkeypatch.setattr(open_device(vulkan), "target", plain)
+    next(schedules(CASES["transposed result"], plain, monkeypatch))
+    check(CASES["transposed result"], inputs("transposed result"), vulkan, tolerance=0)
+
+
+def source(plan, target):
+    (launch,) = plan.distinct_launches()
+    return generate(launch, plan.arena, target).source
+
+
+@pytest.mark.parametrize("name", CASES if FULL else ["bfloat16", "sliced", "gathered, raising"])
+def test_cuda_compiles(name, nvrtc, monkeypatch):
+    for plan in sampled(name, AMPERE, monkeypatch):
+        assert nvrtc(source(plan, AMPERE), "sm_80")
+
+
+def test_bfloat16_shaders_compile(vulkan, monkeypatch):
+    target = Target("vulkan", fragments=(Fragment("bfloat16", 16, 16, 16),))
+    for plan in sampled("bfloat16", target, monkeypatch):
+        assert compile_spirv(source(plan, target))
+
+
+@pytest.mark.parametrize("target", [Target("cuda", capability=75), Target("vulkan")], ids=["sm_75", "vulkan"])
+def test_a_device_without_tensor_cores_takes_another_kernel(target):
+    assert "tensor-core" not in str(make_plan(as_program(dense(1, 512, 512, 512)), target))
+
+
+def test_odd_sizes_stay_on_tensor_cores():
+    assert "tensor-core product" in str(make_plan(as_program(dense(9, 301, 203, 405)), AMPERE))

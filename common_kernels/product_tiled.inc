@@ -31,17 +31,19 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
     OWN(fetch)(ROW, prepared, Index(0), fetched);
     u32 stage = 0u;
     OWN(share_panels)(ROW, prepared, fetched, stage);
+    if (TURNS > 1) OWN(fetch)(ROW, prepared, Index(1), fetched);
     BARRIER();
 
     OWN(Sums) sums = OWN(empty_sums)();
     OWN(Term) next = OWN(shared_term)(stage, down, across, 0);
-    ROLLED for (int turn = 1; turn <= TURNS; ++turn) {
-        if (turn < TURNS) OWN(fetch)(ROW, prepared, Index(turn), fetched);
+    ROLLED for (int turn = 0; turn < TURNS; ++turn) {
         UNROLLED for (int k = 1; k <= DEPTH; ++k) {
             if (k == DEPTH) {
                 // After the last turn this shares the same panels again, and nothing multiplies them.
                 stage = STAGE_BYTES - stage;
                 OWN(share_panels)(ROW, prepared, fetched, stage);
+                // A compiler delays loads to save registers, but never past a barrier.
+                if (turn + 2 < TURNS) OWN(fetch)(ROW, prepared, Index(turn + 2), fetched);
                 BARRIER();
             }
             OWN(Term) term = next;

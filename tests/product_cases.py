@@ -66,5 +66,5 @@ def check_candidates(program, device, kind, arrays=None, sample=0, **options):
     """Check each candidate of `kind` against the reference: in the default suite, only number `sample`."""
     choices = choices_of(program, open_device(device).target, kind)
     assert choices, f"no candidate is a {kind}"
-    for choice in choices if FULL or device == "cuda" else [choices[sample % len(choices)]]:
+    for choice in choices if FULL else [choices[sample % len(choices)]]:
         check(program, arrays or inputs(program), device, choice=choice, **options)

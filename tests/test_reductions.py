@@ -153,6 +153,13 @@ def test_a_chain_is_one_launch_that_reads_once(name):
     assert len(node.reads) == len({read.storage for read in node.reads})
 
 
+def test_a_rows_divisor_may_be_any_number():
+    extremes = np.array([0, -0.0, 1e-39, 1e-30, 7, -3e38, np.inf, np.nan], "bfloat16")
+    x = extremes[:, None] * np.array([1, 0.5, 0, -0.25, 0.75], "bfloat16")
+    program, arrays, _ = traced(lambda x: x / rs.max(abs(x), 1, keepdims=True), [x])
+    assert len(check_plan(program, arrays, HOPPER, tolerance=0).launches) == 1
+
+
 def kept_sum(x):
     total = rs.sum(x, 1, keepdims=True)
     return x / total, total

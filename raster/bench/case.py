@@ -13,7 +13,7 @@ from raster.ir.dtypes import DType
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """A workload at one size. Every version returns a new, dense array of the first input's dtype."""
+    """A workload at one size. Every version returns a dense array of the first input's dtype."""
 
     work: str
     inputs: tuple[Input, ...]
@@ -25,6 +25,7 @@ class Case:
     expected: Callable[..., NDArray[Any]]
     tolerance: float = 0.0  # both absolute and relative
     bytes_read: int | None = None  # where that is not every input once
+    bytes_updated: int = 0  # where the result is the first input, changed in place
     operations: int = 0  # where arithmetic, not memory, is the limit
 
     @property
@@ -34,7 +35,7 @@ class Case:
     @property
     def least_bytes(self) -> int:
         read = sum(x.nbytes for x in self.inputs) if self.bytes_read is None else self.bytes_read
-        return read + math.prod(self.shape) * self.dtype.itemsize
+        return read + (self.bytes_updated or math.prod(self.shape) * self.dtype.itemsize)
 
 
 @dataclass(frozen=True)

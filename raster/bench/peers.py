@@ -137,7 +137,7 @@ class TorchGraph(Torch):
         stream = cuda.Stream()
         stream.wait_stream(cuda.current_stream())
         with cuda.stream(stream):
-            eager()
+            case.torch(self.library, inputs[0].clone() if case.bytes_updated else inputs[0], *inputs[1:])
         cuda.synchronize()
         graph = cuda.CUDAGraph()
         with cuda.graph(graph, stream=stream):
@@ -186,7 +186,17 @@ class Jax(Peer):
 
     def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
         jax, function = self.library, case.numpy
-        return partial(jax.jit(lambda *arrays: function(jax.numpy, *arrays)), *inputs)
+        if not case.bytes_updated:
+            return partial(jax.jit(lambda *arrays: function(jax.numpy, *arrays)), *inputs)
+        # JAX updates an array in place only if it is given up, so each call takes the last one's result.
+        update = jax.jit(lambda *arrays: function(jax.numpy, *arrays), donate_argnums=0)
+        arrays = list(inputs)
+
+        def call() -> Any:
+            arrays[0] = update(*arrays)
+            return arrays[0]
+
+        return call
 
     def wait(self, result: Any) -> None:
         result.block_until_ready()  # a device runs JAX's calls in order

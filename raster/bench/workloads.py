@@ -10,6 +10,8 @@ import raster as rs
 from raster.bench.case import Case, Workload, cut
 from raster.bench.inputs import Shape, random_indices, random_inputs
 from raster.bench.products import PRODUCTS
+from raster.bench.recurrences import RECURRENCES
+from raster.bench.reductions import REDUCTIONS
 
 IMAGES = (0,), (2, 3)  # an NCHW batch shrinks by losing images, and then pixels
 
@@ -241,7 +243,9 @@ WORKLOADS = {
         Workload("add_transposed_f32", add_transposed),
         Workload("swiglu_chain_f16", swiglu_chain),
         Workload("gather_rows_f16", gather_rows),
+        *REDUCTIONS,
         *PRODUCTS,
+        *RECURRENCES,
         Workload("tiny_add_f32", tiny_add, goal=1.0, vulkan_seconds=15e-6, measures_call=True),
     )
 }

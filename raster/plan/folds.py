@@ -9,7 +9,7 @@ from raster.plan import reductions
 from raster.plan.axes import Remap, picking, reordered
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
-from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node
+from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node, walk
 from raster.plan.scratch import temporary
 from raster.plan.simplify import simplified
 
@@ -47,7 +47,8 @@ def serial(node: Node, target: Target) -> Serial:
 
 
 def _max_steps(node: Node, target: Target) -> int:
-    looping = sum(cost([expr]) > LOOPING for expr in node.exprs) if target.kind == "vulkan" else 0
+    repeated = walk(node.folds) or node.exprs  # an epilogue runs once
+    looping = sum(cost([expr]) > LOOPING for expr in repeated) if target.kind == "vulkan" else 0
     return max(_MAX_STEPS // (_TRIPS_IN_AN_OP * looping), 2) if looping else _MAX_STEPS
 
 
@@ -81,7 +82,11 @@ def in_stages(node: Node, target: Target) -> list[Node]:
         parts = reductions.parts_wanted(node, target, _most_terms(node, target))
     if parts <= 1:
         return [node]
+    return [stage for part in in_parts(node, parts, on_cpu) for stage in in_stages(part, target)]
 
+
+def in_parts(node: Node, parts: int, on_cpu: bool = False) -> list[Node]:
+    """Simplified nodes that fold about so many parts of the terms into scratch, and last their total."""
     axes = list(range(len(node.outer), len(node.sizes)))
     dealt = []  # fold axes that become parallel axes whole
     while parts > node.sizes[axes[0]]:
@@ -93,11 +98,7 @@ def in_stages(node: Node, target: Target) -> list[Node]:
     counts = [sum(number for number, _ in runs), *(node.sizes[axis] for axis in dealt)]
     sums = _partial_sums(node, counts, parts_first=not on_cpu)
     writers = _partial_folds(node, sums, cut, runs, dealt, axes)
-    return [
-        stage
-        for part in (*writers, _final_fold(node, sums, prod(counts)))
-        for stage in in_stages(simplified(part), target)
-    ]
+    return [simplified(part) for part in (*writers, _final_fold(node, sums, prod(counts)))]
 
 
 Runs = list[tuple[int, int]]  # (how many, of what length), in order along the axis that is cut

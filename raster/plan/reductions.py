@@ -122,7 +122,8 @@ class _Shape:
         self.streams = [expr.access for expr in walk(node.folds) if isinstance(expr, Load)]
         main = max([*self.streams, node.store], key=self._bytes)
         blocks = (block_for(node, [main], chunk) for chunk in (CHUNK, CHUNK // 2, CHUNK // 4))
-        self.lanes = next((block for block in blocks if block.count_of_lanes <= _MAX_LANES), single(node))
+        most_lanes = min(_MAX_LANES, _MAX_WORK // (cost(node.exprs) or 1))
+        self.lanes = next((block for block in blocks if block.count_of_lanes <= most_lanes), single(node))
         self.terms = prod(self.lanes.sides[rank:])  # of one output in a turn
 
         counts = item_counts(node.sizes, self.lanes)

@@ -8,17 +8,20 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 from math import prod
 
+from raster.ir.dtypes import FLOAT32, is_float
 from raster.plan.axes import Remap, dense_strides, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
+from raster.plan.exprs import apply, cast, constant, varying_axes, where
 from raster.plan.facts import Target
 from raster.plan.fuse import MAX_EXPRS, MAX_READS
-from raster.plan.nodes import Access, Load, Mode, Node, Storage, walk
+from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter, walk
 from raster.plan.overlap import colliding_axes, footprint, meet, racing_reads
 from raster.plan.products import as_product
 from raster.plan.reductions import resident
 from raster.plan.simplify import simplified
 
 _HORIZON = 32  # nodes from the first of a chain to its last, which keeps planning linear
+_EXTREME = 2.0**64  # a divisor beyond it, or its inverse, is scaled so that its reciprocal stays in range
 
 
 def in_row_chains(nodes: Sequence[Node], count: int, target: Target, kept: Set[Storage]) -> list[Node]:
@@ -28,7 +31,7 @@ def in_row_chains(nodes: Sequence[Node], count: int, target: Target, kept: Set[S
     chains = _Chains(nodes, count, target, kept)
     for position in reversed(range(len(nodes))):
         chains.end_one_at(position)
-    return list(chains.nodes.values())
+    return [_with_reciprocals(node) if node.mode is Mode.ROWS else node for node in chains.nodes.values()]
 
 
 class _Chains:
@@ -155,3 +158,31 @@ def _numbered(access: Access, node: Node, steps: int) -> tuple[int, tuple[int, .
         *(s * steps for s in access.strides[:rank]),
         *dense_strides(node.sizes[rank:]),
     )
+
+
+def _with_reciprocals(chain: Node) -> Node:
+    """Divide once for each row, where the quotients are rounded to 16 bits and so lose nothing by it."""
+    outside_folds = rewriter(lambda expr: expr.start if isinstance(expr, Fold) else expr)
+
+    def varies(expr: Expr) -> bool:
+        return any(axis >= len(chain.outer) for axis in varying_axes([outside_folds(expr)]))
+
+    def change(expr: Expr) -> Expr:
+        if not (isinstance(expr, Apply) and is_float(expr.dtype) and expr.dtype.itemsize == 2):
+            return expr
+        quotient = expr.args[0] if expr.op == "cast" else expr
+        if not (isinstance(quotient, Apply) and quotient.op == "divide"):
+            return expr
+        if quotient.dtype not in (expr.dtype, FLOAT32) or list(map(varies, quotient.args)) != [True, False]:
+            return expr
+        return cast(_times_reciprocal(*(cast(arg, FLOAT32) for arg in quotient.args)), expr.dtype)
+
+    return chain.rewritten(change)
+
+
+def _times_reciprocal(dividend: Expr, divisor: Expr) -> Expr:
+    small, one, large = (constant(x, FLOAT32) for x in (1 / _EXTREME, 1, _EXTREME))
+    size = apply("abs", divisor)
+    scale = where(apply("less", size, small), large, where(apply("less", large, size), small, one))
+    reciprocal = apply("divide", one, apply("multiply", divisor, scale))
+    return apply("multiply", apply("multiply", dividend, reciprocal), scale)

@@ -91,7 +91,7 @@ def _held_turn(body: Body, node: Node, schedule: Rows, number: int) -> tuple[Val
 
 
 def _shared_by_rows(node: Node) -> list[Expr]:
-    """Loads that no fold needs and that the cache will hold, such as a scale. They wait, to save registers."""
+    """Loads that no fold needs and that the cache holds, such as a scale. They wait, to save registers."""
     folded, rank = walk(node.folds), len(node.outer)
     loads = (expr for expr in node.exprs if isinstance(expr, Load) and expr not in folded)
     return [load for load in loads if all(axis >= rank for axis in varying_axes([load]))]

@@ -13,7 +13,7 @@ import raster as rs
 from raster.codegen.generate import generate
 from raster.codegen.gpu import launch as gpu_launch
 from raster.ir.program import as_program
-from raster.plan import product_stages, product_tiles
+from raster.plan import product_order, product_tiles
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.planner import make_plan
 from raster.plan.product_direct import DirectProduct
@@ -130,7 +130,7 @@ def test_a_long_k_with_few_outputs_is_split(program, launches):
 
 @pytest.fixture
 def small_cache(monkeypatch):
-    monkeypatch.setattr(product_stages, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(product_order, "_CACHED_BYTES", 0)
 
 
 def sorted_experts(bounds):

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 from raster.plan import cublas, product_direct, product_tiles, tensor_cores, wgmma
 from raster.plan.facts import Target
-from raster.plan.folds import in_stages, serial
+from raster.plan.folds import in_parts, in_stages, serial
 from raster.plan.launches import Schedule
 from raster.plan.nodes import Node
 from raster.plan.product_direct import DirectProduct
-from raster.plan.product_stages import in_lookup_order, part_length, split_k
+from raster.plan.product_order import in_lookup_order
 from raster.plan.product_tiles import TiledProduct
 from raster.plan.products import Product, as_product
-from raster.plan.simplify import simplified
 
 
 def _in_registers(product: Product, target: Target) -> list[DirectProduct | TiledProduct]:
@@ -52,13 +51,13 @@ def stages(node: Node, target: Target) -> list[Node] | None:
     if product is None or _is_small(product):
         return None
     if (needed := serial(node, target).parts) > 1:
-        return _split(product, max(needed, _parts_to_fill(product, target)), target)
+        return _short_enough(in_parts(node, max(needed, _parts_to_fill(product, target))), target)
     if not any(_kernels(product, target)):
         return None
-    parts = _parts_to_fill(product, target)
-    # A remainder would cost a gathered product its third launch.
-    if parts > 1 and not (node.lookups and product.k.sizes[0] % part_length(product, parts)):
-        return _split(product, parts, target)
+    if (parts := _parts_to_fill(product, target)) > 1:
+        split = in_parts(node, parts)
+        if len(split) == 2 or not node.lookups:  # a gathered product never spends a launch on a remainder
+            return _short_enough(split, target)
     return in_lookup_order(product) or [node]
 
 
@@ -75,13 +74,13 @@ def _parts_to_fill(product: Product, target: Target) -> int:
     return 1
 
 
-def _split(product: Product, parts: int, target: Target) -> list[Node]:
-    *partial, final = map(simplified, split_k(product, part_length(product, parts)))
+def _short_enough(split: list[Node], target: Target) -> list[Node]:
+    """The nodes of a split product, with any that is still too long for a thread cut again."""
     found = []
-    for node in partial:
+    for node in split:
         too_long = serial(node, target).parts > 1
         found += (stages(node, target) or in_stages(node, target)) if too_long else [node]
-    return found + in_stages(final, target)
+    return found
 
 
 def _kernels(product: Product, target: Target) -> Iterator[Schedule]:

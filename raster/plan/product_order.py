@@ -1,53 +1,21 @@
-"""Rewrites that spend one more launch on a product: splitting a long k, and sorting gathered batches."""
+"""Sorting the batches of a gathered product by the weights that they pick, for one more launch."""
 
 from dataclasses import replace
 from math import prod
 
 from raster.ir.dtypes import INT32, INT64
-from raster.plan.axes import Remap, picking, reordered
+from raster.plan.axes import picking
 from raster.plan.exprs import apply, cast, constant, cost, identity, varying_axes, where
 from raster.plan.nodes import Access, Expr, Fold, Index, Load, Lookup, Mode, Node, walk
 from raster.plan.product_blocks import reads_of
 from raster.plan.products import Product
 from raster.plan.scratch import temporary
 
-_ALIGNED_TERMS = 16  # parts of such a length keep their rows aligned
 _CACHED_BYTES = 16 << 20  # weights up to this size stay in a cache in any order
 _FEW_USES = 128  # of each gathered element; with more, arithmetic hides the memory
 _MOST_SORTED = 8192  # ranking compares every pair
 _BYTES_TO_A_COMPARISON = 16  # that cost the same to read
 _CHEAP_KEY = 8
-
-
-def part_length(product: Product, parts: int) -> int:
-    """Along the outermost k axis, for `parts` parts or up to twice as many; one that divides if any does."""
-    size = product.k.sizes[0]
-    longest = max(size // parts, 1)
-    unit = _ALIGNED_TERMS if longest >= 2 * _ALIGNED_TERMS else 1
-    longest -= longest % unit
-    nearby = range(longest, longest // 2, -unit)[:256]
-    return next((length for length in nearby if size % length == 0), longest)
-
-
-def split_k(product: Product, length: int) -> list[Node]:
-    """Products over `length` steps of the outermost k axis, and the node that sums and finishes them."""
-    node, fold = product.node, product.fold
-    rank = len(node.outer)
-    whole, rest = divmod(node.sizes[rank], length)
-    count = whole + bool(rest)
-    sums = temporary("partial products", fold.dtype, [count, *node.outer])
-
-    def parts(first: int, number: int, steps: int) -> Node:
-        remap = Remap((((rank, length),), *picking(range(len(node.sizes))).moves), ((rank, first * length),))
-        store = sums._replace(offset=first * sums.strides[0], strides=sums.strides + (0,) * node.folded)
-        sizes = (number, *node.outer, steps, *node.sizes[rank + 1 :])
-        return Node(sizes, store, remap.expr(fold), node.folded, Mode.DISTINCT, origins=node.origins)
-
-    total = Fold("add", fold.start, Load(sums._replace(strides=(*sums.strides[1:], sums.strides[0]))))
-    finish = reordered(node, range(rank + 1)).rewritten(
-        lambda expr: total if isinstance(expr, Fold) else expr, sizes=(*node.outer, count), folded=1
-    )
-    return [parts(0, whole, length), *([parts(whole, 1, rest)] if rest else []), finish]
 
 
 def in_lookup_order(product: Product) -> list[Node] | None:

@@ -12,6 +12,7 @@ from raster.bench.inputs import Shape, random_indices, random_inputs
 from raster.bench.products import PRODUCTS
 from raster.bench.recurrences import RECURRENCES
 from raster.bench.reductions import REDUCTIONS
+from raster.bench.scans import SCANS
 
 IMAGES = (0,), (2, 3)  # an NCHW batch shrinks by losing images, and then pixels
 
@@ -244,6 +245,7 @@ WORKLOADS = {
         Workload("swiglu_chain_f16", swiglu_chain),
         Workload("gather_rows_f16", gather_rows),
         *REDUCTIONS,
+        *SCANS,
         *PRODUCTS,
         *RECURRENCES,
         Workload("tiny_add_f32", tiny_add, goal=1.0, vulkan_seconds=15e-6, measures_call=True),

@@ -62,7 +62,7 @@ class Kernel:
     dynamic_shared_bytes: int = 0  # CUDA: shared memory that the launch must ask for
     # CUDA: the device appends each one's words to the call's slots, where `words` find them from the end.
     tensor_maps: tuple[TensorMap, ...] = ()
-    library_call: Cublas | None = None  # CUDA: made in place of a launch, on the addresses in `words`
+    library_call: Cublas | None = None  # made in place of a launch, on the addresses in `words`
 
 
 def storage_word(storage: Storage, arena: Mapping[Storage, int], address: int = 0, step: int = 0) -> Word:

@@ -68,7 +68,12 @@ def _is_faster(call: Cublas, product: Product, target: Target) -> bool:
 
 
 def _calls(product: Product, target: Target) -> list[Cublas]:
-    if FEATURE not in target.features or not _is_plain(product):
+    return plain_calls(product) if FEATURE in target.features else []
+
+
+def plain_calls(product: Product) -> list[Cublas]:
+    """The one call that a BLAS would take for the product, or none."""
+    if not _is_plain(product):
         return []
     node, matrices = product.node, as_matrices(product)
     if matrices is None or len(matrices.batch) > 1 or node.store.strides[matrices.n] != 1:

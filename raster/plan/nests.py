@@ -13,6 +13,7 @@ from raster.plan.nodes import Access, Apply, Fold, Mode, Node
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
 _LINE_BYTES = 64
 _BLOCK = 4096  # points of the inner axis in one unit
+_SCANNED = 2048  # lines whose states one unit holds
 _TILE_SIDE = 256
 _TILE_BYTES = 128 << 10  # for all of a nest's tiles, on the stack: long runs matter more than staying in L1
 _LONG_RUN_BYTES = 1024  # from here on, the order of the runs does not matter
@@ -69,6 +70,19 @@ def candidates(node: Node, target: Target) -> list[Schedule]:
     return list(dict.fromkeys([*(nests.folds() if folds else nests.maps()), nests.scalar()]))
 
 
+def scan_candidates(node: Node, target: Target) -> list[Nest]:
+    return list(dict.fromkeys(_Nests(node, target).scans()))
+
+
+def _cost(node: Node) -> int:
+    return sum(OPS[e.op].cost for e in node.exprs if isinstance(e, Apply) and e.op in OPS)
+
+
+def work_of(node: Node) -> int:
+    moved = sum(access.storage.dtype.itemsize for access in (*node.stores, *node.sources))
+    return prod(node.sizes) * (moved + _cost(node) // 2)
+
+
 def threads_for(work: int, target: Target) -> int:
     return max(1, min(target.processors, work // _WORK_A_THREAD))
 
@@ -78,8 +92,7 @@ class _Nests:
         self.node, self.varying = node, varying_axes(node)
         self.axes = tuple(range(len(node.outer)))
         self.itemsizes = [access.storage.dtype.itemsize for access in (node.store, *node.reads)]
-        self.cost = sum(OPS[e.op].cost for e in node.exprs if isinstance(e, Apply) and e.op in OPS)
-        self.work = prod(node.sizes) * (sum(self.itemsizes) + self.cost // 2)
+        self.cost, self.work = _cost(node), work_of(node)
         self.threads = threads_for(self.work, target)
 
     def scalar(self) -> Nest:
@@ -108,6 +121,18 @@ class _Nests:
             nest = replace(self._along(axis), lanes=lanes if self._vectors_pay(axis, False) else 1)
             in_row = replace(self._along(axis), row_of_totals=True, tile=(1, _BLOCK))
             yield from (in_row, nest) if axis == 0 or node.sizes[axis] > 4 * lanes else (nest, in_row)
+
+    def scans(self) -> Iterator[Nest]:
+        """Time is the last axis. Vectors run across lines of it, unless memory runs along them."""
+        line_by_line = Nest(self.axes, self.work)
+        if self.axes:
+            last, strides = self.axes[-1], self.node.store.strides
+            if 0 < abs(strides[-1]) < abs(strides[last]) and self.cost <= 8:
+                yield line_by_line
+            nest = self._along(last)
+            length = min(nest.blocks[0][1], _SCANNED if strides[last] == 1 else 2 * _STREAMS)
+            yield replace(nest, blocks=((last, length),), tile=(1, _SCANNED), uncached=False)
+        yield line_by_line
 
     def _step_cost(self, axis: int) -> float:
         """Roughly the time for one point of a fold whose vectors run along this axis."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from raster.plan.nodes import Access, Expr, Fold, Index, Load, Mode, Node
 from raster.plan.overlap import memory
+from raster.plan.scans.node import Scan, State
 
 SHORT = 4  # an axis of at most this many points is unrolled, and a stride this small is shuffled
 _MOST_STAGED = 4
@@ -14,9 +15,12 @@ Axes = frozenset[int]
 def varying_axes(node: Node) -> dict[Expr, Axes]:
     """The axes along which each expression's value can change."""
     varying: dict[Expr, Axes] = {}
+    sees_own_stores = node.mode is Mode.ORDERED and not isinstance(node, Scan)
     for expr in node.exprs:
-        if isinstance(expr, Load):
-            changing = node.mode is Mode.ORDERED and _may_be_destination(expr.access, node)
+        if isinstance(expr, State):
+            varying[expr] = frozenset(range(len(node.sizes)))
+        elif isinstance(expr, Load):
+            changing = sees_own_stores and _may_be_destination(expr.access, node)
             varying[expr] = (
                 frozenset(range(len(node.sizes))) if changing else access_axes(expr.access, varying)
             )

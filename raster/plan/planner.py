@@ -9,7 +9,7 @@ from raster.errors import UnsupportedError
 from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
-from raster.plan import cublas, launches, product_choices
+from raster.plan import cublas, launches, nests_products, product_choices
 from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds import in_stages
@@ -21,10 +21,10 @@ from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
 from raster.plan.persistent.choices import in_one_launch
 from raster.plan.report import Plan
+from raster.plan.rows import in_row_chains
 from raster.plan.scans import choices as scans
 from raster.plan.scans.node import Scan
 from raster.plan.scans.recognition import with_scans
-from raster.plan.rows import in_row_chains
 from raster.plan.schedule import launches as scheduled
 from raster.plan.scratch import lay_out_arena
 from raster.plan.simplify import simplified
@@ -40,6 +40,8 @@ def make_plan(
     program = expanded(program)
     if not options.libraries:
         target = replace(target, features=target.features - {cublas.FEATURE})
+    if options.deterministic or not options.libraries:  # a BLAS may share out its sums as threads come free
+        target = replace(target, features=target.features - {nests_products.BLAS})
     items = _batched(list(_lowered(program, Bindings(program, placements))))
     items = fuse_epilogues(fuse(items, _is_scratch), _is_scratch)
     stretches = list(_stretches(with_scans(items, target)))
@@ -90,11 +92,15 @@ def _stretches(items: Iterable[Item]) -> Iterator[Repeat | Scan]:
 
 def _shared_storages(stretches: Iterable[Repeat | Scan]) -> set[Storage]:
     """Those that more than one stretch touches."""
-    touched = ({a.storage for node in nodes_of(each) for a in (node.store, *node.reads)} for each in stretches)
+    touched = (
+        {a.storage for node in nodes_of(each) for a in (node.store, *node.reads)} for each in stretches
+    )
     return {storage for storage, count in Counter(chain.from_iterable(touched)).items() if count > 1}
 
 
-def _stage(stretch: Repeat | Scan, shared: set[Storage], target: Target, options: Options) -> launches.Sequence:
+def _stage(
+    stretch: Repeat | Scan, shared: set[Storage], target: Target, options: Options
+) -> launches.Sequence:
     if isinstance(stretch, Scan):
         return _scan_stage(stretch, target, options)
     whole = in_one_launch(stretch, target, options) if stretch.count > 1 and target.kind != "cpu" else None

@@ -93,7 +93,7 @@ def _describe_piece(piece: Piece) -> str:
     sources = ", ".join(dict.fromkeys(repr(read.storage.name) for read in node.sources))
     atomic = f", atomic {node.accumulate}" if node.mode is Mode.ATOMIC else ""
     flow = ", ".join(dict.fromkeys(repr(store.storage.name) for store in node.stores))
-    flow += (f" <- {sources}" if sources else "")
+    flow += f" <- {sources}" if sources else ""
     return f"{flow} over {list(node.sizes)}: {piece.schedule.describe(node)}{atomic}"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from raster.plan import folds, maps, nests, product_choices
+from raster.plan import folds, maps, nests_products, product_choices
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.nodes import Node
@@ -12,7 +12,7 @@ from raster.plan.sharing import independent_groups, shared_launch
 def candidates(node: Node, target: Target) -> Iterable[Schedule]:
     """The ways to run a simplified node, best first."""
     if target.kind == "cpu":
-        return nests.candidates(node, target)
+        return nests_products.candidates(node, target)
     if node.is_map:
         return maps.candidates(node, target)
     return product_choices.candidates(node, target, others=folds.candidates(node, target))

@@ -1,13 +1,18 @@
 """A launch as one kernel: a function for each distinct nest, and a table of words for each piece."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from raster.codegen.kernel import ZERO, Kernel, Word
 from raster.codegen.numba.printer import NestPrinter
+from raster.codegen.numba.products import ProductPrinter
+from raster.codegen.numba.scans import ScanPrinter
+from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
 from raster.plan.nests import Nest, threads_for
-from raster.plan.nodes import Storage
+from raster.plan.nests_products import ProductNest
+from raster.plan.nodes import Node, Storage
+from raster.plan.scans.node import Scan
 
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
 _ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core's cache
@@ -15,11 +20,13 @@ _ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core'
 
 def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Kernel:
     """The kernel's `groups` are equal shares of every piece's units."""
+    if launch.count > 1:
+        return _whole_loop(launch, arena)
     tables: dict[str, list[list[Word]]] = {}
     work, units = 0, 1
     for node, nest in launch.pieces:
         assert isinstance(nest, Nest)
-        body, words = NestPrinter(node, nest, arena).print()
+        body, words = _printed(node, nest, arena)
         tables.setdefault(body, []).append(words)
         work += nest.work
         units = max(units, nest.units(node))
@@ -34,9 +41,46 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     words += [Word(ZERO, bound) for bound in bounds]
     words += [word for pieces in tables.values() for piece in pieces for word in piece]
 
-    nests = [f"def nest{n}(k, at, share, shares):\n{body}" for n, body in enumerate(tables)]
     driver = _driver([len(pieces[0]) for pieces in tables.values()])
-    return Kernel("\n\n".join([*nests, driver]), tuple(words), shares, threads)
+    return Kernel("\n\n".join([*_functions(tables), driver]), tuple(words), shares, threads)
+
+
+def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str, list[Word]]:
+    if isinstance(nest, ProductNest):
+        return ProductPrinter(node, nest, arena).print()
+    return (ScanPrinter if isinstance(node, Scan) else NestPrinter)(node, nest, arena).print()
+
+
+def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
+    """The kernel's `groups` are slices. Each has its own tables, for the same nests."""
+    words, nests, calls = [Word(ZERO, launch.count)], dict[str, int](), []
+    for number in range(launch.rounds):
+        for node, nest in launch.pieces:
+            assert isinstance(nest, Nest)
+            body, table = _printed(_slice(node, number, launch.rounds), nest, arena)
+            if number == 0:
+                calls.append(f"k.call(nest{nests.setdefault(body, len(nests))}, at + {len(words)}, 0, 1)")
+            words += table
+    driver = [
+        "def kernel(k, first, last):",
+        "    for share in k.range(first, last):",
+        f"        at = share * {(len(words) - 1) // launch.rounds}",
+        "        for _ in k.iterations(k.number(0)):",
+        *(f"            {call}" for call in calls),
+    ]
+    source = "\n\n".join([*_functions(nests), "\n".join(driver) + "\n"])
+    return Kernel(source, tuple(words), launch.rounds, launch.rounds)
+
+
+def _slice(node: Node, number: int, slices: int) -> Node:
+    if slices == 1:
+        return node
+    start, stop = (node.sizes[0] * n // slices for n in (number, number + 1))
+    return picking(range(len(node.sizes)), ((0, start),)).node(node, (stop - start, *node.sizes[1:]))
+
+
+def _functions(bodies: Iterable[str]) -> list[str]:
+    return [f"def nest{n}(k, at, share, shares):\n{body}" for n, body in enumerate(bodies)]
 
 
 def _driver(table_lengths: list[int]) -> str:

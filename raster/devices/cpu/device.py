@@ -7,6 +7,7 @@ import threading
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,10 +17,11 @@ import numpy as np
 
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
-from raster.devices.cpu import memory
+from raster.devices.cpu import blas, memory
 from raster.devices.cpu.threads import share
 from raster.errors import RasterValueError, UnsupportedError
 from raster.plan.facts import Target
+from raster.plan.nests_products import BLAS
 
 _KEPT_KERNELS = 1024
 
@@ -45,6 +47,8 @@ class CpuDevice(Device):
 
     def __init__(self, threads: int) -> None:
         self.target = Target("cpu", processors=threads, max_words=1 << 16)
+        if threads >= _cores():  # the library takes them all
+            self.target = replace(self.target, features=self.target.features | {BLAS})
 
     def describe(self) -> dict[str, str]:
         from importlib.metadata import version  # slower to import than all of raster
@@ -74,6 +78,8 @@ class CpuDevice(Device):
         return FaultRecord(block.address, words)
 
     def load(self, kernel: Kernel) -> Launcher:
+        if kernel.library_call:
+            return blas.launcher(kernel, kernel.library_call)
         with _compiling:
             entry = _compiled(kernel.source)
         groups, threads = kernel.groups, kernel.threads
@@ -94,10 +100,14 @@ class CpuDevice(Device):
         """A launch has finished when it returns."""
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _thread_count() -> int:
     setting = os.environ.get("RASTER_NUM_THREADS", "").strip()
     if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return _cores()
     if not (setting.isdecimal() and len(setting) <= 4 and int(setting) > 0):
         raise RasterValueError(f"RASTER_NUM_THREADS must be a whole number from 1 to 9999, not {setting!r}")
     return int(setting)

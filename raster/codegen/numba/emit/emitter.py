@@ -22,12 +22,13 @@ _DTYPES = {name: dtype for dtype, name in NAMES.items()}
 class Emitter:
     """Emits one LLVM function. `table` holds the three fields of each Word, and `slots` the call's slots."""
 
-    def __init__(self, builder: Any, table: Value, slots: Value) -> None:
+    def __init__(self, builder: Any, table: Value, slots: Value, iteration: Value | None = None) -> None:
         self._builder, self._table, self._slots = builder, table, slots
+        self._iteration = self.array("int64", slots).load(ITERATION) if iteration is None else iteration
 
     def call(self, body: Callable[..., None], *arguments: Number) -> None:
         """Run `body(k, *arguments)` as a function of its own, which keeps LLVM's time linear in the nests."""
-        values = [self._table, self._slots, *map(self._number, arguments)]
+        values = [self._table, self._slots, self._iteration, *map(self._number, arguments)]
         module = self._builder.module
         kind = ir.FunctionType(ir.VoidType(), [I64] * len(values))
         function = ir.Function(module, kind, module.get_unique_name(body.__name__))
@@ -35,8 +36,8 @@ class Emitter:
         function.attributes.add("noinline")
         frame, builder = (ir.IRBuilder(function.append_basic_block(name)) for name in ("frame", "start"))
         frame.branch(builder.block)
-        table, slots, *rest = (Value(builder, argument, INT64) for argument in function.args)
-        body(Emitter(builder, table, slots), *rest)
+        table, slots, iteration, *rest = (Value(builder, argument, INT64) for argument in function.args)
+        body(Emitter(builder, table, slots, iteration), *rest)
         builder.ret_void()
         self._builder.call(function, [value.llvm for value in values])
 
@@ -45,7 +46,7 @@ class Emitter:
     def word(self, number: Number) -> Value:
         table, slots = self.array("int64", self._table), self.array("int64", self._slots)
         slot, add, step = (table.load(number * 3 + field) for field in range(3))
-        return slots.load(slot) + add + step * slots.load(ITERATION)
+        return slots.load(slot) + add + step * self._iteration
 
     def number(self, number: Number) -> Value:
         """A word that is the same in every call."""
@@ -76,6 +77,14 @@ class Emitter:
 
     def range(self, start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
         return counted(self._number(start), stop, step)
+
+    def iterations(self, count: Value) -> Iterator[None]:
+        """A whole loop of the program, whose iterations the words count."""
+        outside = self._iteration
+        for iteration in self.range(0, count):
+            self._iteration = iteration
+            yield
+        self._iteration = outside
 
     def box(self, sizes: Sequence[Value]) -> Iterator[list[Value]]:
         """Every point, in C order."""
@@ -140,6 +149,11 @@ class Emitter:
         return unpack(self.cast(x, dtype, "bool"), BOOL)
 
     where = staticmethod(select)
+    least = staticmethod(least)
+
+    def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
+        """On 32 or 64 bits. Floats round once where the processor can."""
+        return a.intrinsic("fmuladd", b, c) if a.dtype.kind == "f" else a * b + c
 
     def reduce(self, op: str, dtype: str, x: Value) -> Value:
         while x.lanes > 2:

@@ -1,0 +1,38 @@
+"""A sequential loop as one CPU kernel. Each thread takes a slice of an independent axis through all of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from raster.plan import nests
+from raster.plan.facts import Options, Target
+from raster.plan.launches import Launch, Piece
+from raster.plan.nests_products import nest_candidates
+from raster.plan.nodes import Node
+from raster.plan.persistent.slices import sliced
+
+_MAX_NODES = 256
+_TYPICAL_THREADS = 8
+_SMALL = 1 << 20  # work in all that no second thread would shorten
+_HEAVY = 16 << 20  # work in one step of one slice, from which sharing out each step pays for its launches
+
+
+def in_one_kernel(body: Sequence[Node], count: int, target: Target, options: Options) -> Launch | None:
+    """For finished nodes. The launch's `rounds` are its slices, of the first axis of every piece.
+
+    Only their number depends on the threads, so a result's bits do not.
+    """
+    if not 0 < len(body) <= _MAX_NODES:
+        return None
+    work, width = sum(map(nests.work_of, body)), 1
+    if work * count > _SMALL:
+        nodes, depth = sliced(body, count)
+        body, width = (nodes, nodes[0].sizes[0]) if depth else (body, 1)
+    if work > _HEAVY * width:
+        return None
+    choices = (nest_candidates(_typical_slice(node) if width > 1 else node, target) for node in body)
+    pieces = (Piece(node, each[options.choice % len(each)]) for node, each in zip(body, choices, strict=True))
+    return Launch(tuple(pieces), min(width, nests.threads_for(work * count, target)), count=count)
+
+
+def _typical_slice(node: Node) -> Node:
+    return replace(node, sizes=(-(-node.sizes[0] // _TYPICAL_THREADS), *node.sizes[1:]))

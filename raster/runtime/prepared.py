@@ -79,18 +79,19 @@ class Prepared:
 
         device, plan = open_device(self.device), self.plan
         note_places(plan.faults())
-        stages: list[tuple[int, list[tuple[Launcher, int]]]] = []
+        dispatches: list[tuple[Launcher, int]] = []
         for stage in plan.stages:
             kernels = [generate(launch, plan.arena, device.target) for launch in stage.launches]
-            loaded = [(device.load(kernel), kernel.parts) for kernel in kernels]
-            stages.append((stage.count, [(run, part) for run, parts in loaded for part in range(parts)]))
-        if [(count, len(dispatches)) for count, dispatches in stages] == [(1, 1)]:
-            return stages[0][1][0][0]
+            is_loop = stage.count > 1
+            dispatches += (
+                [(device.load_loop(kernels, stage.count), 0)] if is_loop else device.load_body(kernels)
+            )
+        if len(dispatches) == 1:
+            return dispatches[0][0]
 
         def launch_all(slots: list[int], stream: int) -> None:
-            for count, dispatches in stages:
-                for slots[ITERATION] in range(count):
-                    for run, slots[PART] in dispatches:
-                        run(slots, stream)
+            for run, slots[PART] in dispatches:
+                slots[ITERATION] = 0
+                run(slots, stream)
 
         return launch_all

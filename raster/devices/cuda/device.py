@@ -1,6 +1,7 @@
 """One NVIDIA GPU, in the primary context that CuPy, PyTorch and JAX use too."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 from hashlib import sha256
@@ -15,7 +16,7 @@ from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
 from raster.devices.cuda import cublas, driver, nvrtc
 from raster.devices.cuda.launch import launcher
-from raster.devices.cuda.replay import replaying
+from raster.devices.cuda.replay import replaying, replaying_loop
 from raster.devices.cuda.tensor_maps import with_tensor_maps
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.cublas import FEATURE
@@ -159,6 +160,11 @@ class CudaDevice(Device):
         # A kernel that fills the card hides the host's cost, and one that steps never repeats its arguments.
         small = kernel.groups <= self.target.processors and not any(word.step for word in kernel.words)
         return replaying(run, self.context) if small and self._alone else run
+
+    def load_loop(self, kernels: Sequence[Kernel], count: int) -> Launcher:
+        if not self._alone or any(kernel.library_call for kernel in kernels):
+            return super().load_loop(kernels, count)
+        return replaying_loop(self.load_body(kernels), count, self.context)
 
     def _compile(self, source: str, shared_bytes: int) -> int:
         """The kernel's CUfunction. It stays loaded for good, because a caller's CUDA graph may hold it."""

@@ -5,16 +5,20 @@ Only the default stream replays. It cannot be captured, whereas a graph launched
 and one graph launched on two streams would make them take turns.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_uint64, c_void_p
+from functools import partial
 
-from raster.devices.base import Launcher
+from raster.codegen.kernel import ITERATION, PART
+from raster.devices.base import Launcher, run_iterations
 from raster.devices.cuda import driver
 from raster.errors import RasterError
 
 REPEATS = 64  # before recording, which costs what some tens of replays save
 _GRAPHS, _COUNTED = 128, 512  # for each launcher
+_LOOP_REPEATS, _LOOP_GRAPHS = 2, 4  # a loop's graphs save far more, and are far larger
+_LAUNCHES_IN_A_GRAPH, _STRETCHES = 4096, 32
 _NON_BLOCKING, _RELAXED = 1, 2  # CU_STREAM_NON_BLOCKING, CU_STREAM_CAPTURE_MODE_RELAXED
 
 _dropped: list[int | None] = []
@@ -26,7 +30,7 @@ class _Graph(c_void_p):
         drop(self.value)
 
 
-def replaying(run: Launcher, context: c_void_p) -> Launcher:
+def replaying(run: Launcher, context: c_void_p, repeats: int = REPEATS, kept: int = _GRAPHS) -> Launcher:
     """`context` must be the only GPU's: unlike a kernel, a graph is not refused on another's stream."""
     graphs: dict[tuple[int, ...], _Graph] = {}
     counts: dict[tuple[int, ...], int] = {}
@@ -36,8 +40,8 @@ def replaying(run: Launcher, context: c_void_p) -> Launcher:
         if len(counts) >= _COUNTED:
             counts.clear()
         counts[slots] = count = counts.get(slots, 0) + 1
-        if count == REPEATS:
-            if len(graphs) >= _GRAPHS:
+        if count == repeats:
+            if len(graphs) >= kept:
                 graphs.clear()
             with suppress(RasterError):  # plain launches do the same work, and report a broken device
                 graphs[slots] = _record(run, list(slots), context)
@@ -52,6 +56,26 @@ def replaying(run: Launcher, context: c_void_p) -> Launcher:
         if replay(graph, None):  # refused, as in a thread that has no context yet
             run(slots, 0)
         graphs[key] = graph
+
+    return launch
+
+
+def replaying_loop(body: Sequence[tuple[Launcher, int]], count: int, context: c_void_p) -> Launcher:
+    """Each stretch of the iterations is one graph, unless there are too many to keep."""
+    length = max(_LAUNCHES_IN_A_GRAPH // len(body), 1)
+    if count > length * _STRETCHES:
+        return partial(run_iterations, body, range(count))
+
+    def stretch(first: int) -> Launcher:
+        run = partial(run_iterations, body, range(first, min(first + length, count)))
+        return replaying(run, context, _LOOP_REPEATS, _LOOP_GRAPHS)
+
+    stretches = [stretch(first) for first in range(0, count, length)]
+
+    def launch(slots: list[int], stream: int) -> None:
+        for run in stretches:
+            slots[ITERATION] = slots[PART] = 0  # the slots name the graph
+            run(slots, stream)
 
     return launch
 

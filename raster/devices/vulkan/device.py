@@ -1,15 +1,18 @@
 """The parts of a Vulkan device, behind the interface that the runtime uses."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory
 from raster.devices.vulkan.adapter import Adapter
+from raster.devices.vulkan.batches import TABLE_BYTES
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.faults import FaultRecords
+from raster.devices.vulkan.loops import LoopBody
 from raster.devices.vulkan.pipelines import Dispatch, Pipelines
 from raster.devices.vulkan.pool import Pool
-from raster.devices.vulkan.queue import Queue
+from raster.devices.vulkan.queue import BATCH_COMMANDS, Queue
 from raster.devices.vulkan.staging import Downloader, Uploader
 
 
@@ -70,6 +73,13 @@ class VulkanDevice(Device):
     def load(self, kernel: Kernel) -> Launcher:
         dispatch = Dispatch(kernel, self.pipelines.get(kernel.source), self.max_groups)
         return partial(self.queue.dispatch, dispatch)
+
+    def load_loop(self, kernels: Sequence[Kernel], count: int) -> Launcher:
+        dispatches = [Dispatch(k, self.pipelines.get(k.source), self.max_groups) for k in kernels]
+        body = LoopBody(kernels, dispatches)
+        if len(body.entries) > BATCH_COMMANDS or body.table_bytes > TABLE_BYTES:
+            return super().load_loop(kernels, count)
+        return partial(self.queue.loop, body, count)
 
     def flush(self) -> None:
         self.queue.flush()

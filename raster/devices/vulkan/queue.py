@@ -16,6 +16,7 @@ from raster.devices.vulkan.batches import BETWEEN_COMMANDS, TABLE_BYTES, Batch, 
 from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.hazards import Hazards
+from raster.devices.vulkan.loops import LoopBody
 from raster.devices.vulkan.pipelines import Dispatch, Pipeline, Pipelines
 from raster.devices.vulkan.ranges import Spans
 from raster.errors import DeviceError
@@ -79,6 +80,26 @@ class Queue:
                 _bind(commands, _BIND_POINT, dispatch.pipeline.handle)
             _push(commands, self._layout, _STAGE, 0, len(words), words)
             _dispatch(commands, dispatch.columns, dispatch.rows, 1)
+
+    def loop(self, body: LoopBody, count: int, slots: list[int], stream: int = 0) -> None:
+        """One iteration of `body` must fit in a batch."""
+        self._context.require_usable()
+        done = 0
+        while done < count:
+            with self._lock:
+                batch = self._batch_with_room(body.touched_bytes, body.table_bytes)
+                room = min(
+                    self._commands_left // len(body.entries),
+                    self._bytes_left // max(body.touched_bytes, 1),
+                    (TABLE_BYTES - len(batch.tables)) // max(body.table_bytes, 1),
+                )
+                iterations = range(done, min(done + max(room, 1), count))
+                self._commands_left -= len(iterations) * len(body.entries)
+                self._bytes_left -= (len(iterations) - 1) * body.touched_bytes
+                self._bound = None
+                self._hazards.add(body.reads, body.writes, slots)
+                body.record(batch, self._layout, slots, iterations)
+            done = iterations.stop
 
     def copy(
         self, target: Buffer, target_address: int, source: Buffer, source_address: int, nbytes: int

@@ -160,6 +160,40 @@ def test_a_rows_divisor_may_be_any_number():
     assert len(check_plan(program, arrays, HOPPER, tolerance=0).launches) == 1
 
 
+def awkward_terms(dtype, rows):
+    """Sizes over many binades; and rows that get only zeros of either sign, infinities or a NaN."""
+    function, (y, ids, x) = scattering("add", dtype, 4, rows, count=3000)
+    x *= (2.0 ** np.random.default_rng(3).integers(-12, 1, x.shape)).astype(dtype)
+    ids = 3 + ids % 5
+    ids[:6], y[:2] = [0, 0, 1, 1, 2, 2], -0.0
+    x[:4] = [[-0.0, 0, 1, 3], [-0.0, -0.0, -1, 5], [np.inf, np.inf, np.nan, -np.inf], [1, -np.inf, 1, 1]]
+    return traced(function, [y, ids, x])
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [("float32", 9), ("bfloat16", 300_000)])
+def test_a_deterministic_sum_is_parallel_and_ignores_order(dtype, rows, device):
+    program, arrays, tolerance = awkward_terms(dtype, rows)
+    plan = check_plan(program, arrays, HOPPER, tolerance=tolerance, deterministic=True)
+    assert all(node.is_map for launch in plan.launches for node, _ in launch.pieces)
+    if device in ("reference", "cpu") or (rows > 9 and not FULL):
+        return
+    forwards = check(program, arrays, device, tolerance=tolerance, deterministic=True)["args[0]"]
+    assert np.signbit(forwards[:4]).tolist() == [True, False, False, False]
+    arrays["args[1]"] = arrays["args[1]"][::-1].copy()
+    arrays["args[2]"] = arrays["args[2]"].reshape(-1, 4)[::-1].ravel()
+    backwards = check(program, arrays, device, tolerance=tolerance, deterministic=True)["args[0]"]
+    assert forwards.tobytes() == backwards.tobytes()
+
+
+@pytest.mark.parametrize("bounds", ["raise", "skip"])
+def test_a_narrow_scatter_into_a_large_table_needs_little_scratch(bounds, device):
+    function, (y, _, x) = scattering("add", "float16", 64, rows=20_000, bounds=bounds)
+    program, arrays, tolerance = traced(function, [y, 500 * indices(len(x), 40, strays=3), x])
+    assert check_plan(program, arrays, HOPPER, tolerance=tolerance).scratch_bytes < y.nbytes // 10
+    if FULL or bounds == "raise":
+        check(program, arrays, device, tolerance=tolerance)
+
+
 def kept_sum(x):
     total = rs.sum(x, 1, keepdims=True)
     return x / total, total

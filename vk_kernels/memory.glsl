@@ -86,9 +86,11 @@ layout(buffer_reference, buffer_reference_align = 4) coherent buffer Signed32 { 
 layout(buffer_reference, buffer_reference_align = 8) coherent buffer Atomic64 { u64 bits; };
 layout(buffer_reference, buffer_reference_align = 8) coherent buffer Signed64 { i64 bits; };
 layout(buffer_reference, buffer_reference_align = 4) coherent buffer AtomicFloat { f32 number; };
+layout(buffer_reference, buffer_reference_align = 8) coherent buffer AtomicDouble { f64 number; };
 #define atomic_add32(address, value) atomicAdd(Atomic32(address).bits, u32(value))
 #define atomic_add64(address, value) atomicAdd(Atomic64(address).bits, u64(value))
 #define atomic_add_f32(address, value) atomicAdd(AtomicFloat(address).number, value)
+#define atomic_add_f64(address, value) atomicAdd(AtomicDouble(address).number, value)
 #define atomic_min_i32(address, value) atomicMin(Signed32(address).bits, value)
 #define atomic_min_u32(address, value) atomicMin(Atomic32(address).bits, value)
 #define atomic_min_i64(address, value) atomicMin(Signed64(address).bits, value)

@@ -1,16 +1,20 @@
 """Rule 2: rewrites that give repeated destinations their meaning, using only nodes."""
 
 from dataclasses import replace
-from math import gcd, prod
+from math import prod
 
-from raster.ir.dtypes import UINT32, UINT64, DType, fold_dtype, is_float
-from raster.plan.axes import dense_strides, reordered
-from raster.plan.compose import with_strides
+from raster.ir.dtypes import FLOAT32, fold_dtype, is_float
+from raster.plan.axes import reordered
+from raster.plan.exact_sums import MAX_TERMS, exact_sums
 from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
 from raster.plan.facts import Options, Target
-from raster.plan.nodes import Access, Fold, Index, Load, Mode, Node, Storage
-from raster.plan.overlap import colliding_axes, reach, stores_distinctly, terms
+from raster.plan.nodes import Fold, Load, Mode, Node
+from raster.plan.overlap import colliding_axes, stores_distinctly
 from raster.plan.scratch import spill, without_fold_axes
+from raster.plan.shadows import owners, smallest_shadow
+
+# An ordered walk does well if it is this short, or if this many threads each take one.
+_SHORT_WALK, _MANY_WALKERS = 128, 1 << 15
 
 
 def resolved(node: Node, target: Target, options: Options) -> list[Node]:
@@ -27,12 +31,22 @@ def resolved(node: Node, target: Target, options: Options) -> list[Node]:
     if not node.accumulate:
         atomics = _has_atomics(target, 4 if prod(node.sizes) < 2**32 else 8)
         return _by_owner(node) if atomics else [_ordered(node)]
+    return _accumulated(node, target, options)
 
-    dtype = fold_dtype(node.store.storage.dtype, node.value.dtype)
-    before, node, after = _through_wide_copy(node) if dtype != node.store.storage.dtype else ([], node, [])
-    if _has_atomics(target, dtype.itemsize) and not (options.deterministic and is_float(dtype)):
-        return [*before, replace(node, value=cast(node.value, dtype), mode=Mode.ATOMIC), *after]
-    return [*before, _ordered(node), *after]
+
+def _accumulated(node: Node, target: Target, options: Options) -> list[Node]:
+    dst = node.store.storage.dtype
+    dtype = fold_dtype(dst, node.value.dtype)
+    atomic = _has_atomics(target, dtype.itemsize)
+    if options.deterministic and is_float(dtype) and node.accumulate not in ("minimum", "maximum"):
+        atomic, steps = False, prod(node.sizes[axis] for axis in colliding_axes(node.store, node.sizes))
+        summed = dtype == FLOAT32 and node.accumulate != "multiply" and "float64" in target.features
+        slow = _SHORT_WALK < steps <= MAX_TERMS and prod(node.sizes) < steps * _MANY_WALKERS
+        if summed and slow and _has_atomics(target, 8):
+            return exact_sums(node, steps)
+    before, node, after = _through_wide_copy(node, target) if dtype != dst else ([], node, [])
+    folding = replace(node, value=cast(node.value, dtype), mode=Mode.ATOMIC) if atomic else _ordered(node)
+    return [*before, folding, *after]
 
 
 def spelt_out(node: Node) -> Node | None:
@@ -95,40 +109,20 @@ def _ordered(node: Node) -> Node:
     return _updating(reordered(node, others + colliding, folded=len(colliding)), Mode.ORDERED)
 
 
-def _shadow(store: Access, sizes: tuple[int, ...], name: str, dtype: DType) -> Access:
-    """An access to new scratch whose addresses meet exactly where the store's do, but may lie closer."""
-    strides = [stride if n else 0 for stride, n in terms(store, sizes)]
-    unit = gcd(*strides) or 1
-    shadow = with_strides(store, 0, [stride // unit for stride in strides])._replace(step=0, layout=None)
-    low, high = reach(shadow, sizes)
-    return shadow._replace(storage=Storage(name, dtype, 0, high - low), offset=-low)
-
-
-def _through_wide_copy(node: Node) -> tuple[list[Node], Node, list[Node]]:
+def _through_wide_copy(node: Node, target: Target) -> tuple[list[Node], Node, list[Node]]:
     """Fold into a copy of the touched elements in the fold's own dtype, and cast back once."""
     store = node.store
     dtype = fold_dtype(store.storage.dtype, node.value.dtype)
-    wide = _shadow(store, node.sizes, "wide sums", dtype)
+    preparing, wide = smallest_shadow(node, "wide sums", dtype, _has_atomics(target, 4))
     copying = replace(node, accumulate=None, mode=Mode.DISTINCT)
     before = replace(copying, store=wide, value=cast(Load(store), dtype))
     after = replace(copying, value=cast(Load(wide), store.storage.dtype))
-    return [before], replace(node, store=wide), [after]
+    return [*preparing, before], replace(node, store=wide), [after]
 
 
 def _by_owner(node: Node) -> list[Node]:
     """Last write wins: each destination first learns the highest rank among its writers."""
-    deciding = varying_axes([*node.store.children, *([node.guard] if node.guard else [])])
-    # Along any other axis the same writer wins throughout, as in a scatter of whole rows.
-    axes = sorted(deciding.union(colliding_axes(node.store, node.sizes)))
-    sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(node.sizes))
-    dtype = UINT32 if prod(sizes) < 2**32 else UINT64
-
-    owner = _shadow(node.store, sizes, "last writers", dtype)
-    rank = cast(Index(1, tuple(s if k in axes else 0 for k, s in enumerate(dense_strides(sizes))), 0), dtype)
-    clear = replace(node, store=owner, value=constant(0, dtype), mode=Mode.DISTINCT)
-    claim = replace(node, store=owner, value=rank, mode=Mode.ATOMIC, accumulate="maximum")
-    wins = apply("equal", Load(owner), rank)  # never where an index strays: that reads 0
-    write = replace(
-        node, guard=apply("bitwise_and", node.guard, wins) if node.guard else wins, mode=Mode.DISTINCT
-    )
-    return [reordered(clear, axes), reordered(claim, axes), write]
+    found = owners(node)
+    wins = apply("equal", found.owner, found.rank)
+    guard = apply("bitwise_and", node.guard, wins) if node.guard else wins
+    return [*found.nodes, replace(node, guard=guard, mode=Mode.DISTINCT)]

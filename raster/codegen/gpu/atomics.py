@@ -8,7 +8,7 @@ from raster.codegen.gpu.accesses import Place
 from raster.codegen.gpu.family import family, store_places
 from raster.codegen.gpu.text import Body
 from raster.codegen.gpu.values import Values
-from raster.ir.dtypes import FLOAT32, DType, is_integer
+from raster.ir.dtypes import DType, is_integer
 from raster.plan.facts import Target
 from raster.plan.maps import adds_vectors
 from raster.plan.nodes import Node
@@ -36,7 +36,7 @@ def _instruction(op: str, dtype: DType, target: Target) -> str | None:
     if op in ("add", "subtract"):
         if is_integer(dtype):
             return f"atomic_add{8 * dtype.itemsize}"
-        if target.kind == "cuda" or (dtype == FLOAT32 and "atomic_add_f32" in target.features):
+        if target.kind == "cuda" or f"atomic_add_{kind}" in target.features:
             return f"atomic_add_{kind}"
     return f"atomic_{op[:3]}_{kind}" if op in ("minimum", "maximum") and is_integer(dtype) else None
 
@@ -51,8 +51,14 @@ def _together(node: Node, places: Sequence[Place], target: Target) -> list[list[
 def _by_swapping(combine: Body, op: str, dtype: DType) -> str:
     width = 8 * dtype.itemsize
     old = combine.let("Total", scalars.decode(dtype, "(bits)"))
-    new = combine.let("Total", scalars.apply(op, dtype, [old, "term"]))
-    combine.do(f"return {scalars.encode(dtype, new)}")
+
+    def folded(*args: str) -> str:
+        return scalars.encode(dtype, combine.let("Total", scalars.apply(op, dtype, args)))
+
+    bits = folded(old, "term")
+    if op in ("minimum", "maximum"):  # the bits settle a tie between zeros or NaNs, so order never shows
+        bits = f"max({bits}, {folded('term', old)})"
+    combine.do(f"return {bits}")
     names = {
         "Bits": f"u{width}",
         "Total": scalars.register(dtype),

@@ -44,6 +44,7 @@ OPTIONAL = {
     "float64": ("shaderFloat64",),
     "atomic64": ("shaderBufferInt64Atomics",),
     "atomic_add_f32": ("shaderBufferFloat32AtomicAdd",),
+    "atomic_add_f64": ("shaderFloat64", "shaderBufferFloat64AtomicAdd"),
     "float16": ("shaderFloat16",),
     "int8": ("shaderInt8",),
     "int16": ("shaderInt16",),

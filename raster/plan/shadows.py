@@ -1,0 +1,67 @@
+"""Scratch that stands in for a store's repeated destinations: addresses meet there where the store's do."""
+
+from dataclasses import replace
+from math import gcd, prod
+from typing import NamedTuple
+
+from raster.ir.dtypes import UINT32, UINT64, DType
+from raster.plan.axes import dense_strides, reordered
+from raster.plan.compose import with_strides
+from raster.plan.exprs import apply, cast, constant, varying_axes
+from raster.plan.nodes import Access, Expr, Index, Load, Lookup, Mode, Node, Storage
+from raster.plan.overlap import colliding_axes, reach, terms
+
+_WORTH_SAVING = 1 << 20  # elements of scratch, at the price of two small launches
+
+
+def shadow(store: Access, sizes: tuple[int, ...], name: str, dtype: DType) -> Access:
+    """Laid out like the store, but perhaps closer."""
+    strides = [stride if n else 0 for stride, n in terms(store, sizes)]
+    unit = gcd(*strides) or 1
+    access = with_strides(store, 0, [stride // unit for stride in strides])._replace(step=0, layout=None)
+    low, high = reach(access, sizes)
+    return access._replace(storage=Storage(name, dtype, 0, high - low), offset=-low)
+
+
+class Owners(NamedTuple):
+    """For each destination, the highest rank among its writers. Ranks count points along `axes` from 1."""
+
+    nodes: list[Node]  # that fill the table
+    axes: list[int]  # along any other the same writer wins throughout, as in a scatter of whole rows
+    owner: Expr  # 0 where an index strays
+    rank: Expr
+
+
+def owners(node: Node) -> Owners:
+    deciding = varying_axes([*node.store.children, *([node.guard] if node.guard else [])])
+    axes = sorted(deciding.union(colliding_axes(node.store, node.sizes)))
+    sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(node.sizes))
+    dtype = UINT32 if prod(sizes) < 2**32 else UINT64
+
+    table = shadow(node.store, sizes, "last writers", dtype)
+    rank = cast(Index(1, tuple(s if k in axes else 0 for k, s in enumerate(dense_strides(sizes))), 0), dtype)
+    clear = replace(node, store=table, value=constant(0, dtype), mode=Mode.DISTINCT, accumulate=None)
+    claim = replace(node, store=table, value=rank, mode=Mode.ATOMIC, accumulate="maximum")
+    return Owners([reordered(clear, axes), reordered(claim, axes)], axes, Load(table), rank)
+
+
+def smallest_shadow(node: Node, name: str, dtype: DType, atomics: bool) -> tuple[list[Node], Access]:
+    """A shadow, and the nodes that must run before it is used.
+
+    A few rows that go into a large table need only a row each: those that meet share their owner's.
+    """
+    plain, points = shadow(node.store, node.sizes, name, dtype), prod(node.sizes)
+    if not atomics or points >= 2**31 or plain.storage.high < 2 * points + _WORTH_SAVING:
+        return [], plain
+    found = owners(node)
+    row = [1 if axis in found.axes else size for axis, size in enumerate(node.sizes)]
+    if 2 * found.nodes[0].store.storage.high > plain.storage.high:
+        return [], plain
+    strides = tuple(0 if axis in found.axes else s for axis, s in enumerate(dense_strides(row)))
+    place = Lookup(apply("subtract", found.owner, constant(1, UINT32)), prod(row), points // prod(row))
+    return found.nodes, Access(Storage(name, dtype, 0, points), 0, strides, lookups=(place,))
+
+
+def twin(access: Access, name: str, dtype: DType) -> Access:
+    """The same addresses in new scratch."""
+    return access._replace(storage=replace(access.storage, name=name, dtype=dtype))

@@ -196,7 +196,7 @@ def test_direct_products_around_their_edges(seed, gpu):
 SHAPES = product_tiles._SHAPES
 
 
-@pytest.mark.parametrize("seed", range(4 * len(SHAPES)) if FULL else [0, 9])
+@pytest.mark.parametrize("seed", range(4 * len(SHAPES)) if FULL else [0, 6])
 def test_each_tile_around_its_edges(seed, gpu, monkeypatch):
     shape = SHAPES[seed % len(SHAPES)]
     monkeypatch.setattr(product_tiles, "_SHAPES", [shape])

@@ -1,7 +1,7 @@
 """Tiny and skinny products: threads multiply straight from memory, and the cache serves what they share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from raster.plan.facts import Target
@@ -10,12 +10,12 @@ from raster.plan.product_blocks import affordable, reads_of, run_width, running_
 from raster.plan.products import Axes, Product, product_of
 
 _THREADS = 256
-_BUSY_THREADS = 512  # on each processor
+_BUSY_THREADS = 1024  # on each processor
 _TINY = 16  # rows and columns
 _TOTAL_BYTES = 128  # of a thread's sums
-_FACTOR_BYTES = 288  # of the factors that it holds at once
+_FACTOR_BYTES = 512  # of the factors that it holds at once
 _FEWEST_TERMS = 16  # that are worth a slice of their own
-_NEIGHBOURS = 4  # threads that should read along a row together
+_ALONG_K, _ALONG_N = 32, 4  # threads that should read along a row together
 
 
 class Share(NamedTuple):
@@ -74,25 +74,39 @@ def suits(product: Product) -> bool:
 
 def candidates(product: Product, target: Target) -> Iterator[DirectProduct]:
     rows, columns = _block(product)
-    items = product.batch.size * rows.takers(product.m) * columns.takers(product.n)
+    outputs, width = rows.count * columns.count, product.fold.dtype.itemsize
+    threads = _power_below(min(_THREADS, target.max_threads, target.shared_bytes // (outputs * width)))
     depth = _depth(product, rows.count + columns.count)
-    adjoin = _runs_along_k(product)
-    width = product.fold.dtype.itemsize
-    room = min(_THREADS, target.max_threads, target.shared_bytes // (rows.count * columns.count * width))
-    threads = _power_below(room)
+    whole = DirectProduct(rows, columns, depth, 1, _runs_along_k(product), threads, width)
 
-    # Slices fill an idle device, and let neighbours read along k together where the larger side runs so.
-    wanted = _BUSY_THREADS * target.processors // items
-    if adjoin:
-        wanted, most = max(wanted, 32), threads
-    else:
-        most = threads // min(_power_below(columns.takers(product.n)), _NEIGHBOURS)
-    best = _power_below(min(wanted, most, product.k.size // max(_FEWEST_TERMS, 2 * depth.count)))
+    best = _best_slices(product, target, whole)
     for slices in dict.fromkeys([best, 1 if best > 1 else min(4, _power_below(depth.takers(product.k)))]):
-        schedule = DirectProduct(rows, columns, depth, slices, adjoin, threads, width)
-        factors = depth.count * (rows.count + columns.count)
-        if affordable(product, target, factors, schedule.turns(product), rows.count * columns.count):
+        schedule = _sliced(product, whole, slices)
+        factors = schedule.depth.count * (rows.count + columns.count)
+        if affordable(product, target, factors, schedule.turns(product), outputs):
             yield schedule
+
+
+def _best_slices(product: Product, target: Target, whole: DirectProduct) -> int:
+    """Slices fill an idle device, and let neighbours read along k together where the larger side runs so."""
+    wanted, most = _BUSY_THREADS * target.processors // whole.items(product), whole.threads
+    if whole.slices_adjoin:
+        wanted = max(wanted, _ALONG_K)
+    else:
+        most //= min(_power_below(whole.columns.takers(product.n)), _ALONG_N)
+    return _power_below(min(wanted, most, product.k.size // _FEWEST_TERMS))
+
+
+def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduct:
+    if slices == 1:
+        # Threads that hold many registers fit a processor better in smaller workgroups.
+        heavy = whole.rows.count * whole.columns.count > 4
+        return replace(whole, threads=min(whole.threads, _THREADS // 2)) if heavy else whole
+    width = whole.depth.width
+    if not whole.slices_adjoin and whole.columns.takers(product.n) < _ALONG_N:
+        width = min(width, 2)  # the rows are short, so neighbouring slices should share their cache lines
+    most = max(min(whole.depth.count, product.k.size // slices), width)
+    return replace(whole, depth=_share(product.k, width, _power_below(most)), slices=slices)
 
 
 def _block(product: Product) -> tuple[Share, Share]:

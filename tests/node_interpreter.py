@@ -47,13 +47,11 @@ def run_plan(plan, blocks):
     faulted = False
     with np.errstate(all="ignore"):
         for stage in plan.stages:
-            for loop in (launch for launch in stage.launches if launch.count > 1):
-                for iteration, piece in product(range(loop.count), loop.pieces):
-                    faulted |= Points(piece.node, iteration, elements).run()
-            for iteration in range(stage.count if all(x.count == 1 for x in stage.launches) else 0):
-                # The pieces of a launch must not depend on one another, so any order has to do.
-                for piece in (piece for launch in stage.launches for piece in reversed(launch.pieces)):
-                    faulted |= Points(piece.node, iteration, elements).run()
+            for outer, launch in product(range(stage.count), stage.launches):
+                # Unless they run in order the pieces must not depend on one another, so any order has to do.
+                pieces = launch.pieces if launch.count > 1 or launch.in_order else launch.pieces[::-1]
+                for inner, piece in product(range(launch.count), pieces):
+                    faulted |= Points(piece.node, outer + inner, elements).run()
     return faulted
 
 

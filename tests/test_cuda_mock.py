@@ -188,6 +188,18 @@ def test_only_the_same_launch_on_the_default_stream_is_replayed(mock):
     assert mock.log == [("launch", 0), ("replay", GRAPH, 0), ("launch", SIDE), ("launch", 0)]
 
 
+def test_a_loop_that_comes_back_is_one_graph(mock):
+    run = mock.device.load_loop([Kernel("source", (Word(FIRST_ARGUMENT, step=8),), 1)], 3)
+    slots = [0, 0, 0, 0, 0, 256]
+    for _ in range(2):
+        run(slots, 0)
+    mock.stack.append(CONTEXT)
+    run(slots, 0)
+    recording = [("begin", PRIVATE), *[("launch", PRIVATE)] * 3, ("end", PRIVATE)]
+    assert mock.log == [("launch", 0)] * 6 + recording + [("replay", GRAPH, 0)]
+    assert [launch[-1][0] for launch in mock.launches] == [256, 264, 272] * 3
+
+
 def test_failures_are_raised(mock):
     mock.failure = 700
     with pytest.raises(rs.RasterError, match=r"cuLaunchKernelEx.*700"):

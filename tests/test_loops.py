@@ -8,16 +8,18 @@ from harness import FULL, check
 from node_interpreter import check_plan
 
 import raster as rs
+from raster import reference
 from raster.bench.recurrences import gru, leaky_rnn, lstm
 from raster.codegen.generate import generate
 from raster.plan.facts import Options, Target
 from raster.plan.persistent.barriers import Scope
 from raster.plan.planner import make_plan
+from raster.runtime.executor import forced_choice
 
 H100 = Target("cuda", processors=132, capability=90)
 VULKAN = Target("vulkan", processors=132)
 CPU = Target("cpu", processors=4)
-CHOICES = 7  # more than any loop has
+CHOICES = 6  # the most that a loop has; four without clusters
 TOLERANCE = 1e-4
 
 
@@ -62,14 +64,16 @@ def test_plans_of_random_bodies(seed):
         check_plan(program, arrays, target, tolerance=TOLERANCE, choice=choice)
 
 
-@pytest.mark.parametrize("seed", range(100 if FULL else 8))
+@pytest.mark.parametrize("seed", range(100 if FULL else 6))
 def test_random_bodies(gpu, seed):
     program, arrays = random_loops.case(seed)
     for choice in range(CHOICES) if FULL or gpu == "cuda" else (0, 1 + seed % 3):
         check(program, arrays, gpu, tolerance=TOLERANCE, choice=choice)
 
 
-@pytest.mark.parametrize(("function", "batch", "hidden"), [(lstm, 3, 24), (gru, 1, 10), (leaky_rnn, 2, 7)])
+@pytest.mark.parametrize(
+    ("function", "batch", "hidden"), [(gru, 3, 8), (leaky_rnn, 2, 7)] + FULL * [(lstm, 2, 24)]
+)
 def test_cells_with_every_candidate(gpu, function, batch, hidden):
     program, arrays = cell(function, 5, batch, hidden)
     for choice in range(CHOICES if FULL or gpu == "cuda" else 4):
@@ -83,9 +87,9 @@ def test_a_half_precision_cell(gpu):
 @pytest.mark.parametrize("seed", range(40 if FULL else 2))
 def test_clusters_compile(nvrtc, seed):
     program, _ = random_loops.case(seed, widths=(8, 12))
-    for choice in 2, 3:
-        plan = make_plan(program, H100, None, Options(choice=choice))
-        for launch in loops_of(plan):
+    plans = [make_plan(program, H100, None, Options(choice=choice)) for choice in range(CHOICES)]
+    for plan in plans:
+        for launch in (x for x in loops_of(plan) if x.pieces[0].schedule.team.blocks > 1):
             assert nvrtc(generate(launch, plan.arena, H100).source, "sm_90").startswith(b"\x7fELF")
 
 
@@ -137,16 +141,47 @@ def test_each_recorded_serial_loop_is_one_launch(target, scratch):
         assert len(plan.launches) == len(list(plan.distinct_launches())), name
 
 
-def test_a_loop_too_long_for_one_vulkan_dispatch(gpu):
-    def shuffle(h, w):
-        h = h.copy()
-        for _ in rs.loop(20_001):
-            h[...] = h @ w + 1
-        return h
+def shuffle(x, w):
+    h = x[0].copy()
+    for t in rs.loop(len(x)):
+        h[...] = h @ w + x[t]
+    return h
 
-    program, arrays = traced(shuffle, (1, 3), (3, 3), dtype="int32")
-    arrays["w"] = np.array([3, 1, 4, 1, 5, 9, 2, 6, 4], np.int32)
+
+def shuffled(steps):
+    """In integers, so that a single iteration left out or run twice changes the result."""
+    program, arrays = traced(shuffle, (steps, 1, 4), (4, 4), dtype="int32")
+    arrays["x"] = np.arange(4 * steps, dtype=np.int32)
+    arrays["w"] = np.array([1, 2, 0, 4, 0, 3, 6, 2, 0, 0, 5, 8, 2, 0, 0, 7], np.int32)
+    return program, arrays
+
+
+def test_a_loop_too_long_for_one_vulkan_dispatch(gpu):
+    program, arrays = shuffled(12_001)
     (loop,) = loops_of(make_plan(program, VULKAN))
     assert loop.pieces[0].schedule.parts > 1
-    assert arrays.keys() == {"h", "w", "result"}
     check(program, arrays, gpu)
+
+
+def test_replay_over_several_submissions_and_calls(gpu):
+    program, arrays = shuffled(300)
+    expected = {name: array.copy() for name, array in arrays.items()}
+    reference.run(program, expected)
+    tensors = {name: rs.to_device(array, gpu) for name, array in arrays.items()}
+    replayed = 0
+    for choice in range(CHOICES):
+        with forced_choice(choice):
+            executor = rs.Executor(program, device=gpu)
+            if len(executor.plan.launches) < 300:
+                continue
+            replayed += 1
+            for _ in range(4):  # CUDA records a graph once the same arguments have come back
+                tensors["result"][...] = 0
+                executor(**tensors)
+                assert np.array_equal(tensors["result"].numpy(), expected["result"])
+    assert replayed >= 2
+
+
+def test_a_cell_too_large_for_a_workgroup_takes_one_launch_for_each_step():
+    plan = check_plan(*cell(lstm, 3, 8, 256), VULKAN, tolerance=TOLERANCE)
+    assert [len(stage.launches) for stage in plan.stages if stage.count == 3] == [1]

@@ -60,6 +60,7 @@ class Launch:
     # Above 1 it is a whole loop: the kernel runs its pieces, of any kind, in order and this many times over.
     # An access's `step` then counts these iterations.
     count: int = 1
+    in_order: bool = False  # its pieces run in order even if that is only once
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from raster.plan.loops import LoweredLoop, plan_loop
 from raster.plan.lower import Bindings, Lowering
 from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
-from raster.plan.persistent.choices import in_one_launch
+from raster.plan.persistent.choices import as_one_kernel
 from raster.plan.report import Plan
 from raster.plan.rows import in_row_chains
 from raster.plan.scans import choices as scans
@@ -46,7 +46,7 @@ def make_plan(
     items = fuse_epilogues(fuse(items, _is_scratch), _is_scratch)
     stretches = list(_stretches(with_scans(items, target)))
     shared = _shared_storages(stretches)
-    stages = [_stage(stretch, shared, target, options) for stretch in stretches]
+    stages = [stage for stretch in stretches for stage in _stages(stretch, shared, target, options)]
     return Plan(tuple(stages), *lay_out_arena(stages))
 
 
@@ -98,20 +98,31 @@ def _shared_storages(stretches: Iterable[Repeat | Scan]) -> set[Storage]:
     return {storage for storage, count in Counter(chain.from_iterable(touched)).items() if count > 1}
 
 
+def _stages(
+    stretch: Repeat | Scan, shared: set[Storage], target: Target, options: Options
+) -> list[launches.Sequence]:
+    way = None
+    if isinstance(stretch, Repeat) and stretch.count > 1 and target.kind != "cpu":
+        way = as_one_kernel(stretch, target, options)
+    if way is None:
+        return [_stage(stretch, shared, target, options)]
+    for node, _ in way.stage.launches[0].pieces:
+        _check_features(node, target)
+    before, after = (
+        _stage(Repeat(1, nodes), {node.store.storage for node in nodes}, target, options)
+        for nodes in (way.before, way.after)
+    )
+    return [stage for stage in (before, way.stage, after) if stage.launches]
+
+
 def _stage(
     stretch: Repeat | Scan, shared: set[Storage], target: Target, options: Options
 ) -> launches.Sequence:
     if isinstance(stretch, Scan):
         return _scan_stage(stretch, target, options)
-    whole = in_one_launch(stretch, target, options) if stretch.count > 1 and target.kind != "cpu" else None
-    if whole:
-        for node, _ in whole.pieces:
-            _check_features(node, target)
-        return launches.Sequence(1, (whole,))
     nodes = list(_finished(stretch, shared, target, options))
-    if stretch.count > 1 and target.kind == "cpu":
-        whole = in_one_kernel(nodes, stretch.count, target, options)
-    if whole:
+    is_cpu_loop = stretch.count > 1 and target.kind == "cpu"
+    if is_cpu_loop and (whole := in_one_kernel(nodes, stretch.count, target, options)):
         return launches.Sequence(1, (whole,))
     return launches.Sequence(stretch.count, scheduled(nodes, stretch.count, target, options))
 

@@ -57,13 +57,13 @@ _NARROW = 2**31 - 2**24  # leaves room for tiles and workgroups that overhang th
 
 
 def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Kernel:
-    many = len(launch.pieces) > 1 and launch.count == 1
+    many = len(launch.pieces) > 1 and not launch.in_order
     schedules = [_schedule(piece) for piece in launch.pieces]
     groups = [schedule.groups(node) for (node, _), schedule in zip(launch.pieces, schedules, strict=True)]
     rows = [Row(arena, [Word(ZERO, count), *[Word(ZERO)] * 2 * many]) for count in groups]
     wide = not all(_fits_32_bits(piece, count) for piece, count in zip(launch.pieces, groups, strict=True))
     wide |= launch.weave is not None and launch.weave.rows * launch.weave.starts[-1] >= _NARROW
-    if launch.count > 1:
+    if launch.in_order:
         timed = (Piece(over_iterations(node, launch.count, {}), schedule) for node, schedule in launch.pieces)
         wide = not all(_fits_32_bits(piece, groups[0]) for piece in timed)
         variants = [HOLE.sub(_literal, loops.carried(launch, rows[0], target))]

@@ -1,7 +1,6 @@
 """Loads and stores inside a loop that is one launch, where state may lie in shared memory."""
 
-from collections.abc import Collection, Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Pending, Place
@@ -11,19 +10,8 @@ from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.text import Affine, Body, variable
 from raster.codegen.gpu.values import Values
 from raster.plan.nodes import Access, Load, Node
-from raster.plan.overlap import memory
 from raster.plan.persistent.images import Image, stores_everywhere
-from raster.plan.persistent.schedule import Team
-
-
-class State(NamedTuple):
-    """Where a loop keeps what it writes."""
-
-    team: Team
-    written: Collection[Hashable]
-
-    def image(self, access: Access) -> Image | None:
-        return next((image for image in self.team.images if image.storage is access.storage), None)
+from raster.plan.persistent.schedule import Carried
 
 
 class LoopValues(Values):
@@ -33,16 +21,19 @@ class LoopValues(Values):
     """
 
     def __init__(
-        self, body: Body, points: Points, node: Node, position: int, member: Affine, state: State
+        self, body: Body, points: Points, node: Node, position: int, member: Affine, schedule: Carried
     ) -> None:
         super().__init__(body, points, node.exprs, node.store)
-        self.node, self.order, self.member, self.state = node, position, member, state
+        self.node, self.order, self.member, self.schedule = node, position, member, schedule
+
+    def _image(self, access: Access) -> Image | None:
+        return next((image for image in self.schedule.team.images if image.storage is access.storage), None)
 
     def _load(self, load: Load) -> list[Pending]:
-        access, image = load.access, self.state.image(load.access)
+        access, image = load.access, self._image(load.access)
         if image:
             found = self._from_image(access, image)
-        elif memory(access.storage) in self.state.written:
+        elif load in self.schedule.changing:
             found = [self._reloaded(access, place) for place in self.places(access)]
         else:
             return super()._load(load)
@@ -76,12 +67,12 @@ class LoopValues(Values):
         )
         if image.alternates is not None:
             copy = self.body.let("Index", f"(iteration + {int(is_new)}) & 1")
-            first = first.plus(variable(copy).times(image.slice_bytes * self.state.team.slices))
+            first = first.plus(variable(copy).times(image.slice_bytes * self.schedule.team.slices))
         return [Place(first.plus(offset.times(image.width)), valid) for offset, valid in self.places(within)]
 
     def stores(self, bits: Sequence[Bits]) -> tuple[list[str], list[str]]:
         """The statements that store each lane into shared memory, and those that store to global memory."""
-        node, image = self.node, self.state.image(self.node.store)
+        node, image = self.node, self._image(self.node.store)
         places = store_places(node, self)
         near = self._to_image(image, bits, places) if image else []
         if image and image.transient:

@@ -11,12 +11,13 @@ from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits
 from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import family, getter
-from raster.codegen.gpu.loop_values import LoopValues, State, at_hand
+from raster.codegen.gpu.loop_values import LoopValues, at_hand
 from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.text import Affine, Body, Row, dot, variable
 from raster.codegen.kernel import PART, Word
 from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import is_float
+from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch, Piece
 from raster.plan.loops import over_iterations
@@ -39,18 +40,28 @@ def _phase(position: int, piece: Piece, count: int) -> _Phase:
     node, schedule = piece
     assert isinstance(schedule, Carried)
 
-    def moved(loads: Sequence[Load]) -> tuple[Load, ...]:
-        return tuple(cast(Load, over_iterations(replace(node, value=x), count, {}).value) for x in loads)
+    def timed(node: Node) -> Node:
+        """In a launch of one iteration the steps stay, for the host to apply."""
+        still = picking([None, *range(len(node.sizes))])
+        return over_iterations(node, count, {}) if count > 1 else still.node(node, (1, *node.sizes))
 
-    timed = replace(schedule, held=moved(schedule.held), fetched=moved(schedule.fetched))
-    return _Phase(position, over_iterations(node, count, {}), timed, schedule.items(node))
+    def moved(loads: Sequence[Load]) -> tuple[Load, ...]:
+        return tuple(cast(Load, timed(replace(node, value=load)).value) for load in loads)
+
+    changing, held, fetched = map(moved, (schedule.changing, schedule.held, schedule.fetched))
+    return _Phase(
+        position,
+        timed(node),
+        replace(schedule, changing=changing, held=held, fetched=fetched),
+        schedule.items(node),
+    )
 
 
 def carried(launch: Launch, row: Row, target: Target) -> str:
     printer = _Printer(launch, row)
-    team = printer.team
+    team, count = printer.team, row.number(launch.count, "iterations") if launch.count > 1 else "Index(1)"
     functions = (
-        getter("iteration_count", row.number(launch.count, "iterations"))
+        getter("iteration_count", count)
         + getter("part", f"Index({row.word(Word(PART))})" if team.parts > 1 else "Index(0)")
         + _function(
             "fill_images(ROW_PARAMETER, Index group)", [x for i in team.images for x in printer.fill(i)]
@@ -63,7 +74,7 @@ def carried(launch: Launch, row: Row, target: Target) -> str:
             list(printer.iterate()),
         )
     )
-    steps = row.number(team.steps, "steps" if team.parts > 1 else "iterations")
+    steps = row.number(team.steps, "steps") if team.parts > 1 else count
     return (
         defines({"BLOCKS": team.blocks, "THROUGH_MEMORY": int(team.through_memory)})
         + kernel_file("cuda_kernels/loops.cuh" if target.kind == "cuda" else "vk_kernels/loops.glsl")
@@ -85,7 +96,6 @@ class _Printer:
         self.row = row
         self.phases = [_phase(position, piece, launch.count) for position, piece in enumerate(launch.pieces)]
         self.team = self.phases[0].schedule.team
-        self.state = State(self.team, {memory(phase.node.store.storage) for phase in self.phases})
         self.in_registers: dict[int, dict[Load, list[Pending]]] = {
             phase.position: {} for phase in self.phases
         }
@@ -138,7 +148,7 @@ class _Printer:
         outer = [[*first[:-1], first[-1].times(lanes).plus(lane)] for lane in range(lanes)]
         folded = [body.unravel(step, node.sizes[len(node.outer) :]) for step in steps]
         points = Points([lane + step for step in folded for lane in outer])
-        values = LoopValues(body, points, node, phase.position, member, self.state)
+        values = LoopValues(body, points, node, phase.position, member, phase.schedule)
         if len(steps) == node.fold_steps:
             values.loaded |= self.in_registers[phase.position]
         return values

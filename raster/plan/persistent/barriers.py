@@ -46,7 +46,7 @@ def barriers(
             other_copy = image is not None and image.alternates is not None and not a.writes
             if a.position < b.position and meet(a.footprint, b.footprint, count) and not other_copy:
                 needs.add((wanted, tuple(range(a.position, b.position))))
-            if meet_across(a.footprint, b.footprint, count):
+            if count > 1 and meet_across(a.footprint, b.footprint, count):
                 needs.add((wanted, (*range(a.position), *range(b.position, len(body)))))
 
     after = [Scope.THREAD] * len(body)

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice, product
 from math import prod
+from typing import NamedTuple
 
+from raster.plan import launches
 from raster.plan.destinations import resolved
 from raster.plan.exprs import cost
 from raster.plan.facts import Options, Target
@@ -14,48 +17,65 @@ from raster.plan.persistent.barriers import barriers
 from raster.plan.persistent.images import images
 from raster.plan.persistent.registers import with_registers
 from raster.plan.persistent.schedule import Carried, Team
-from raster.plan.persistent.slices import dealt, sliced
+from raster.plan.persistent.slices import dealt, sliced, written_reads
+from raster.plan.persistent.stepwise import stepwise
 
 _MAX_READS, _MAX_CODE = 256, 4096  # in a body, to bound the time to plan and to compile it
 _MAX_TERMS = 16_384  # that one thread folds, which keeps a float32 sum's rounding error small
 _MAX_THREADS, _WARP = 512, 32
 _THREADS_FOR_SMALL_SLICES = 256
 _CLUSTER_SIZES = range(8, 1, -1)  # that every device with clusters has
+_MAX_BLOCKS = 128  # that share a slice in a launch of one iteration
 _ROLLED_CHUNK = 8
 # For one Vulkan dispatch. Some drivers silently end a thread's loops after 65,535 trips in all, and others
 # reset a device that is busy for two seconds.
-_MAX_TRIPS, _MAX_CYCLES = 60_000, 1 << 27
+_MAX_TRIPS, _MAX_CYCLES = 60_000, 1 << 23
 
 
-def in_one_launch(loop: Repeat, target: Target, options: Options) -> Launch | None:
-    """None where it is better to launch the body once for each iteration."""
-    launches = list(_candidates(loop, target))
-    if options.choice:
-        return [*launches, None][options.choice % (len(launches) + 1)]
-    best = min(launches, key=lambda launch: costs.carried_cycles(launch.pieces, target), default=None)
-    if best and costs.carried_cycles(best.pieces, target) <= costs.replayed_cycles(loop.body, target):
-        return best
-    return None
+class Way(NamedTuple):
+    """A loop's whole body as one kernel, which runs all the iterations or one; and nodes to run around it."""
+
+    stage: launches.Sequence
+    before: tuple[Node, ...] = ()
+    after: tuple[Node, ...] = ()
 
 
-def _candidates(loop: Repeat, target: Target) -> Iterator[Launch]:
-    if (
-        sum(1 + len(n.reads) for n in loop.body) > _MAX_READS
-        or sum(cost(n.exprs) for n in loop.body) > _MAX_CODE
-    ):
-        return
+def as_one_kernel(loop: Repeat, target: Target, options: Options) -> Way | None:
+    """None where it is better to give each node of the body its own launches."""
+    reads, code = sum(1 + len(n.reads) for n in loop.body), sum(cost(n.exprs) for n in loop.body)
+    if reads > _MAX_READS or code > _MAX_CODE:
+        return None
     # As for a device without atomics: the thread that owns a destination makes its stores in order.
     body = [part for node in loop.body for part in resolved(node, replace(target, kind="cpu"), Options())]
     body, depth = sliced(sums.with_bare_folds(body, loop.private, loop.count), loop.count)
-    ways = [(body, 1, True), (body, 1, False)]
+    ways: list[Way | None] = [*_persistent(body, depth, loop.count, target)]
+    ways += [*_stepwise(body, depth, loop.count, target), None]
+
+    def cycles(way: Way | None) -> float:
+        return costs.stage_cycles(way.stage, target) if way else costs.replayed_cycles(loop.body, target)
+
+    return sorted(ways, key=cycles)[options.choice % len(ways)]
+
+
+def _persistent(body: Sequence[Node], depth: int, count: int, target: Target) -> Iterator[Way]:
+    teams = [(body, 1)]
     if target.kind == "cuda" and target.capability >= 90:
-        clusters = ((dealt(body, depth, blocks, loop.count), blocks) for blocks in _CLUSTER_SIZES)
-        nodes, blocks = next((cluster for cluster in clusters if cluster[0]), (None, 1))
-        ways += [(nodes, blocks, True), (nodes, blocks, False)] if nodes else []
-    for nodes, blocks, on_chip in ways:
-        launch = _launch(nodes, _team(nodes, depth, blocks, target), loop.count, on_chip, target)
+        clusters = ((dealt(body, depth, blocks, count), blocks) for blocks in _CLUSTER_SIZES)
+        teams += islice(((nodes, blocks) for nodes, blocks in clusters if nodes), 1)
+    for (nodes, blocks), on_chip in product(teams, (True, False)):
+        launch = _launch(nodes, _team(nodes, depth, blocks, target), count, on_chip, target)
         if launch:
-            yield launch
+            yield Way(launches.Sequence(1, (launch,)))
+
+
+def _stepwise(body: Sequence[Node], depth: int, count: int, target: Target) -> Iterator[Way]:
+    """With about a workgroup for each multiprocessor."""
+    most = min(max(target.processors // prod(body[0].sizes[:depth]), 2), _MAX_BLOCKS)
+    nodes = next(filter(None, (dealt(body, depth, blocks, count) for blocks in range(most, 1, -1))), None)
+    loop = stepwise(nodes, depth, count) if nodes else None
+    launch = _launch(loop.body, _team(loop.body, depth + 1, 1, target), 1, True, target) if loop else None
+    if loop and launch:
+        yield Way(launches.Sequence(count, (launch,)), tuple(loop.before), tuple(loop.after))
 
 
 def _team(body: Sequence[Node], depth: int, blocks: int, target: Target) -> Team:
@@ -69,7 +89,7 @@ def _team(body: Sequence[Node], depth: int, blocks: int, target: Target) -> Team
 
 def _launch(nodes: Sequence[Node], team: Team, count: int, on_chip: bool, target: Target) -> Launch | None:
     """Without `on_chip` the state stays in global memory, and one thread folds each output."""
-    body, lanes = _with_shared_folds(nodes, team) if on_chip else (list(nodes), [1] * len(nodes))
+    body, lanes = _with_shared_folds(nodes, team, count) if on_chip else (list(nodes), [1] * len(nodes))
     depth = len(team.axes)
     kept = images(body, depth, team.blocks, team.slices, count, target.shared_bytes) if on_chip else []
     waits = barriers(body, lanes, kept, depth, team.blocks, count)
@@ -77,8 +97,10 @@ def _launch(nodes: Sequence[Node], team: Team, count: int, on_chip: bool, target
     threads = min(-(-items // _WARP) * _WARP, team.threads)
     team = team._replace(threads=threads, images=tuple(kept), through_memory=waits.through_memory)
     schedules = [
-        Carried(team, k, _chunk(node, k, on_chip), barrier)
-        for node, k, barrier in zip(body, lanes, waits.after, strict=True)
+        Carried(team, k, _chunk(node, k, on_chip), barrier, changing)
+        for node, k, barrier, changing in zip(
+            body, lanes, waits.after, written_reads(body, count), strict=True
+        )
     ]
     if on_chip:
         schedules = with_registers(body, schedules)
@@ -87,12 +109,11 @@ def _launch(nodes: Sequence[Node], team: Team, count: int, on_chip: bool, target
     if not steps or _most_words(nodes) > target.max_words or any(n.fold_steps > _MAX_TERMS for n in body):
         return None
     team = team._replace(steps=steps, parts=-(-count // steps))
-    return Launch(
-        tuple(Piece(n, replace(s, team=team)) for n, s in zip(body, schedules, strict=True)), count=count
-    )
+    pieces = (Piece(node, replace(each, team=team)) for node, each in zip(body, schedules, strict=True))
+    return Launch(tuple(pieces), count=count, in_order=True)
 
 
-def _with_shared_folds(nodes: Sequence[Node], team: Team) -> tuple[list[Node], list[int]]:
+def _with_shared_folds(nodes: Sequence[Node], team: Team, count: int) -> tuple[list[Node], list[int]]:
     """The body, and each node's lanes."""
     body, lanes = list(nodes), [1] * len(nodes)
     for position in range(len(body)):
@@ -100,7 +121,7 @@ def _with_shared_folds(nodes: Sequence[Node], team: Team) -> tuple[list[Node], l
             share = sums.best_share(body[position], team.depth, team.slices, team.threads)
             lanes[position] = share.lanes
             if share.parts > 1:
-                body = sums.in_parts(body, position, share.parts, team.depth) or body
+                body = sums.in_parts(body, position, share, team.depth, count) or body
     return body, lanes
 
 

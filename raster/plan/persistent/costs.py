@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from raster.plan.exprs import cost
+from raster.plan import launches
+from raster.plan.exprs import cost, varying_axes
 from raster.plan.facts import Target
 from raster.plan.launches import Piece
 from raster.plan.nodes import Apply, Load, Node
@@ -18,18 +19,25 @@ _RESIDENT_THREADS = 1024
 _LOOPING, _TRIPS_IN_AN_OP = ("pow", "fmod", "remainder", "floor_divide", "trunc_divide", "erfinv"), 256
 
 
-def carried_cycles(pieces: Sequence[Piece], target: Target) -> float:
+def stage_cycles(stage: launches.Sequence, target: Target) -> float:
+    """Of a stage that is one kernel."""
+    relaunched = stage.count > 1
+    return _LAUNCH * relaunched + carried_cycles(stage.launches[0].pieces, target, relaunched)
+
+
+def carried_cycles(pieces: Sequence[Piece], target: Target, relaunched: bool = False) -> float:
     waiting = working = 0.0
     for node, schedule in pieces:
         assert isinstance(schedule, Carried)
         team = schedule.team
-        near = {*schedule.held, *schedule.fetched}
+        near = set() if relaunched else {*schedule.held, *schedule.fetched}
         on_chip = {image.storage for image in team.images}
-        far = sum(read.storage not in on_chip and Load(read) not in near for read in node.reads)
+        far = [Load(read) for read in node.reads if read.storage not in on_chip and Load(read) not in near]
+        loads = sum(schedule.lanes if len(node.outer) - 1 in varying_axes([load]) else 1 for load in far)
         chunks = schedule.turns(node) * node.fold_steps // schedule.chunk
         waiting += chunks * (_GLOBAL_LOAD if far else _SHARED_LOAD) + _BARRIERS[schedule.barrier]
-        points = schedule.items(node) * schedule.lanes * node.fold_steps
-        working += points * max(cost(node.exprs) / _INSTRUCTIONS, far / _LOADS)
+        each = max(schedule.lanes * cost(node.exprs) / _INSTRUCTIONS, loads / _LOADS)
+        working += schedule.items(node) * node.fold_steps * each
     waves = -(-team.groups * team.threads // (target.processors * _RESIDENT_THREADS))
     return waiting * waves + working * -(-team.groups // target.processors)
 

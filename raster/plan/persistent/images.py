@@ -41,6 +41,8 @@ def stores_everywhere(node: Node) -> bool:
 def images(body: Sequence[Node], depth: int, blocks: int, slices: int, count: int, room: int) -> list[Image]:
     """The smallest first, for as long as `room` bytes last in a workgroup that takes `slices` slices."""
     possible = (_image(users, depth, blocks, count) for users in uses(body).values())
+    # Within a single iteration state is read too seldom to be worth bringing in.
+    possible = (image for image in possible if image and (count > 1 or image.transient))
     chosen, start = [], 0
     for image in sorted(filter(None, possible), key=lambda image: image.total_bytes(slices)):
         if start + image.total_bytes(slices) <= room:

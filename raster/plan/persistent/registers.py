@@ -6,7 +6,6 @@ from math import prod
 
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Expr, Index, Load, Mode, Node, walk
-from raster.plan.overlap import memory
 from raster.plan.persistent.schedule import Carried
 
 _REGISTERS, _MOST_TO_A_THREAD = 1 << 16, 255  # in a multiprocessor
@@ -15,7 +14,7 @@ _WORKING = 44  # that a thread needs for everything else
 
 def with_registers(body: Sequence[Node], schedules: Sequence[Carried]) -> list[Carried]:
     """While there is room, folds first: hold what every iteration reads, and fetch other inputs ahead."""
-    written = {memory(node.store.storage) for node in body}
+    on_chip = {image.storage for image in schedules[0].team.images}
     room = min(_REGISTERS // schedules[0].threads, _MOST_TO_A_THREAD) - _WORKING
     result = list(schedules)
     for position in sorted(range(len(body)), key=lambda k: body[k].is_map):
@@ -25,7 +24,9 @@ def with_registers(body: Sequence[Node], schedules: Sequence[Carried]) -> list[C
         held, fetched = list[Load](), list[Load]()
         for load in (expr for expr in node.exprs if isinstance(expr, Load)):
             under = walk([load])
-            if any(isinstance(e, Load) and memory(e.access.storage) in written for e in under):
+            if any(
+                e in schedule.changing or (isinstance(e, Load) and e.access.storage in on_chip) for e in under
+            ):
                 continue
             steps = any(map(_steps, under))
             words = _words(load, node, schedule) * (1 + steps)

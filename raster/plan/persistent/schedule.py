@@ -39,6 +39,7 @@ class Carried:
     lanes: int
     chunk: int  # steps along the fold axes that the code spells out
     barrier: Scope  # after the node
+    changing: tuple[Load, ...]  # of what the launch itself writes
     held: tuple[Load, ...] = ()  # in registers, throughout the loop
     fetched: tuple[Load, ...] = ()  # one iteration ahead
     kernel = "loop"

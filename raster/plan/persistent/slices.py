@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, islice
 from typing import NamedTuple
 
 from raster.plan.axes import reordered, split
-from raster.plan.nodes import Access, Node
+from raster.plan.nodes import Access, Load, Node
 from raster.plan.overlap import Footprint, footprint, meet, memory
 
 _MAX_SEEDS = 8  # axes that are tried before the search gives up
@@ -46,6 +46,13 @@ def conflicts(users: Sequence[Use], count: int) -> Iterator[tuple[Use, Use]]:
     for a, b in combinations_with_replacement(users, 2):
         if (a.writes or b.writes) and meet(_ever(a.footprint, count), _ever(b.footprint, count)):
             yield a, b
+
+
+def written_reads(body: Sequence[Node], count: int) -> list[tuple[Load, ...]]:
+    """For each node, its loads of what the body may write in `count` iterations."""
+    pairs = (pair for users in uses(body).values() for pair in conflicts(users, count))
+    met = {use.access for pair in pairs for use in pair}
+    return [tuple(Load(read) for read in node.reads if read in met) for node in body]
 
 
 def _ever(touched: Footprint, count: int) -> Footprint:

@@ -5,7 +5,7 @@ The readers wait at a barrier for the fold anyway, so this needs no further one,
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from raster.plan.axes import Remap, reordered, split
@@ -58,7 +58,8 @@ def best_share(node: Node, depth: int, slices: int, threads: int) -> Share:
         turns, warps = -(-items // threads), -(-items // _WARP)
         arithmetic = max(-(-warps // 4) * share.lanes, 4 * turns) * steps
         in_registers = turns == 1 and unrolls(node, steps * share.lanes)
-        return (arithmetic + warps * steps / 2) * (1 if in_registers else 4) + 12 * share.parts
+        idle = 30 if warps <= 4 else 0  # a scheduler with one warp has nothing to do while that waits
+        return (arithmetic + warps * steps / 2) * (1 if in_registers else 4) + idle + 12 * share.parts
 
     shares = (
         Share(parts, lanes)
@@ -69,9 +70,9 @@ def best_share(node: Node, depth: int, slices: int, threads: int) -> Share:
     return min(shares, key=cycles)
 
 
-def in_parts(body: Sequence[Node], position: int, parts: int, depth: int) -> list[Node] | None:
-    """The bare fold at `position` with an axis of parts after its first `depth`, and readers to match."""
-    writer = body[position]
+def in_parts(body: Sequence[Node], position: int, share: Share, depth: int, count: int) -> list[Node] | None:
+    """The bare fold at `position` with an axis of parts somewhere after its first `depth`; and its readers."""
+    writer, parts = body[position], share.parts
     fold, rank, whole = writer.value, len(writer.outer), writer.store
     assert isinstance(fold, Fold)
     sums = temporary("partial sums", fold.dtype, (*writer.outer[:depth], parts, *writer.outer[depth:]))
@@ -99,13 +100,35 @@ def in_parts(body: Sequence[Node], position: int, parts: int, depth: int) -> lis
 
         return fitted.rewritten(change)
 
-    cut = max(range(rank, len(writer.sizes)), key=writer.sizes.__getitem__)
-    writer = split(writer, cut, writer.sizes[cut] // parts)
-    axes = [axis for axis in range(len(writer.sizes)) if axis != cut]
-    writer = reordered(writer, [*axes[:depth], cut, *axes[depth:]], folded=writer.folded - 1)
-    writer = replace(writer, store=sums._replace(strides=sums.strides + (0,) * writer.folded))
+    streams = count == 1 or not unrolls(writer, writer.fold_steps // parts * share.lanes)
+    writer = replace(writer, store=sums._replace(strides=others + (0,) * writer.folded))
+    writer = _parted(writer, share, between, depth, streams)
     nodes = [writer if k == position else combining(node) for k, node in enumerate(body)]
     return None if None in nodes else [node for node in nodes if node]
+
+
+def _parted(node: Node, share: Share, between: int, depth: int, streams: bool) -> Node:
+    """The node with an axis of parts, whose results lie `between` apart.
+
+    Neighbouring threads take the same part, and so read the same state. But where their larger operand
+    `streams` from global memory and runs along the fold, they take neighbouring runs of that.
+    """
+    rank = len(node.outer)
+    cut = max(range(rank, len(node.sizes)), key=node.sizes.__getitem__)
+    each = node.sizes[cut] // share.parts
+    largest = max(node.reads, key=lambda read: sum(map(bool, read.strides[depth:])), default=node.store)
+    interleaved = streams and abs(largest.strides[cut]) == 1
+    run = gcd(each, 4) if interleaved else each
+    node = split(split(node, cut, run), cut, share.parts)
+    part, place = cut + 1, depth
+    if interleaved:
+        place = rank
+        if share.lanes > 1:
+            node, part = split(node, rank - 1, share.lanes), part + 1
+    strides = tuple(between if axis == part else stride for axis, stride in enumerate(node.store.strides))
+    axes = [axis for axis in range(len(node.sizes)) if axis != part and (axis != part - 1 or each > run)]
+    node = replace(node, store=node.store._replace(strides=strides))
+    return reordered(node, [*axes[:place], part, *axes[place:]], folded=node.folded - 1 - (each == run))
 
 
 def _tree(op: str, terms: Sequence[Expr]) -> Expr:

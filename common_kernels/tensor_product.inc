@@ -34,10 +34,12 @@ FUNCTION void advance(ROW_PARAMETER, Corner corner, int step, bool steady,
                       UPDATED_ARRAY(Sums) sums[M_FRAGMENTS * N_FRAGMENTS]) {
     int later = step + AHEAD;
     bool multiplies = steady || step >= 0, stages = steady || later < STEPS;
-    // Loads into registers start before the barrier, so that no compiler can put them off.
+    // Loads into registers start before the barrier, so that no compiler can put them off. But loads that
+    // must mind a buffer's ends would hold too many registers while the fragments are multiplied.
+    bool early = steady || ALIGNED;
     Fetched_a a;
     Fetched_b b;
-    if (stages) {
+    if (stages && early) {
         fetch_a(ROW, corner.batch, corner.m, later, steady, a);
         fetch_b(ROW, corner.batch, corner.n, later, steady, b);
     }
@@ -51,6 +53,10 @@ FUNCTION void advance(ROW_PARAMETER, Corner corner, int step, bool steady,
     }
     COMMIT_COPIES();
     if (multiplies) multiply_step(stage_of(step), sums);
+    if (stages && !early) {
+        fetch_a(ROW, corner.batch, corner.m, later, steady, a);
+        fetch_b(ROW, corner.batch, corner.n, later, steady, b);
+    }
     if (STAGES == 1 && multiplies && stages) BARRIER();
     if (stages) {
         share_a(ROW, corner.m, later, steady, stage_of(later), a);

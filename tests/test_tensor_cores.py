@@ -13,7 +13,7 @@ from raster.codegen.gpu import launch as gpu_launch
 from raster.devices.registry import open_device
 from raster.devices.vulkan.glslang import compile_spirv
 from raster.ir.program import as_program
-from raster.plan import product_choices, tensor_cores
+from raster.plan import product_choices, product_packing, tensor_cores
 from raster.plan.facts import Fragment, Target
 from raster.plan.planner import make_plan
 from raster.plan.tensor_cores import Shape
@@ -195,6 +195,26 @@ def test_shared_memory_without_explicit_layout(vulkan, monkeypatch):
     monkeypatch.setattr(open_device(vulkan), "target", plain)
     next(schedules(CASES["transposed result"], plain, monkeypatch))
     check(CASES["transposed result"], inputs("transposed result"), vulkan, tolerance=0)
+
+
+@pytest.mark.parametrize("name", ["odd", "odd and transposed", "reversed and strided"][: 3 if FULL else 1])
+def test_sides_that_are_copied_first(name, device, monkeypatch):
+    monkeypatch.setattr(product_packing, "_WORTH_A_LAUNCH", 0)
+    monkeypatch.setattr(product_packing, "_MANY_USES", 0)
+    plan = next(schedules(CASES[name], target_with_tensor_cores(device, monkeypatch), monkeypatch))
+    assert "aligned copy" in str(plan)
+    check(CASES[name], inputs(name), device, tolerance=0)
+
+
+def test_only_sides_that_many_tiles_use_are_copied():
+    def copied(program):
+        *copies, _ = make_plan(as_program(program), AMPERE).distinct_launches()
+        return {read.storage.name for launch in copies for node, _ in launch.pieces for read in node.reads}
+
+    assert copied(dense(9, 601, 203, 405)) == {"a", "b"}
+    assert copied(dense(9, 601, 208, 405)) == {"b"}
+    assert copied(dense(90, 601, 203, 45)) == {"b"}
+    assert copied(dense(9, 601, 208, 400)) == set()
 
 
 def source(plan, target):

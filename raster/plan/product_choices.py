@@ -9,6 +9,7 @@ from raster.plan.launches import Schedule
 from raster.plan.nodes import Node
 from raster.plan.product_direct import DirectProduct
 from raster.plan.product_order import in_lookup_order
+from raster.plan.product_packing import packed_sides
 from raster.plan.product_tiles import TiledProduct
 from raster.plan.products import Product, as_product
 
@@ -58,7 +59,7 @@ def stages(node: Node, target: Target) -> list[Node] | None:
         split = in_parts(node, parts)
         if len(split) == 2 or not node.lookups:  # a gathered product never spends a launch on a remainder
             return _short_enough(split, target)
-    return in_lookup_order(product) or [node]
+    return in_lookup_order(product) or packed_sides(product, target) or [node]
 
 
 def _parts_to_fill(product: Product, target: Target) -> int:

@@ -40,6 +40,7 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         "TERMS": product.k.size,
         "STEADY_END": _steady_end(schedule),
         "BATCHES_FIRST": _truth(schedule.batches_first),
+        "ALIGNED": _truth(schedule.a.aligned and schedule.b.aligned),
         "TEAM_BYTES": schedule.team_bytes,
         "STAGE_BYTES": schedule.a.bytes + schedule.b.bytes,
         "STRIP_PITCH": schedule.strip_pitch,

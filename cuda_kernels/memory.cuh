@@ -19,6 +19,12 @@ typedef uint4 Chunk;
 #define make_chunk make_uint4
 #define GLOBAL(type, address) ((type*)__cvta_global_to_generic(address))
 
+// An argument used as an address with nothing added. NVRTC 13.0 can loop forever if it sees through that.
+FUNCTION u64 bare_address(u64 argument) {
+    asm("" : "+l"(argument));
+    return argument;
+}
+
 FUNCTION u32 load8(u64 address) { return *GLOBAL(unsigned char, address); }
 FUNCTION u32 load16(u64 address) { return *GLOBAL(unsigned short, address); }
 FUNCTION u32 load32(u64 address) { return *GLOBAL(u32, address); }

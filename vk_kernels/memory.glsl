@@ -29,6 +29,8 @@ layout(buffer_reference, buffer_reference_align = 4) buffer Global32 { u32 bits;
 layout(buffer_reference, buffer_reference_align = 8) buffer Global64 { Pair bits; };
 layout(buffer_reference, buffer_reference_align = 16) buffer Global128 { Chunk bits; };
 
+#define bare_address(argument) (argument)
+
 u32 load8(u64 address) { return u32(Global8(address).bits); }
 u32 load16(u64 address) { return u32(Global16(address).bits); }
 u32 load32(u64 address) { return Global32(address).bits; }

@@ -118,7 +118,7 @@ def _atomic(node: Node, target: Target, threads: int) -> Iterator[Linear]:
     wide = Linear(block_for(node, [node.store], reached), threads, 1)
     if adds_vectors(node, target) and reached > FLOAT32.itemsize:
         yield wide
-    yield Linear(single(node), threads, 4)
+    yield Linear(single(node), threads, 2)
     yield wide
 
 

@@ -11,7 +11,7 @@ from raster.plan.lanes import CHUNK, Block, block_for, by_stride, single
 from raster.plan.linear import item_counts
 from raster.plan.nodes import Access, Load, Node, walk
 
-_THREADS = 256
+_THREADS, _ROW_THREADS = 256, 128  # a chain waits at barriers, which small workgroups hide from one another
 _BUSY_THREADS = 1 << 18  # about as many as a large GPU runs at once
 _LINE = 128  # bytes that neighbouring threads should read together
 _BYTES_IN_FLIGHT = 64  # for each thread
@@ -151,7 +151,7 @@ class _Shape:
         return min(max(team, filling, self.line if self.inner else 1), self.largest_team)
 
     def schedule(self, kind: type[Kind], team: int, unroll: int) -> Kind:
-        threads = max(min(_THREADS, self.most_threads), team * self.across)
+        threads = max(min(_ROW_THREADS if kind is Rows else _THREADS, self.most_threads), team * self.across)
         apart = 1 if self.inner else threads // team
         near = min(max(self.target.subgroup // apart, 1), team)
         total_bytes = max(fold.dtype.itemsize for fold in self.node.folds)

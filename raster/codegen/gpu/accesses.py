@@ -41,6 +41,8 @@ def through_layout(body: Body, access: Access, position: Affine) -> Affine:
 
 def address(body: Body, access: Access, offset: Affine) -> str:
     width, base = access.storage.dtype.itemsize, pointer(body, access)
+    if offset == Affine():
+        return body.let("u64", f"bare_address({base})")
     if offset.terms:
         base = body.let("u64", f"{base} + u64(i64({body.index(Affine(offset.terms))}) * {width})")
     return body.let("u64", f"{base} + u64(i64(«{offset.constant}») * {width})" if offset.constant else base)

@@ -40,7 +40,8 @@ FUNCTION bool gather(u64 first, u32 count, Index patience, OUT(Total) total) {
         total = combine(total, total_from(join(u32(words[k * HALVES]), u32(words[(k + 1) * HALVES - 1]))));
     }
     total = total_of_lane(scan_span(total, u32(SUBGROUP)), u32(SUBGROUP - 1));
-    UNROLLED for (u32 gap = 1u; WAITS == 0 && gap < u32(SUBGROUP); gap *= 2u) arrived &= shuffle_xor(arrived, gap);
+    if (WAITS != 0) return true;
+    UNROLLED for (u32 gap = 1u; gap < u32(SUBGROUP); gap *= 2u) arrived &= shuffle_xor(arrived, gap);
     return arrived != 0u;
 }
 
@@ -53,7 +54,8 @@ FUNCTION bool look_back(u64 board, Index number, Total own, Index patience, OUT(
         u64 first = subgroup == 0u ? tile_entry(board, number - place) : band_entry(board, Index(0));
         Total total;
         bool arrived = gather(first, u32(subgroup == 0u ? place : band), patience, total);
-        if (THREAD == 0u && arrived && place == BAND - 1) post(band_entry(board, band), combine(total, own), POSTED);
+        bool ends_band = THREAD == 0u && arrived && place == BAND - 1;
+        if (ends_band) post(band_entry(board, band), combine(total, own), POSTED);
         if (THREAD % u32(SUBGROUP) == 0u) {
             share_total(slots + subgroup, total);
             share32(8u * (slots + 2u + subgroup), u32(arrived));

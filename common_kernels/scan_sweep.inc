@@ -1,8 +1,8 @@
 // A running fold along lines that lie along memory. A TEAM of threads takes a tile of a line at once: each
 // of its subgroups takes UNROLL rows of neighbouring chunks, so that every access is whole and aligned.
 //
-// Generated: TEAM, UNROLL, RAGGED, LINKED, KEEPS, line_count, chunk_count, tile_count, stretch, Held, start,
-// load_chunk, scan_chunk, finish; and when LINKED, boards and patience.
+// Generated: TEAM, UNROLL, RAGGED, LINKED, KEEPS, line_count, chunk_count, tile_count, Held, start,
+// load_chunk, scan_chunk, finish; and when LINKED, REPAIRED, AHEAD, FETCHED, boards, patience, fetch_chunk.
 #define SPAN u32(TEAM < SUBGROUP ? TEAM : SUBGROUP)
 #define SPANS (u32(TEAM) / SPAN)
 
@@ -15,7 +15,8 @@ FUNCTION Total OWN(scan_tile)(ROW_PARAMETER, Index line, Index number, Total sta
     UNROLLED for (int k = 0; k < UNROLL; ++k) {
         Index chunk = first + k * Index(SPAN);
         bool present = (TEAM == THREADS || line < lines) && (RAGGED == 0 || chunk < chunks);
-        OWN(load_chunk)(ROW, min(line, lines - 1), RAGGED != 0 ? min(chunk, chunks - 1) : chunk, present, held[k]);
+        if (RAGGED != 0) chunk = min(chunk, chunks - 1);
+        OWN(load_chunk)(ROW, min(line, lines - 1), chunk, present, held[k]);
     }
 
     Total before[UNROLL], whole = IDENTITY, earlier = IDENTITY;
@@ -52,18 +53,40 @@ FUNCTION Total OWN(scan_tile)(ROW_PARAMETER, Index line, Index number, Total sta
 }
 
 #if LINKED
+FUNCTION u64 OWN(board_of)(ROW_PARAMETER, Index line) {
+    return OWN(boards)(ROW) + u64(line) * u64(1 + BAND + OWN(tile_count)(ROW)) * u64(ENTRY_BYTES);
+}
+
+// Only the first tile reads the start. The others find it in that tile's total.
+FUNCTION void OWN(scan_linked)(ROW_PARAMETER, Index line, Index number) {
+    Total state = number == 0 ? OWN(start)(ROW, line) : IDENTITY;
+    OWN(scan_tile)(ROW, line, number, state, 0u, OWN(board_of)(ROW, line));
+}
+#endif
+
+#if REPAIRED
 FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
-    Index tiles = OWN(tile_count)(ROW), stretch = WAITS != 0 ? Index(1) : OWN(stretch)(ROW);
-    Index stretches = (tiles + stretch - 1) / stretch, line = group / stretches;
-    Index first = (group - line * stretches) * stretch;
-    u64 board = OWN(boards)(ROW) + u64(line) * u64(1 + BAND + tiles) * u64(ENTRY_BYTES);
-    bool repairs = stretch > 1;
-    if (repairs && load_posted(board) < POSTED) return;
-    ROLLED for (Index number = first; number < min(first + stretch, tiles); ++number) {
-        if (repairs && load_posted(tile_entry(board, number)) >= FINISHED) continue;
-        // Only the first tile reads the start. The others find it in that tile's total.
-        OWN(scan_tile)(ROW, line, number, number == 0 ? OWN(start)(ROW, line) : IDENTITY, 0u, board);
+    Index tiles = OWN(tile_count)(ROW), stretches = (tiles + REPAIRED - 1) / REPAIRED;
+    Index line = group / stretches, first = group % stretches * REPAIRED;
+    u64 board = OWN(board_of)(ROW, line);
+    if (load_posted(board) < POSTED) return;
+    ROLLED for (Index number = first; number < min(first + REPAIRED, tiles); ++number) {
+        if (load_posted(tile_entry(board, number)) < FINISHED) OWN(scan_linked)(ROW, line, number);
     }
+}
+#elif LINKED
+// A tile that waits has no loads in flight. So each first asks for the terms of the tile AHEAD of it, which
+// keeps the memory busy, and lets that tile find them in the cache and post its total soon.
+FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
+    Index tiles = OWN(tile_count)(ROW), later = min(group + AHEAD, OWN(line_count)(ROW) * tiles - 1);
+    u32 fetched = 0u;
+    UNROLLED for (int k = 0; k < UNROLL && AHEAD != 0; k += FETCHED) {
+        Index chunk = later % tiles * (TEAM * UNROLL) + k * TEAM + Index(THREAD) * FETCHED;
+        fetched |= OWN(fetch_chunk)(ROW, later / tiles, min(chunk, OWN(chunk_count)(ROW) - 1));
+    }
+    OWN(scan_linked)(ROW, group / tiles, group % tiles);
+    // Never true, but a compiler cannot know that, and so keeps the loads.
+    if (fetched > 255u * u32(tiles)) store_posted(OWN(boards)(ROW), POSTED);
 }
 #else
 FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {

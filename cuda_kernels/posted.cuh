@@ -8,3 +8,9 @@ FUNCTION u64 load_posted(u64 address) {
 FUNCTION void store_posted(u64 address, u64 bits) {
     asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" :: "l"(address), "l"(bits) : "memory");
 }
+
+// Brings an address into the cache that all blocks share. The result is at most 255, and means nothing.
+FUNCTION u32 prefetch(u64 address) {
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(address));
+    return 0u;
+}

@@ -1,4 +1,4 @@
-"""Loops that should become scans. Their values are small whole numbers, so floats add exactly in any order."""
+"""Loops that should become scans. Values are small whole numbers, which floats add exactly in any order."""
 
 from math import prod
 
@@ -121,6 +121,33 @@ FORMS = {
     "two_states": two_states,
     "automaton": automaton,
 }
+
+
+def random_loop(rng):
+    """Elementwise commands on a few rows and states, at offsets that make about half of them scans."""
+    count, width = int(rng.choice([2, 3, 9, 40])), int(rng.choice([1, 4, 6]))
+    sign, (along, across) = int(rng.choice([1, -1])), [(width + 1, 1), (1, count + 4)][rng.integers(2)]
+    dtypes = rng.choice(["int8", "uint8", "int32", "int64", "bool"], 5, p=[0.2, 0.1, 0.5, 0.15, 0.05])
+    size = (count + 4) * (width + 1)
+    buffers = [rs.Buffer(f"b{k}", size, dtype, scratch=k in (2, 4)) for k, dtype in enumerate(dtypes)]
+
+    def operand(number, lags):
+        first = across * (rng.random() < 0.03)
+        if number > 2:
+            return rs.View(buffers[number], (width,), (1,), offset=int(first > 0))
+        row = 3 - int(rng.choice(lags))
+        offset = first + along * (row if sign > 0 else count + 3 - row)
+        return rs.View(buffers[number], (width,), (across,), offset=offset, step=sign * along)
+
+    commands = []
+    for number in rng.integers(1, 5, rng.integers(1, 4)):
+        dst, op = operand(number, [0]), str(rng.choice(["add", "add", "multiply", "maximum", "minimum"]))
+        a, b = (operand(k, [0, 0, 1, 1, 1, 2, 3, -1]) for k in (rng.choice([number, 3]), rng.integers(5)))
+        forms = [rs.Binary(op, dst, a, b), rs.Region(dst, b), rs.Region(dst, b, accumulate=op)]
+        commands.append(forms[rng.choice(3, p=[0.5, 0.25, 0.25])])
+    fills = [rs.Region(x.view((size,)), int(rng.integers(2))) for x in buffers if x.scratch]
+    after = [rs.Region(view("kept", (size,), "int64"), buffers[rng.choice([1, 2, 4])].view((size,)))]
+    return rs.Program([*fills, rs.Loop(count, commands), *after])
 
 
 def arrays_for(program, seed=0):

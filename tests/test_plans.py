@@ -132,12 +132,12 @@ def test_those_launches_are_right(build, device):
 
 
 @every_target
-def test_a_recurrence_repeats_its_fused_body(target):
+def test_a_recurrence_is_planned_without_counting_its_iterations(target):
     h, t = view("h", 8), temporary("t", 8)
     loop = rs.Loop(10**12, [rs.Binary("multiply", t, h, 0.5), rs.Unary("tanh", h, t)])
     plan = plan_of(loop, target)
-    assert (len(plan.launches), plan.scratch_bytes) == (10**12, 0)
-    assert "1000000000000 times, in order" in str(plan)
+    assert plan.scratch_bytes == 0 and "1000000000000" in str(plan)
+    assert len(plan.launches) == 1 or target.kind == "vulkan"  # which splits it, for the drivers' limits
 
 
 @every_target

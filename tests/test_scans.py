@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import FULL, check
 from node_interpreter import check_plan
-from scan_cases import FORMS, arrays_for, rows, running, view
+from scan_cases import FORMS, arrays_for, random_loop, rows, running, view
 
 import raster as rs
 from raster.devices.registry import open_device
@@ -52,11 +52,19 @@ def test_every_way_to_plan_a_scan_keeps_its_meaning(form):
             check_plan(program, arrays_for(program), target, choice=choice)
 
 
+def test_random_elementwise_loops_keep_their_meaning():
+    scans, total = 0, 2000 if FULL else 150
+    for seed in range(total):
+        program = random_loop(np.random.default_rng(seed))
+        plan = check_plan(program, arrays_for(program, seed), TARGETS[seed % 3], choice=seed % 5)
+        scans += any(isinstance(node, Scan) for node, _ in pieces(plan))
+    assert scans > total // 4
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_every_candidate_on_ragged_sizes(form, device, target):
     number = list(FORMS).index(form)
-    wide = FULL or device == "cuda"
-    for shape, axis in SHAPES[number % 2 :: 1 if FULL else 2] if wide else [SHAPES[number % len(SHAPES)]]:
+    for shape, axis in SHAPES if FULL else [SHAPES[number % len(SHAPES)]]:
         program = as_program(FORMS[form](shape, axis))
         every = distinct_choices(program, target)
         for choice in every if FULL else every[number % 2 :: 2] or every:

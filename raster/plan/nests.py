@@ -63,6 +63,15 @@ class Nest:
         return prod(self.counts(node))
 
 
+class ScanNest(Nest):
+    @property
+    def kernel(self) -> str:
+        return "scan"
+
+    def describe(self, node: Node) -> str:
+        return f"{node.sizes[-1]} steps, {super().describe(node)}"
+
+
 def candidates(node: Node, target: Target) -> list[Schedule]:
     """Best first. The thread count changes only how units are cut, and so never a result's bits."""
     nests = _Nests(node, target)
@@ -124,14 +133,14 @@ class _Nests:
 
     def scans(self) -> Iterator[Nest]:
         """Time is the last axis. Vectors run across lines of it, unless memory runs along them."""
-        line_by_line = Nest(self.axes, self.work)
+        line_by_line = ScanNest(self.axes, self.work)
         if self.axes:
             last, strides = self.axes[-1], self.node.store.strides
             if 0 < abs(strides[-1]) < abs(strides[last]) and self.cost <= 8:
                 yield line_by_line
             nest = self._along(last)
             length = min(nest.blocks[0][1], _SCANNED if strides[last] == 1 else 2 * _STREAMS)
-            yield replace(nest, blocks=((last, length),), tile=(1, _SCANNED), uncached=False)
+            yield ScanNest(self.axes, self.work, last, nest.lanes, ((last, length),), tile=(1, _SCANNED))
         yield line_by_line
 
     def _step_cost(self, axis: int) -> float:

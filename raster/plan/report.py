@@ -67,7 +67,7 @@ def _parts(launch: Launch) -> int:
 
 def _describe(number: int, launch: Launch) -> Iterator[str]:
     if launch.count > 1 or launch.in_order:
-        whole = f"{launch.pieces[0].schedule.kernel} of {launch.count} iterations, each:"
+        whole = f"loop of {launch.count} iterations, each:"
         yield f"{number}. {whole if launch.count > 1 else 'one iteration:'}"
         for piece in launch.pieces:
             yield f"     {_describe_piece(piece)}"

@@ -135,13 +135,21 @@ def sweep(node: Node, schedule: Sweep, row: Row, target: Target) -> str:
         + _chunk_functions(node, schedule, row)
         + _end_functions(node, row)
     )
+    linking = {}
     if link and board:
+        linking = {
+            "BAND": link.band,
+            "WAITS": int(not link.patience),
+            "AHEAD": link.ahead,
+            "FETCHED": link.fetched,
+        }
+        boards = row.address(board.access.storage, 0)
         functions += (
-            getter("stretch", row.number(schedule.stretch(node), "stretch"))
-            + getter("patience", row.number(link.patience, "patience"))
-            + f"FUNCTION u64 OWN(boards)(ROW_PARAMETER) {{ return {row.address(board.access.storage, 0)}; }}\n"
+            getter("patience", row.number(link.patience, "patience"))
+            + f"FUNCTION u64 OWN(boards)(ROW_PARAMETER) {{ return {boards}; }}\n"
             + kernel_file("cuda_kernels/posted.cuh" if target.kind == "cuda" else "vk_kernels/posted.glsl")
             + kernel_file("common_kernels/scan_look_back.inc")
+            + _fetch_function(node, schedule, row)
         )
     dtype = running.term.dtype
     return family(
@@ -154,9 +162,9 @@ def sweep(node: Node, schedule: Sweep, row: Row, target: Target) -> str:
         UNROLL=schedule.unroll,
         RAGGED=int(schedule.chunks(node) % (schedule.team * schedule.unroll) > 0),
         LINKED=int(link is not None),
-        BAND=link.band if link else 0,
-        WAITS=int(link is not None and not link.patience),
+        REPAIRED=schedule.stretch(node) if link and link.repairs else 0,
         KEEPS=len(node.recurrence.finals),
+        **linking,
     )
 
 
@@ -171,13 +179,27 @@ def _totals(running: Running) -> str:
     )
 
 
+def _chunk(body: Body, node: Scan, schedule: Sweep, active: Sequence[str]) -> RunPoints:
+    """The lanes of `chunk` in `line`, in the order of memory."""
+    scan, chunks = forwards(node), "OWN(chunk_count)(ROW)"
+    place = "chunk" if scan is node else f"{chunks} - 1 - chunk"
+    item = body.let("Index", f"line * {chunks} + {place}")
+    return RunPoints(body, scan, Frame.whole(scan), schedule.run, item, active)
+
+
+def _fetch_function(node: Scan, schedule: Sweep, row: Row) -> str:
+    body = Body(row)
+    at = _chunk(body, node, schedule, ())
+    dense = [x for x in forwards(node).sources if abs(x.strides[-1]) == 1 and not (x.lookups or x.layout)]
+    fetches = [f"prefetch({accesses.address(body, x, at.offset(x.strides, 0))})" for x in dense]
+    body.do(f"return {' | '.join(fetches) or '0u'}")
+    return body.function("u32 OWN(fetch_chunk)(ROW_PARAMETER, Index line, Index chunk)")
+
+
 def _chunk_functions(node: Scan, schedule: Sweep, row: Row) -> str:
     """`scan_chunk` gives a chunk's total, or stores its results, as `storing` is false or true."""
     scan, body = forwards(node), Body(row)
-    chunks = "OWN(chunk_count)(ROW)"
-    place = "chunk" if scan is node else f"{chunks} - 1 - chunk"
-    item, present = body.let("Index", f"line * {chunks} + {place}"), body.let("bool", "bool(present)")
-    at = RunPoints(body, scan, Frame.whole(scan), schedule.run, item, [present])
+    at = _chunk(body, node, schedule, [body.let("bool", "bool(present)")])
     values = Values(body, at, scan.stepped)
     values.start_loads()
     body.end_loads()

@@ -9,10 +9,9 @@ from raster.codegen.numba.scans import ScanPrinter
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
-from raster.plan.nests import Nest, threads_for
+from raster.plan.nests import Nest, ScanNest, threads_for
 from raster.plan.nests_products import ProductNest
 from raster.plan.nodes import Node, Storage
-from raster.plan.scans.node import Scan
 
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
 _ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core's cache
@@ -48,7 +47,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
 def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str, list[Word]]:
     if isinstance(nest, ProductNest):
         return ProductPrinter(node, nest, arena).print()
-    return (ScanPrinter if isinstance(node, Scan) else NestPrinter)(node, nest, arena).print()
+    return (ScanPrinter if isinstance(nest, ScanNest) else NestPrinter)(node, nest, arena).print()
 
 
 def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:

@@ -26,6 +26,6 @@ def _transposes(operand: Operand, address: int, batches: int) -> NDArray[Any]:
     shape, width = (batches, operand.columns, operand.rows), operand.dtype.itemsize
     strides = (operand.spacing * width, operand.pitch * width, width)
     extent = width + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    memory = (ctypes.c_char * extent).from_address(address)
+    memory = memoryview((ctypes.c_char * extent).from_address(address))
     matrices: NDArray[Any] = np.ndarray(shape, operand.dtype, memory, strides=strides)
     return matrices.mT if operand.transposed else matrices

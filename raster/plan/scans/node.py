@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from raster.ir.dtypes import DType
 from raster.plan.axes import Remap
@@ -48,9 +48,13 @@ class Recurrence(Expr):
         return (*(expr for pair in pairs for expr in pair), *filter(None, [self.board]))
 
     def rebuilt(self, visit: Callable[[Expr], Expr]) -> Expr:
-        parts = (self.carries, self.outputs, self.finals)
-        rebuilt = (tuple(pair._make(map(visit, pair)) for pair in part) for part in parts)
-        return Recurrence(*rebuilt, self.board and visit(self.board))
+        def load(place: Load) -> Load:
+            return cast(Load, visit(place))
+
+        carries = tuple(Carry(visit(start), visit(update)) for start, update in self.carries)
+        outputs = tuple(Output(load(place), visit(value)) for place, value in self.outputs)
+        finals = tuple(Output(load(place), visit(value)) for place, value in self.finals)
+        return Recurrence(carries, outputs, finals, self.board and load(self.board))
 
     def with_board(self, board: Load) -> Recurrence:
         return Recurrence(self.carries, self.outputs, self.finals, board)
@@ -110,16 +114,11 @@ class Scan(Node):
         return [expr for expr in self.exprs if isinstance(expr, Load) and holds_state(expr)]
 
     def remapped(self, remap: Remap, sizes: Iterable[int]) -> Scan:
-        return _as_scan(remap.node(self, sizes))
+        return cast(Scan, remap.node(self, sizes))
 
     def simplified(self) -> Scan:
-        return _as_scan(simplified(self))
+        return cast(Scan, simplified(self))
 
 
 def holds_state(expr: Expr) -> bool:
     return any(isinstance(part, State) for part in walk([expr]))
-
-
-def _as_scan(node: Node) -> Scan:
-    assert isinstance(node, Scan)
-    return node

@@ -19,7 +19,7 @@ _THREADS = 256
 _MAX_TRIPS = 16_384  # of a thread's loops, well inside what every Vulkan driver completes
 _TRIPS_IN_AN_OP = 64
 _MAX_WORK = 2048  # instructions of arithmetic in one thread, to bound code size
-_BUSY_THREADS = 1 << 15
+_BUSY_THREADS = 1 << 14
 _BYTES_IN_FLIGHT = 8 << 20  # that hide the memory's latency
 _MOST_HELD = 256  # bytes that one walking thread has in flight
 _SWEPT = 128  # bytes that one sweeping thread holds
@@ -57,6 +57,8 @@ class Link:
     band: int
     patience: int  # 0: a tile waits for the totals before it however long they take
     repairs: bool = False  # this launch only finishes the tiles that gave up waiting
+    ahead: int = 0  # each tile asks the cache for the terms of the one so many later
+    fetched: int = 1  # chunks that one such request brings
 
 
 @dataclass(frozen=True)
@@ -127,12 +129,14 @@ def walks(scan: Scan, target: Target) -> Iterator[Walk]:
     reached = store_bytes(scan, block_for(scan, [scan.store]))
     blocks = [block_for(scan, [scan.store], size) for size in (16, 8, 4) if width <= size <= reached]
     blocks = [x for x in blocks if x.sides[-1] == 1 or not scan.late_loads] or [single(scan)]
-    busy = [x for x in blocks if lines // prod(x.sides[:-1]) >= _BUSY_THREADS or x.sides[-1] > 1]
+    needed = {x: _BUSY_THREADS * (2 if x.count_of_lanes * width == CHUNK else 1) for x in blocks}
+    busy = [x for x in blocks if lines // prod(x.sides[:-1]) >= needed[x] or x.sides[-1] > 1]
+    deepest = 16 if busy and target.kind == "cuda" else 32  # as measured
     for lanes in dict.fromkeys([*busy[:1], blocks[-1], blocks[0]]):
         held = min(_BYTES_IN_FLIGHT * prod(lanes.sides[:-1]) // lines, _MOST_HELD)
         # A register holds at least one load, however narrow.
         depth = held // max(_bytes_read(scan) * lanes.count_of_lanes, 4 * len(scan.sources), 8)
-        depth = min(max(depth, 4), _MAX_WORK // (lanes.count_of_lanes * max(cost(scan.exprs), 1)))
+        depth = min(max(depth, 4), deepest, _MAX_WORK // (lanes.count_of_lanes * max(cost(scan.exprs), 1)))
         yield Walk(lanes, min(64, target.max_threads), _power_below(min(depth, scan.count)))
 
 

@@ -19,7 +19,7 @@ from raster.runtime.executor import forced_choice
 H100 = Target("cuda", processors=132, capability=90)
 VULKAN = Target("vulkan", processors=132)
 CPU = Target("cpu", processors=4)
-CHOICES = 6  # the most that a loop has; four without clusters
+CHOICES = 8  # the most that a loop has
 TOLERANCE = 1e-4
 
 
@@ -118,6 +118,20 @@ def test_products_that_need_no_order_leave_the_loop(target):
 
     plan = check_plan(*traced(layer, (6, 4, 5), (5, 16), (16, 16), (16, 9)), target, tolerance=TOLERANCE)
     assert names_read(repeated_nodes(plan)).isdisjoint({"x", "before", "u", "after"})
+
+
+def from_the_previous_row(x, w):
+    y = x.copy()
+    for t in rs.loop(len(x) - 1):
+        y[t + 1] = rs.tanh(x[t + 1] + y[t] @ w)
+    return y
+
+
+@pytest.mark.parametrize("target", [H100, VULKAN], ids=lambda target: target.kind)
+def test_state_in_the_previous_row_is_kept_on_chip(target):
+    plan = check_plan(*traced(from_the_previous_row, (50, 3, 16), (16, 16)), target, tolerance=TOLERANCE)
+    (loop,) = loops_of(plan)
+    assert not loop.pieces[0].schedule.team.through_memory
 
 
 def test_scratch_that_holds_two_products_in_turn():

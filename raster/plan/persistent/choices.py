@@ -15,6 +15,7 @@ from raster.plan.nodes import Fold, Mode, Node, Repeat
 from raster.plan.persistent import costs, sums
 from raster.plan.persistent.barriers import barriers
 from raster.plan.persistent.images import images
+from raster.plan.persistent.previous import with_own_state
 from raster.plan.persistent.registers import with_registers
 from raster.plan.persistent.schedule import Carried, Team
 from raster.plan.persistent.slices import dealt, sliced, written_reads
@@ -47,25 +48,35 @@ def as_one_kernel(loop: Repeat, target: Target, options: Options) -> Way | None:
         return None
     # As for a device without atomics: the thread that owns a destination makes its stores in order.
     body = [part for node in loop.body for part in resolved(node, replace(target, kind="cpu"), Options())]
-    body, depth = sliced(sums.with_bare_folds(body, loop.private, loop.count), loop.count)
-    ways: list[Way | None] = [*_persistent(body, depth, loop.count, target)]
-    ways += [*_stepwise(body, depth, loop.count, target), None]
+    bare = sums.with_bare_folds(body, loop.private, loop.count)
+    body, depth = sliced(bare, loop.count)
+    stages = _persistent(body, depth, loop.count, (True, False), target)
+    ways = [*map(Way, stages), *_stepwise(body, depth, loop.count, target), None]
+    before, body = with_own_state(bare, loop.count)
+    if before:
+        stages = _persistent(*sliced(body, loop.count), loop.count, (True,), target)
+        ways += [Way(stage, tuple(before)) for stage in stages]
 
     def cycles(way: Way | None) -> float:
-        return costs.stage_cycles(way.stage, target) if way else costs.replayed_cycles(loop.body, target)
+        if way is None:
+            return costs.replayed_cycles(loop.body, target)
+        around = costs.replayed_cycles([*way.before, *way.after], target)
+        return costs.stage_cycles(way.stage, target) + around / loop.count
 
     return sorted(ways, key=cycles)[options.choice % len(ways)]
 
 
-def _persistent(body: Sequence[Node], depth: int, count: int, target: Target) -> Iterator[Way]:
+def _persistent(
+    body: Sequence[Node], depth: int, count: int, on_chip: Sequence[bool], target: Target
+) -> Iterator[launches.Sequence]:
     teams = [(body, 1)]
     if target.kind == "cuda" and target.capability >= 90:
         clusters = ((dealt(body, depth, blocks, count), blocks) for blocks in _CLUSTER_SIZES)
         teams += islice(((nodes, blocks) for nodes, blocks in clusters if nodes), 1)
-    for (nodes, blocks), on_chip in product(teams, (True, False)):
-        launch = _launch(nodes, _team(nodes, depth, blocks, target), count, on_chip, target)
+    for (nodes, blocks), keeps in product(teams, on_chip):
+        launch = _launch(nodes, _team(nodes, depth, blocks, target), count, keeps, target)
         if launch:
-            yield Way(launches.Sequence(1, (launch,)))
+            yield launches.Sequence(1, (launch,))
 
 
 def _stepwise(body: Sequence[Node], depth: int, count: int, target: Target) -> Iterator[Way]:

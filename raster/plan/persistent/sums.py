@@ -71,7 +71,7 @@ def best_share(node: Node, depth: int, slices: int, threads: int) -> Share:
 
 
 def in_parts(body: Sequence[Node], position: int, share: Share, depth: int, count: int) -> list[Node] | None:
-    """The bare fold at `position` with an axis of parts somewhere after its first `depth`; and its readers."""
+    """The bare fold at `position` with an axis of parts after its first `depth`, and readers to match."""
     writer, parts = body[position], share.parts
     fold, rank, whole = writer.value, len(writer.outer), writer.store
     assert isinstance(fold, Fold)

@@ -32,7 +32,15 @@ def onto_bias(x, w):
     return y
 
 
+def summed_products(x, w):
+    y = rs.zeros((6, 8), x.dtype)
+    for i in rs.loop(4):
+        y += x.reshape(6, 4, 2)[:, i] @ w.reshape(2, 4, 8)[:, i]
+    return y
+
+
 LAUNCHES = {
+    "a loop's sum of products": (summed_products, 1),
     "sum": (lambda x, w: rs.sum(x, axis=0), 1),
     "maximum of all": (lambda x, w: rs.max(x), 1),
     "mean and cast": (lambda x, w: rs.mean(x * x, axis=1).astype("float16"), 1),

@@ -194,6 +194,23 @@ def test_a_narrow_scatter_into_a_large_table_needs_little_scratch(bounds, device
         check(program, arrays, device, tolerance=tolerance)
 
 
+@pytest.mark.parametrize("accumulate", [None, "add"])
+def test_a_few_writes_need_little_scratch_however_large_the_buffer(accumulate, device):
+    function, (y, ids, x) = scattering(accumulate, "uint8", 1, rows=5_000_000)
+    ids[::3], ids[1:20:3], ids[2] = ids[0], ids[0] % len(y) - len(y), len(y)
+    program, arrays, _ = traced(function, [y, ids, x])
+    assert check_plan(program, arrays, HOPPER).scratch_bytes < 4096
+    if FULL:
+        check(program, arrays, device)
+
+
+def test_a_lookup_of_no_extent_needs_no_scratch():
+    lookup = rs.Lookup(rs.Buffer("ids", 3, "int32").view((3,)), 1, 0, bounds="skip")
+    nowhere = rs.View(rs.Buffer("y", 1, "uint8"), (2, 3), (10**12, 0), lookups=[lookup])
+    for accumulate in (None, "add"):
+        assert make_plan(rs.Program([rs.Region(nowhere, 1, accumulate)]), HOPPER).scratch_bytes == 0
+
+
 def kept_sum(x):
     total = rs.sum(x, 1, keepdims=True)
     return x / total, total
@@ -246,3 +263,33 @@ def test_stages_keep_every_thread_within_its_limit(steps, monkeypatch):
         program, arrays, tolerance = traced(*FOLDS[name])
         for target in (Target("vulkan", max_threads=128), Target("cpu")):
             check_plan(program, arrays, target, tolerance=tolerance)
+
+
+def random_chain(seed):
+    """Integer folds, views and arithmetic at random, on axes whose sizes are easy to mistake for another."""
+    shape = np.random.default_rng(seed).choice([1, 2, 4, 4, 6, 6], 3).tolist()
+
+    def function(x, y):
+        rng = np.random.default_rng(seed)
+        usual, made = (2,) if seed % 2 else (int(rng.integers(2)), 2)[: seed % 3 + 1], [x, y]
+        for _ in range(rng.integers(1, 5)):
+            a, b = made[-1], made[rng.integers(len(made))]
+            axes = usual if rng.random() < 0.8 else (int(rng.integers(3)),)
+            folded = [rs.sum, rs.max, rs.min][rng.integers(3)](a * b, axes, keepdims=True)
+            if rng.random() < 0.3:
+                folded = folded[::-1, :, ::-1] // 3 % 1009
+            if rng.random() < 0.2:
+                b = b.transpose(rng.permutation(3).tolist()).reshape(shape)
+            made.append(b - folded)
+            if rng.random() < 0.15:
+                made[rng.integers(len(made))][0] += 1
+        result = rs.sum(made[-1], usual) if rng.random() < 0.3 else made[-1]
+        return (result, folded) if rng.random() < 0.15 else result
+
+    return traced(function, [values(shape, "int64"), values(shape, "int64", 1)])
+
+
+@pytest.mark.parametrize("seed", range(600 if FULL else 40))
+def test_random_chain(seed):
+    program, arrays, _ = random_chain(seed)
+    check_plan(program, arrays, HOPPER)

@@ -19,8 +19,10 @@ _SHORT_WALK, _MANY_WALKERS = 128, 1 << 15
 
 def resolved(node: Node, target: Target, options: Options) -> list[Node]:
     """Nodes with the same effect, none of them Mode.REPEATED."""
-    if stores_distinctly(node):
+    if stores_distinctly(node) or not all(lookup.extent for lookup in node.store.lookups):
         return [_updating(node, Mode.DISTINCT)]
+    if longer := _with_longer_fold(node):
+        return resolved(longer, target, options)
     if node.folded:
         writer, value = spill(node, node.value, "products", folds=True)
         return [writer, *resolved(without_fold_axes(node, value), target, options)]
@@ -53,6 +55,7 @@ def spelt_out(node: Node) -> Node | None:
     """An accumulation as a node that loads each destination once and stores it once, if it can be."""
     if not stores_distinctly(node) and not node.folded and (still := _still_axes(node)):
         node = _reducing(node, still)
+    node = _with_longer_fold(node) or node
     return _updating(node, node.mode) if stores_distinctly(node) else None
 
 
@@ -101,6 +104,19 @@ def _reducing(node: Node, still: list[int]) -> Node:
     return reordered(
         replace(node, value=Fold(op, start, body), guard=guard), others + still, folded=len(still)
     )
+
+
+def _with_longer_fold(node: Node) -> Node | None:
+    """Sums that add into one destination, such as the products of `c += a[i] @ b[i]`, are one longer sum."""
+    value, rank = node.value, len(node.outer)
+    if not (isinstance(value, Fold) and value.op == node.accumulate):
+        return None
+    if value.dtype != fold_dtype(node.store.storage.dtype, value.dtype):
+        return None
+    guarded = varying_axes(filter(None, [node.guard]))
+    still = [axis for axis in _still_axes(node) if axis < rank and axis not in guarded]
+    order = [*(axis for axis in range(rank) if axis not in still), *still, *range(rank, len(node.sizes))]
+    return reordered(node, order, folded=node.folded + len(still)) if still else None
 
 
 def _ordered(node: Node) -> Node:

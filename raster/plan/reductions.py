@@ -9,7 +9,7 @@ from raster.plan.exprs import cost, varying_axes
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Block, block_for, by_stride, single
 from raster.plan.linear import item_counts
-from raster.plan.nodes import Access, Load, Node, walk
+from raster.plan.nodes import Access, Load, Mode, Node, walk
 
 _THREADS, _ROW_THREADS = 256, 128  # a chain waits at barriers, which small workgroups hide from one another
 _BUSY_THREADS = 1 << 18  # about as many as a large GPU runs at once
@@ -132,12 +132,16 @@ class _Shape:
         self.order = tuple(sorted(range(rank), key=lambda axis: (strides[axis] != 0, -abs(strides[axis]))))
         fastest = next((axis for axis in by_stride(main) if counts[axis] > 1), rank)
         self.inner = fastest >= rank  # neighbouring bytes are terms of the same output
-        self.line = max(_LINE // (self.lanes.count_of_lanes * main.storage.dtype.itemsize), 1)  # in threads
-        self.line = min(
-            _power_from(self.line), _power_from(self.turns if self.inner else counts[fastest]), 32
+        self.most_threads = min(1 << target.max_threads.bit_length() - 1, 1024)
+        # Columns want longer stretches, unless a team must be large enough to hold them whole.
+        stretch = _LINE if self.inner or node.mode is Mode.ROWS else 2 * _LINE
+        self.line = min(  # in threads
+            _power_from(stretch // (self.lanes.count_of_lanes * main.storage.dtype.itemsize)),
+            _power_from(self.turns if self.inner else counts[fastest]),
+            stretch // 2,
+            self.most_threads,
         )
         self.across = 1 if self.inner else self.line  # teams that must lie side by side
-        self.most_threads = min(1 << target.max_threads.bit_length() - 1, 1024)
         self.largest_team = min(self.most_threads // self.across, _power_from(self.turns))
 
     def _bytes(self, access: Access) -> int:

@@ -4,12 +4,13 @@ from dataclasses import replace
 from math import gcd, prod
 from typing import NamedTuple
 
-from raster.ir.dtypes import UINT32, UINT64, DType
+from raster.ir.dtypes import INT64, SIGNED, UINT32, UINT64, DType
 from raster.plan.axes import dense_strides, reordered
 from raster.plan.compose import with_strides
-from raster.plan.exprs import apply, cast, constant, varying_axes
-from raster.plan.nodes import Access, Expr, Index, Load, Lookup, Mode, Node, Storage
+from raster.plan.exprs import apply, cast, constant, varying_axes, where
+from raster.plan.nodes import Access, Expr, Fold, Index, Load, Lookup, Mode, Node, Storage
 from raster.plan.overlap import colliding_axes, reach, terms
+from raster.plan.scratch import temporary
 
 _WORTH_SAVING = 1 << 20  # elements of scratch, at the price of two small launches
 
@@ -40,9 +41,46 @@ def owners(node: Node) -> Owners:
 
     table = shadow(node.store, sizes, "last writers", dtype)
     rank = cast(Index(1, tuple(s if k in axes else 0 for k, s in enumerate(dense_strides(sizes))), 0), dtype)
+    if table.storage.high > max(4 * _WORTH_SAVING, prod(sizes) ** 2 // 4):
+        return _by_comparing(node, axes, table, rank)
     clear = replace(node, store=table, value=constant(0, dtype), mode=Mode.DISTINCT, accumulate=None)
     claim = replace(node, store=table, value=rank, mode=Mode.ATOMIC, accumulate="maximum")
     return Owners([reordered(clear, axes), reordered(claim, axes)], axes, Load(table), rank)
+
+
+def _by_comparing(node: Node, axes: list[int], table: Access, rank: Expr) -> Owners:
+    """A few writers with a vast table to aim at compare their addresses pair by pair instead."""
+    sizes = [size if axis in axes else 1 for axis, size in enumerate(node.sizes)]
+    strides = tuple(s if axis in axes else 0 for axis, s in enumerate(dense_strides(sizes)))
+    count = prod(sizes)
+    addresses = temporary("addresses", INT64, [count])
+    found = temporary("last writers", rank.dtype, [count])
+
+    address = _address(table, node.guard)
+    listing = Node(node.sizes, addresses._replace(strides=strides), address, 0, Mode.DISTINCT)
+    own, other = (Load(addresses._replace(strides=pair)) for pair in ((1, 0), (0, 1)))
+    meets = apply("bitwise_and", apply("equal", own, other), apply("less_equal", constant(0, INT64), own))
+    none = constant(0, rank.dtype)
+    highest = Fold("maximum", none, where(meets, cast(Index(1, (0, 1), 0), rank.dtype), none))
+    comparing = Node((count, count), found._replace(strides=(1, 0)), highest, 1, Mode.DISTINCT)
+    nodes = [replace(part, origins=node.origins) for part in (reordered(listing, axes), comparing)]
+    return Owners(nodes, axes, Load(found._replace(strides=strides)), rank)
+
+
+def _address(access: Access, guard: Expr | None) -> Expr:
+    """As an int64, which is -1 where nothing is stored."""
+    zero = constant(0, INT64)
+    address: Expr = Index(access.offset, access.strides, 0)
+    conditions = [guard] if guard else []
+    for lookup in access.lookups:
+        index, extent = cast(lookup.index, INT64), constant(lookup.extent, INT64)
+        if lookup.fault and lookup.index.dtype in SIGNED:
+            index = where(apply("less", index, zero), apply("add", index, extent), index)
+        conditions += [apply("less_equal", zero, index), apply("less", index, extent)]
+        address = apply("add", address, apply("multiply", index, constant(lookup.stride, INT64)))
+    for condition in conditions:
+        address = where(condition, address, constant(-1, INT64))
+    return address
 
 
 def smallest_shadow(node: Node, name: str, dtype: DType, atomics: bool) -> tuple[list[Node], Access]:

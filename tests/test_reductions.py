@@ -109,9 +109,9 @@ CASES = QUICK | MORE_FOLDS | {f"chain of {k}": v for k, v in MORE_CHAINS.items()
 def traced(function, inputs):
     """The program of a call, arrays for it, and a tolerance."""
     program = rs.jit(lambda *arrays: function(*arrays)).executor(*inputs).program
-    arrays = {buffer.name: np.zeros(buffer.count, buffer.dtype) for buffer in program.arguments}
-    for number, x in enumerate(inputs):
-        arrays[f"args[{number}]"][:] = x.ravel()
+    given = {f"args[{number}]": x.flatten() for number, x in enumerate(inputs)}
+    arrays = {b.name: given.get(b.name, np.zeros(b.count, b.dtype)) for b in program.arguments}
+    assert given.keys() & arrays.keys()
     return program, arrays, max(TOLERANCE.get(x.dtype.name, 0) for x in arrays.values())
 
 

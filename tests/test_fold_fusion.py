@@ -68,3 +68,11 @@ def test_launches(name):
     arrays = {b.name: rng.normal(size=b.count).astype(b.dtype) for b in program.arguments}
     plan = check_plan(program, arrays, Target("cpu"), tolerance=2e-3)
     assert len(plan.launches) <= launches, plan
+
+
+def test_the_cpu_keeps_a_costly_epilogue_of_short_rows_in_vectors():
+    x = np.random.default_rng(0).normal(size=(5000, 16)).astype("float32")
+    program = rs.jit(lambda x: rs.tanh(rs.sum(x, 1))).executor(x).program
+    arrays = {b.name: np.resize(x, b.count) for b in program.arguments}
+    assert len(check_plan(program, arrays, Target("cpu"), tolerance=1e-5).launches) == 2
+    assert len(check_plan(program, arrays, Target("cuda"), tolerance=1e-5).launches) == 1

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from math import prod
 
 from raster.ir.ops import LOOPING
-from raster.plan import reductions
+from raster.plan import nests_products, reductions
 from raster.plan.axes import Remap, picking, reordered
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
+from raster.plan.nests import Nest
 from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node, walk
-from raster.plan.scratch import temporary
+from raster.plan.scratch import spill, temporary, without_fold_axes
 from raster.plan.simplify import simplified
 
 # Some Vulkan drivers silently end a thread's loops after 65,535 trips in all. The same bound keeps the
@@ -18,6 +19,7 @@ from raster.plan.simplify import simplified
 _MAX_STEPS = 16_384
 _TRIPS_IN_AN_OP = 64
 _SMALL, _FEW_STEPS = 4096, 64  # points, and terms to an output: within both, the plainest kernel does as well
+_CHEAP_EPILOGUE, _TERMS_TO_AN_OP = 4, 32  # instructions; and the terms that a CPU folds in the time of one
 _GRANULE = 16  # elements: a GPU's runs of terms are multiples of it, which keeps their loads wide
 
 
@@ -76,6 +78,8 @@ def in_stages(node: Node, target: Target) -> list[Node]:
     if node.mode is Mode.ROWS or not node.folds:
         return [node]
     on_cpu = target.kind == "cpu"
+    if on_cpu and _finishes_slowly(node, target):
+        return _apart_from_epilogue(node)
     if on_cpu:
         parts = -(-node.fold_steps // _MAX_STEPS)
     else:
@@ -83,6 +87,23 @@ def in_stages(node: Node, target: Target) -> list[Node]:
     if parts <= 1:
         return [node]
     return [stage for part in in_parts(node, parts, on_cpu) for stage in in_stages(part, target)]
+
+
+def _finishes_slowly(node: Node, target: Target) -> bool:
+    """Whether a CPU's vectors would run along the fold, and leave a costly epilogue one lane at a time."""
+    price = cost(node.exprs) - cost(walk(node.folds))
+    if price <= _CHEAP_EPILOGUE or node.fold_steps > min(_TERMS_TO_AN_OP * price, _MAX_STEPS):
+        return False
+    if prod(node.outer) < _SMALL:
+        return False
+    best = next(iter(nests_products.candidates(node, target)))
+    return isinstance(best, Nest) and best.inner is not None and best.inner >= len(node.outer)
+
+
+def _apart_from_epilogue(node: Node) -> list[Node]:
+    writer, total = spill(node, node.folds[0], "folds", folds=True)
+    reader = node.rewritten(lambda expr: total if isinstance(expr, Fold) else expr)
+    return [simplified(writer), simplified(without_fold_axes(reader, reader.value))]
 
 
 def in_parts(node: Node, parts: int, on_cpu: bool = False) -> list[Node]:

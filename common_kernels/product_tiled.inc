@@ -42,9 +42,9 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
                 // After the last turn this shares the same panels again, and nothing multiplies them.
                 stage = STAGE_BYTES - stage;
                 OWN(share_panels)(ROW, prepared, fetched, stage);
-                // A compiler delays loads to save registers, but never past a barrier.
-                if (turn + 2 < TURNS) OWN(fetch)(ROW, prepared, Index(turn + 2), fetched);
                 BARRIER();
+                // A compiler delays loads to save registers, but not into the loop's next turn.
+                if (turn + 2 < TURNS) OWN(fetch)(ROW, prepared, Index(turn + 2), fetched);
             }
             OWN(Term) term = next;
             next = OWN(shared_term)(stage, down, across, k % DEPTH);

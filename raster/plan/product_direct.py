@@ -15,7 +15,7 @@ _TINY = 16  # rows and columns
 _TOTAL_BYTES = 128  # of a thread's sums
 _FACTOR_BYTES = 512  # of the factors that it holds at once
 _FEWEST_TERMS = 16  # that are worth a slice of their own
-_ALONG_K, _ALONG_N = 32, 4  # threads that should read along a row together
+_ALONG_K, _ALONG_N = 32, 8  # threads that should read along a row together
 
 
 class Share(NamedTuple):

@@ -15,6 +15,7 @@ from raster.codegen.gpu.product_blocks import (
     share,
 )
 from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import DType
 from raster.plan.facts import Target
 from raster.plan.nodes import Node
@@ -32,6 +33,8 @@ def direct(node: Node, schedule: DirectProduct, row: Row, target: Target) -> str
         + finishing.function("void OWN(finish)(ROW_PARAMETER, Index item, OWN(Sums) sums)")
         + (_adding_slices(row, schedule, product.fold.dtype) if schedule.slices > 1 else "")
     )
+    if schedule.slices > 1 and target.kind == "cuda":
+        functions += kernel_file("cuda_kernels/many_registers.cuh")
     return product_family(
         "product_direct.inc",
         product,

@@ -306,6 +306,7 @@ def test_captured_values_are_frozen_when_traced(device):
     assert f(np.ones(4, np.float32)[:2], np.int32(1)).tolist() == [35, 46]
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 def test_a_captured_pytorch_tensor_may_stand_on_the_left():
     torch = pytest.importorskip("torch")
     w, ids = torch.ones(2, 2), np.int32([1, 0])

@@ -22,7 +22,7 @@ from raster.runtime import arrays
 from raster.runtime.kinds import describe, is_array
 
 
-def empty(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
+def empty(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     """An array whose values are undefined until they are written.
 
     ```python
@@ -39,7 +39,7 @@ def empty(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     return Traced.empty(as_shape(shape), as_dtype(dtype))
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str = "cpu") -> Any:
+def full(shape: Any, fill_value: Any, dtype: Any = None, device: str = "cpu") -> Any:
     """An array of one value. A Python value gives bool, int64 or float32 unless there is a `dtype`.
 
     ```python
@@ -61,7 +61,7 @@ def _dtype_of(value: Any) -> Any:
     return describe(value if is_array(value) else as_numpy(value), "fill_value").dtype
 
 
-def zeros(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
+def zeros(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     """An array of zeros.
 
     ```python
@@ -73,7 +73,7 @@ def zeros(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     return full(shape, 0, FLOAT32 if dtype is None else dtype, device=device)
 
 
-def ones(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
+def ones(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     """An array of ones.
 
     ```python
@@ -85,7 +85,7 @@ def ones(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     return full(shape, 1, FLOAT32 if dtype is None else dtype, device=device)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: str = "cpu") -> Any:
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, device: str = "cpu") -> Any:
     """`start, start + step, ...` up to but without `stop`: int64, or float32 if any of the three is a float.
 
     ```python

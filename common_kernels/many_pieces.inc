@@ -15,10 +15,8 @@ KERNEL {
     // Every round has one workgroup of every piece.
     u32 group = GROUP / PIECES, row = GROUP % PIECES * ROW_WORDS, end = u32(ARGUMENT(0u));
 #else
-    u32 turn = divide_by(GROUP, ROUND_DIVIDER), slot = GROUP - turn * ROUND_GROUPS, piece = 0u;
-    UNROLLED for (u32 stride = 128u; stride > 0u; stride /= 2u) {
-        if (stride < PIECES && piece + stride < PIECES && PIECE_START(piece + stride) <= slot) piece += stride;
-    }
+    u32 turn = divide_by(GROUP, ROUND_DIVIDER), slot = GROUP - turn * ROUND_GROUPS;
+    u32 piece = piece_at(ROW_AT(PIECES * ROW_WORDS), slot);
     u32 row = piece * ROW_WORDS;
     u64 per_round = ARGUMENT(2u);
     u32 group = u32(u64(turn) * per_round >> 32) + slot - PIECE_START(piece);

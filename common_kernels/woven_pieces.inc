@@ -14,10 +14,7 @@ KERNEL {
 #if EQUAL_WIDTHS
     u32 width = COLUMNS / PIECES, piece = column / (COLUMNS / PIECES), start = piece * width;
 #else
-    u32 piece = 0u;
-    UNROLLED for (u32 stride = 128u; stride > 0u; stride /= 2u) {
-        if (stride < PIECES && piece + stride < PIECES && PIECE_START(piece + stride) <= column) piece += stride;
-    }
+    u32 piece = piece_at(ROW_AT(PIECES * ROW_WORDS), column);
     u32 start = PIECE_START(piece), width = PIECE_START(piece + 1u) - start;
 #endif
     u32 row = piece * ROW_WORDS;

@@ -28,7 +28,7 @@ _CACHED = 1024  # distinct elements that stay in the first-level cache in whatev
 _LONG_RUN = 256  # bytes
 _LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
 _LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
-_MAX_POINTS = 96  # of a tile for each thread, to bound registers
+_MAX_POINTS = 128  # of a tile for each thread, to bound registers
 _LENGTHY = 16  # instructions for one element
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 

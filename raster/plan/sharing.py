@@ -7,7 +7,7 @@ from math import prod
 
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
-from raster.plan.lanes import CHUNK
+from raster.plan.lanes import CHUNK, Run
 from raster.plan.launches import Launch, Piece
 from raster.plan.linear import Linear
 from raster.plan.nodes import Apply, Argument, Const, Index, Mode, Node
@@ -99,7 +99,7 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
     if weaves and (launch := woven(pieces)):
         return launch
     if interleaved:
-        pieces = [_short_lived(piece) for piece in pieces]
+        pieces = [_short_lived(piece, target) for piece in pieces]
     groups = [schedule.groups(node) for node, schedule in pieces if isinstance(schedule, Linear | Tiled)]
     # Equal pieces that take single turns need no table to find a workgroup's piece.
     return Launch(tuple(pieces), _most_rounds(groups) if interleaved or len(set(groups)) == 1 else 1)
@@ -112,11 +112,14 @@ def _interleave(nodes: Sequence[Node]) -> bool:
     return any(start < end for each in spans.values() for (_, end), (start, _) in pairwise(sorted(each)))
 
 
-def _short_lived(piece: Piece) -> Piece:
+def _short_lived(piece: Piece, target: Target) -> Piece:
     """With fewer loads queued each returns sooner, and neighbouring workgroups store closer in time."""
     node, schedule = piece
     if not isinstance(schedule, Linear) or not node.sizes:
         return piece
+    if target.kind == "vulkan" and isinstance(schedule.lanes, Run):
+        # There a workgroup first waits for its arguments to come from memory, so it needs more to do.
+        return Piece(node, replace(schedule, unroll=2))
     width = node.store.storage.dtype.itemsize
     most = 2 if node.sizes[-1] * width < CHUNK else 4
     unroll = min(max(_BYTES_IN_FLIGHT // (schedule.lanes.count_of_lanes * width), 1), most, schedule.unroll)

@@ -9,6 +9,7 @@ from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_c
 from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
 
+_CACHE_LINE = 128
 _FIRST_RUN = 64  # bytes along each operand with which a tile starts to grow
 
 
@@ -116,7 +117,8 @@ def _grown(node: Node, accesses: Sequence[Access], lanes: Lanes, size: TileSize)
     quanta, width = list(tile), max(access.storage.dtype.itemsize for access in accesses)
     length = _FIRST_RUN
     while length <= size.most:
-        for access in accesses:
+        # Where there is no room for all of them to be long, long reads gain more than long writes.
+        for access in accesses[::-1] if length == size.run > _CACHE_LINE else accesses:
             if length > size.run and 4 * prod(tile) * width >= 3 * size.least:
                 return tile
             longer = _covering(node.sizes, tile, quanta, access, length // access.storage.dtype.itemsize)

@@ -39,8 +39,8 @@ def many_pieces(rows: Sequence[Row], variants: int, groups: Sequence[int], round
     *starts, per_round = accumulate((-(-count // rounds) for count in groups), initial=0)
     words, constants = _table(rows, [*starts, per_round, divider(per_round)])
     constants["ONE_EACH"] = int(set(groups) == {rounds})
-    code = defines(constants) + _run_variant("run", ["group"], variants)
-    return Entry(code + kernel_file("common_kernels/many_pieces.inc"), words, per_round * rounds)
+    code = _code("many_pieces.inc", constants, _run_variant("run", ["group"], variants))
+    return Entry(code, words, per_round * rounds)
 
 
 def woven_pieces(rows: Sequence[Row], variants: int, weave: Weave, threads: int) -> Entry:
@@ -50,8 +50,13 @@ def woven_pieces(rows: Sequence[Row], variants: int, weave: Weave, threads: int)
     words += [Word(ZERO)] * (_PUSHED_WORDS + 1 - len(words))
     constants |= {"COLUMNS": f"{columns}u", "BAND": f"{weave.band}u", "SLAB": f"{slab}u"}
     constants["EQUAL_WIDTHS"] = int(len({end - start for start, end in pairwise(weave.starts)}) == 1)
-    code = defines(constants) + _run_variant("run_items", ["first", "apart"], variants)
-    return Entry(code + kernel_file("common_kernels/woven_pieces.inc"), words, -(-total // threads))
+    code = _code("woven_pieces.inc", constants, _run_variant("run_items", ["first", "apart"], variants))
+    return Entry(code, words, -(-total // threads))
+
+
+def _code(file: str, constants: Mapping[str, object], run_variant: str) -> str:
+    files = (kernel_file(f"common_kernels/{name}") for name in ("piece_at.inc", file))
+    return defines(constants) + run_variant + "".join(files)
 
 
 def _table(rows: Sequence[Row], trailer: Sequence[int]) -> tuple[list[Word], dict[str, object]]:

@@ -98,23 +98,28 @@ def footprint(access: Access, sizes: Sequence[int]) -> Footprint:
     )
 
 
-def _meet(a: Footprint, b: Footprint, extra: Iterable[Term], shift: int = 0) -> bool:
-    gap = b.start - a.start - shift
-    addends = (*a.terms, *((-stride, n) for stride, n in b.terms), *extra)
-    return may_sum_into(addends, gap - a.width + 1, gap + b.width - 1)
+@lru_cache(maxsize=4096)  # regions of one shape meet or miss alike at equal distances
+def _meet(a: tuple[Term, ...], b: tuple[Term, ...], low: int, high: int, *extra: Term) -> bool:
+    return may_sum_into((*a, *((-stride, n) for stride, n in b), *extra), low, high)
 
 
 def meet(a: Footprint, b: Footprint, count: int = 1) -> bool:
     """Whether the two may share a byte within one of `count` iterations."""
-    return a.memory == b.memory and _meet(a, b, [(a.step - b.step, count - 1)])
+    if a.memory != b.memory:
+        return False
+    gap = b.start - a.start
+    return _meet(a.terms, b.terms, gap - a.width + 1, gap + b.width - 1, (a.step - b.step, count - 1))
 
 
 def meet_across(a: Footprint, b: Footprint, count: int) -> bool:
     """Whether the two may share a byte in different iterations."""
-    return a.memory == b.memory and any(
-        _meet(later, earlier, [(later.step - earlier.step, count - 2), (later.step, count - 2)], later.step)
-        for later, earlier in ((a, b), (b, a))
-    )
+    return a.memory == b.memory and (_meets_earlier(a, b, count) or _meets_earlier(b, a, count))
+
+
+def _meets_earlier(a: Footprint, b: Footprint, count: int) -> bool:
+    """With `b` in some iteration, and `a` in one that is later by 1 and some more."""
+    gap, moves = b.start - a.start - a.step, ((a.step - b.step, count - 2), (a.step, count - 2))
+    return _meet(a.terms, b.terms, gap - a.width + 1, gap + b.width - 1, *moves)
 
 
 def colliding_axes(access: Access, sizes: Sequence[int]) -> list[int]:

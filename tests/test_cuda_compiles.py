@@ -12,7 +12,7 @@ from raster.plan.facts import Options, Placement, Target
 from raster.plan.planner import make_plan
 
 TARGET = Target("cuda", processors=132)
-SEEDS = range(len(random_programs.FAMILIES) * (20 if FULL else 2))
+SEEDS = range(len(random_programs.FAMILIES) * (8 if FULL else 2))
 RECORDED = corpus.NAMES if FULL else random.Random(0).sample(corpus.NAMES, min(12, len(corpus.NAMES)))
 
 

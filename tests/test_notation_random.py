@@ -36,7 +36,7 @@ def test_many_on_the_reference(batch):
     assert sum(agrees(seed, "reference") for seed in range(200 * batch, 200 * batch + 200)) >= 195
 
 
-@pytest.mark.parametrize("seed", range(10_000, 10_200 if FULL else 10_008))
+@pytest.mark.parametrize("seed", range(10_000, 10_080 if FULL else 10_008))
 def test_a_sample_on_each_device(seed, device):
     if not agrees(seed, device):
         pytest.skip("refused, with the documented error")

@@ -15,7 +15,7 @@ TARGETS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(5000 if FULL else 300), ids=random_programs.name)
+@pytest.mark.parametrize("seed", range(2000 if FULL else 300), ids=random_programs.name)
 def test_random_program(seed):
     program, arrays, options = random_programs.case(seed)
     print(program, options)

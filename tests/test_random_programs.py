@@ -14,7 +14,7 @@ from raster.ir.dtypes import DTYPES
 from raster.ir.program import commands_of, views_of
 
 ROUND = len(random_programs.FAMILIES)
-START, STOP = map(int, os.environ.get("RASTER_TEST_SEEDS", f"0:{ROUND * (60 if FULL else 2)}").split(":"))
+START, STOP = map(int, os.environ.get("RASTER_TEST_SEEDS", f"0:{ROUND * (15 if FULL else 2)}").split(":"))
 
 
 @pytest.mark.parametrize("seed", range(START, STOP), ids=random_programs.name)

@@ -177,6 +177,14 @@ def test_fusion_does_not_lose_a_stray_index(device):
         rs.Executor(steps, device)(x=np.ones(3, "f"), ids=np.int32([0, 1, 2, 7]), y=np.ones(2, "f"))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_parallel_loop_keeps_the_order_of_folds_that_truncate(device, dtype):
+    y, a, b = view("y", 3, dtype="int32"), view("a", 2), view("b", 2, dtype=dtype)
+    folds = [rs.Region(row_of(y), row_of(a), "add"), rs.Region(row_of(y[1:]), row_of(b), "add")]
+    arrays = {"y": np.zeros(3, "int32"), "a": np.float32([0, -0.5]), "b": np.array([2, 0], dtype)}
+    assert check(rs.Loop(2, folds, parallel=True), arrays, device)["y"].tolist() == [0, 1, 0]
+
+
 @every_target
 def test_a_long_chain_is_cut_into_bounded_kernels(target):
     t = temporary("t", 16)

@@ -54,17 +54,21 @@ def _promised(loop: LoweredLoop, storage: Storage) -> bool:
 
 def _independent(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
     """Whether each node may do all its iterations before the next node starts."""
-    uses: dict[Hashable, list[tuple[Footprint, Node | None]]] = defaultdict(
-        list
-    )  # with the node if it stores
+    # Iterations of a parallel loop may fold into the same elements, and these folds must keep their order.
+    ordered = [node for node in body if node.accumulate and not _folds_in_any_order(node)]
+    for node in ordered:
+        here = footprint(node.store, node.sizes)
+        if node.store.storage not in private and meet_across(here, here, loop.count):
+            return False
+    doubted = {node.store.storage for node in ordered}
+
+    # Each use comes with its node if it stores.
+    uses: dict[Hashable, list[tuple[Footprint, Node | None]]] = defaultdict(list)
     for node in body:
-        if node.accumulate and not _folds_in_any_order(node):
-            here = footprint(node.store, node.sizes)
-            if node.store.storage not in private and meet_across(here, here, loop.count):
-                return False
         for access, writer in ((node.store, node), *((read, None) for read in node.reads)):
-            if access.storage not in private and not _promised(loop, access.storage):
-                uses[memory(access.storage)].append((footprint(access, node.sizes), writer))
+            storage = access.storage
+            if storage not in private and (storage in doubted or not _promised(loop, storage)):
+                uses[memory(storage)].append((footprint(access, node.sizes), writer))
 
     shared = [users for users in uses.values() if any(writer for _, writer in users)]
     if sum(len(users) ** 2 for users in shared) > 2 * _MAX_PAIRS:

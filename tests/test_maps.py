@@ -143,6 +143,17 @@ def test_tiles_on_a_plain_vulkan_device(name, vulkan, monkeypatch):
     check(CASES[name], inputs(CASES[name]), vulkan)
 
 
+@pytest.mark.parametrize("axes", [(2, 1, 0), (2, 0, 1)])
+def test_a_tile_holds_each_of_its_gathered_matrices(axes, device):
+    x, ids = np.arange(5 * 300 * 4, dtype="int32").reshape(5, 4, 300), np.int32([4, 1, 0, 2, 3, 1])
+    lookup = rs.Lookup(view("ids", (6, 1, 1), "int32"), stride=1200, extent=5)
+    source = rs.View(rs.Buffer("x", x.size, "int32"), (6, 4, 300), (0, 300, 1), lookups=[lookup])
+    expected = x[ids].transpose(axes)
+    program = rs.Region(view("y", expected.shape, "int32"), source.transpose(axes))
+    got = check(program, {"x": x, "ids": ids, "y": np.zeros(expected.shape, "int32")}, device)
+    assert np.array_equal(got["y"], expected)
+
+
 @pytest.mark.parametrize("shape", [(3, 1000), (2, 7, 5, 11, 3)])
 def test_a_fold_past_the_step_limit_goes_in_stages(shape, device, monkeypatch):
     monkeypatch.setattr(folds, "_MAX_STEPS", 12)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
+from raster.plan.exprs import varying_axes
 from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_chunk, run_axes
 from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
@@ -174,7 +175,8 @@ def _stage(node: Node, load: Load, lanes: Lanes, extent: list[int], halo: list[i
         strides[axis], size = size, size * extent[axis]
     size = -(-size // CHUNK) * CHUNK
 
-    rows = [axis for axis in reversed(range(len(extent))) if access.strides[axis] and axis not in run]
+    # Its indices can move a load along an axis where its own stride is 0.
+    rows = sorted(varying_axes([load]).difference(run), reverse=True)
     skew_axis, every, skew = 0, 1, 0
     for axis in rows:
         strides[axis] = size

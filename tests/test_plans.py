@@ -173,7 +173,7 @@ def test_fusion_does_not_lose_a_stray_index(device):
         rs.Region(t, rs.View(view("x", 3).buffer, (4,), (0,), lookups=[lookup])),
         rs.Region(view("y", 2), t[:2]),
     ]
-    with pytest.raises(IndexError, match="'ids'.*buffer 'x'"):
+    with pytest.raises(IndexError, match=r"'ids'.*buffer 'x'"):
         rs.Executor(steps, device)(x=np.ones(3, "f"), ids=np.int32([0, 1, 2, 7]), y=np.ones(2, "f"))
 
 
@@ -183,6 +183,13 @@ def test_a_parallel_loop_keeps_the_order_of_folds_that_truncate(device, dtype):
     folds = [rs.Region(row_of(y), row_of(a), "add"), rs.Region(row_of(y[1:]), row_of(b), "add")]
     arrays = {"y": np.zeros(3, "int32"), "a": np.float32([0, -0.5]), "b": np.array([2, 0], dtype)}
     assert check(rs.Loop(2, folds, parallel=True), arrays, device)["y"].tolist() == [0, 1, 0]
+
+
+@every_target
+def test_a_long_sum_of_products_does_not_keep_them_all(target):
+    a, b = row_of(view("a", 20_000, 256, 2)), row_of(view("b", 20_000, 2, 256))
+    loop = rs.Loop(20_000, [rs.MatMul(view("c", 256, 256), a, b, accumulate="add")])
+    assert plan_of(loop, target).scratch_bytes == 0
 
 
 @every_target

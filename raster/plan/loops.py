@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from math import prod
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
 from raster.plan.exprs import apply
@@ -31,7 +32,7 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
     private = _private_scratch(loop.body, read_later)
     body = [node for node in fuse(loop.body, private.__contains__, loop.count) if isinstance(node, Node)]
     private &= {node.store.storage for node in body}
-    private_bytes = sum(storage.high * storage.dtype.itemsize for storage in private) * loop.count
+    private_bytes = _bytes_for_each_iteration(loop, body, private) * loop.count
     batchable = loop.count == 1 or (private_bytes <= _MAX_PRIVATE_BYTES and _independent(loop, body, private))
     if loop.limit:
         body = [_limited(node, loop.limit) for node in body]
@@ -45,6 +46,16 @@ def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Stor
     """Scratch that carries nothing into an iteration, and nothing out of the loop."""
     written = {node.store.storage for node in body if node.store.storage.argument is None}
     return written - read_later - inherited(body)
+
+
+def _bytes_for_each_iteration(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> int:
+    """Once batched, each has its own scratch, and its own copy of a product whose destination repeats."""
+    total = sum(storage.high * storage.dtype.itemsize for storage in private)
+    for node in body:
+        shared_product = node.folded and node.store.storage not in private
+        if shared_product and not stores_distinctly(_batched(node, loop, {})):
+            total += prod(node.outer) * node.value.dtype.itemsize
+    return total
 
 
 def _promised(loop: LoweredLoop, storage: Storage) -> bool:

@@ -502,3 +502,21 @@ def test_one_launch_and_no_scratch(name, device):
     if device != "reference":
         plan = jitted.executor(*arguments).plan
         assert (len(plan.launches), plan.scratch_bytes) == (1, 0), str(plan)
+
+
+def test_a_scalar_stays_one_when_transposed_or_reshaped():
+    def f(x):
+        a = b = x[1].T.reshape(())
+        a += 1
+        return b
+
+    agree(f, counting(3))
+
+
+def test_a_power_is_a_float_if_any_iteration_has_a_negative_exponent():
+    def f(x, n):
+        for i in rs.loop(4):
+            x[i] = 2 ** -(i % 3)
+            n[2 ** (i % 2)] += 1
+
+    agree(f, counting(4), counting(3, dtype="int32"))

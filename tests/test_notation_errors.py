@@ -35,8 +35,9 @@ CASES = {
     "axis": ("Python int", "return rs.sum(x, axis=ids[0])  # here"),
     "index into a list": ("rs.stack", f"{LOOP}\n    x[i] = [1, 2, 3, 4][i]  # here"),
     "index into a dict": ("rs.stack", f"{LOOP}\n    x[i] = {{0: 1}}.get(i, 0)  # here"),
-    "index into a captured array": (r"rs.copy\(table\)", f"{LOOP}\n    x[i] = table[i]  # here"),
-    "gather from a captured array": (r"rs.copy\(table\)", "return table[ids]  # here"),
+    "index into a NumPy array": (r"rs.copy\(table\)", f"{LOOP}\n    x[i] = np.ones(4)[i]  # here"),
+    "gather from a NumPy array": (r"rs.copy\(table\)", "return np.ones(4)[ids]  # here"),
+    "update a captured row": ("pass it as an argument", f"{LOOP}\n    table[i] += 1  # here"),
     "repeat a list": ("Python int", f"{LOOP}\n    x[i] = len([0] * i)  # here"),
     "float": ("rs.sqrt", "return x * math.sqrt(alpha)  # here"),
     "round": ("rs.round", "return x * round(alpha)  # here"),
@@ -117,6 +118,7 @@ CASES = {
     "update a captured array": ("pass it as an argument", "y = table\ny += x  # here"),
     "write a captured Tensor": ("pass it as an argument", "tensor[0] = 1  # here"),
     "out is captured": ("pass it as an argument", "rs.tanh(x, out=table)  # here"),
+    "int too wide": ("300 does not fit int8; widen", "return ids.astype('int8') < 300  # here"),
     "right side writes": ("line of its own", "x[ids] += rs.add(x, 1, out=x)  # here"),
 }
 
@@ -253,16 +255,12 @@ def test_changing_an_arguments_container_is_refused(change):
         rs.jit(lambda state: change(state))({"h": np.ones(2), "log": []})
 
 
-@pytest.mark.parametrize("value", [types.SimpleNamespace(x=1), object(), {1, 2}])
+class Layer:
+    def __call__(self, x):
+        return x
+
+
+@pytest.mark.parametrize("value", [types.SimpleNamespace(x=1), object(), {1, 2}, Layer()])
 def test_an_argument_that_could_change_unseen_is_refused(value):
     with pytest.raises(TypeError, match=r"argument 'options'.*capture it"):
         rs.jit(lambda x, options: x)(np.ones(2), value)
-
-
-@pytest.mark.parametrize(
-    "body", ["x.T.reshape(-1)[0] = 5", "flat = x.T.reshape(-1)\nx[0] = 5\nreturn flat + 1"]
-)
-def test_a_view_that_only_an_arguments_strides_allow_is_never_a_silent_copy(body):
-    x, ids, alpha = arguments()
-    with pytest.raises(rs.RasterError, match="strides of 'x'"):
-        define(body)(x.T, ids, alpha)

@@ -478,3 +478,21 @@ def test_bad_arguments(error, name, args, kwargs):
     with pytest.raises(error) as raised:
         getattr(rs, name)(*args, **kwargs)
     assert isinstance(raised.value, rs.RasterError)
+
+
+@pytest.mark.parametrize("name", ["add", "subtract"])
+def test_a_destination_in_the_place_of_alpha_is_refused(name):
+    x = np.ones(3, np.float32)
+    with pytest.raises(TypeError, match="out="):
+        getattr(rs, name)(x, x, x)
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "cumulative_sum", "cumulative_prod"])
+@pytest.mark.parametrize(
+    ("x", "dtype"), [(np.float16([60000, 50016, 3]), "float32"), (np.int32([2**24 + 1, 4, 2]), "float64")]
+)
+def test_a_fold_into_a_wider_float_keeps_that_width(name, x, dtype):
+    x = rs.to_device(x, "reference")
+    expected = getattr(np, name)(x.numpy().astype(dtype))
+    got = getattr(rs, name)(x, out=np.zeros(expected.shape, dtype))
+    np.testing.assert_allclose(got, expected, rtol=2 * np.finfo(dtype).eps)

@@ -187,3 +187,16 @@ def test_mistakes(error, mistake):
     with pytest.raises(error) as raised:
         mistake(x)
     assert isinstance(raised.value, rs.RasterError) and (x.numpy() == 1).all()
+
+
+def test_a_reversed_tensor_reaches_pytorch_as_a_copy():
+    torch = pytest.importorskip("torch")
+    x = rs.to_device(np.float32([1, 2, 3]), "cpu")[::-1]
+    assert torch.from_dlpack(x).tolist() == [3, 2, 1]
+    assert np.shares_memory(np.from_dlpack(x, copy=False), np.asarray(x))
+
+
+def test_pytorchs_dtypes_name_ours():
+    torch = pytest.importorskip("torch")
+    assert rs.astype(torch.ones(2), torch.bfloat16).dtype == torch.bfloat16
+    assert rs.zeros(2, torch.bool).dtype == bool

@@ -28,7 +28,9 @@ _FLOATS, _INTEGERS = frozenset(FLOATS), frozenset(SIGNED + UNSIGNED)
 
 
 def as_dtype(spelling: Any) -> DType:
-    """One of DTYPES, from whatever NumPy takes for a dtype."""
+    """One of DTYPES, from whatever NumPy takes for a dtype, or from PyTorch's."""
+    if type(spelling).__module__ == "torch":
+        spelling = str(spelling).removeprefix("torch.")
     try:
         if spelling is not None:
             return _CANONICAL[np.dtype(spelling)]

@@ -14,6 +14,7 @@ import numpy as np
 from raster.errors import RasterTypeError
 from raster.ir.checks import brief
 from raster.ir.dtypes import as_dtype
+from raster.notation.layouts import Layout
 from raster.notation.numbers import Number
 from raster.notation.trace import current, escaped
 from raster.notation.traced import Traced, Unknown
@@ -34,7 +35,11 @@ def is_plain(value: Any) -> bool:
     """Whether a value may be part of a trace: it cannot change, or it is code."""
     if isinstance(value, slice):
         return all(part is None or type(part) is int for part in (value.start, value.stop, value.step))
-    if value is None or value is ... or callable(value) or isinstance(value, Enum | ModuleType):
+    if value is None or value is ... or isinstance(value, Enum | ModuleType | type):
+        return True
+    if callable(value) and not inspect.isfunction(
+        type(value).__call__
+    ):  # an object such as a layer has state
         return True
     if type(value).__module__ == "torch":  # its dtypes and devices
         return True
@@ -99,7 +104,7 @@ class Arguments:
             return value
         found = describe(value)
         buffer = trace.buffer(name, found.size, found.dtype)
-        trace.inputs[buffer.name], trace.layouts[buffer.name] = path, (found.shape, found.strides)
+        trace.inputs[buffer.name], trace.layouts[buffer.name] = path, Layout.of(found)
         return Traced(buffer.view(found.shape))
 
     def call(self, function: Callable[..., Any], traced: dict[Any, Any]) -> Any:

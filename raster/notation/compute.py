@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from raster.ir.views import View
 from raster.notation.numbers import Number
 from raster.notation.shapes import broadcast, check_same_kind
 from raster.notation.tensor import as_numpy
-from raster.notation.trace import current
+from raster.notation.trace import Assembly, current
 from raster.notation.traced import Traced, Unknown
 from raster.runtime.kinds import is_array
 
 Value = Traced | Number | Scalar
+Pieces = Sequence[tuple[Any, Value]]  # each with its index in the whole
 
 
 def as_value(value: Any) -> Value:
@@ -164,6 +165,34 @@ def deliver(result: Traced, out: Any) -> Traced:
     array = as_output(out, result.shape, result.dtype)
     assign(array.target, result)
     return array
+
+
+def assembled(pieces: Pieces, shape: Shape, dtype: DType, out: Any = None) -> Traced:
+    """An operator's return value that is made by `y[key] = piece` for each piece."""
+    sources = [apart_from(out, piece) if isinstance(piece, Traced) else piece for _, piece in pieces]
+    y = destination(out, shape, dtype)
+    for (key, _), source in zip(pieces, sources, strict=True):
+        y[key] = source
+    if out is None:
+        current().assembly = Assembly(y.view, pieces)
+    return deliver(y, out)
+
+
+def reassembled(target: Traced, value: Value) -> bool:
+    """Do `target[...] = value` from the pieces of a value that was just assembled, if it is one.
+
+    The pieces go straight to their place, and the planner drops the value unless something else reads it.
+    """
+    assembly = current().assembly
+    if assembly is None or not isinstance(value, Traced) or value.view != assembly.view:
+        return False
+    if target.shape != value.shape or target.view.buffer == value.view.buffer:
+        return False
+    pieces = assembly.pieces
+    if target.dtype != value.dtype:  # each piece still passes through the value's dtype
+        pieces = [(key, cast(piece, value.dtype)) for key, piece in pieces]
+    assembled(pieces, target.shape, target.dtype, target)
+    return True
 
 
 def result_for(out: Any, shape: Shape, dtype: DType) -> Traced:

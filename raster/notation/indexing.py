@@ -23,6 +23,7 @@ from raster.notation.compute import (
     elementwise,
     kind_of,
     product,
+    reassembled,
     shape_of,
 )
 from raster.notation.numbers import Number
@@ -181,7 +182,8 @@ def store(x: Traced, key: Any, operand: Any, op: str | None) -> None:
         operand = as_numpy(operand, view.dtype)
     value = as_value(operand)
     if op is None:
-        assign(view, value)
+        if outcome is not Outcome.VIEW or not reassembled(Traced(view, scope), value):
+            assign(view, value)
     elif op in FOLDS:
         accumulate(view, op, value, checked=outcome is not Outcome.SCALAR)
     else:

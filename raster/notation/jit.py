@@ -12,6 +12,7 @@ from typing import Any
 from raster.errors import RasterTypeError
 from raster.ir.checks import brief
 from raster.notation.arguments import Arguments
+from raster.notation.captures import with_captures
 from raster.notation.results import Results
 from raster.notation.trace import Trace, thread
 from raster.runtime.binding import Args, Kwargs, Recipe
@@ -62,7 +63,8 @@ def jit(
         if trace is None:
             return calls.enter(args, kwargs)
         trace.deterministic |= deterministic
-        return function(*args, **kwargs)
+        with with_captures(function) as traceable:
+            return traceable(*args, **kwargs)
 
     wrapper.executor = lambda *args, **kwargs: calls.executor(args, kwargs)  # type: ignore[attr-defined]
     return wrapper
@@ -88,7 +90,8 @@ class Tracer:
         thread.trace = trace
         try:
             traced = arguments.traced()
-            returned = arguments.call(self.function, traced)
+            with with_captures(self.function) as traceable:
+                returned = arguments.call(traceable, traced)
             if trace.failure is not None:
                 raise trace.failure
             results = Results(trace, returned, traced)

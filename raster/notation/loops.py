@@ -96,7 +96,7 @@ class _Iterations:
         states = [_state(frame) if limit is not None else {}]
         for run in (first, second):
             # Both runs number their temporaries alike, so that their commands can be compared.
-            trace.current_pass, trace.scratch_count = run, first_scratch
+            trace.current_pass, trace.scratch_count, trace.assembly = run, first_scratch, None
             try:
                 yield loop_variable(run)
             except GeneratorExit:
@@ -107,7 +107,7 @@ class _Iterations:
                 )
                 raise
             finally:
-                trace.current_pass = None
+                trace.current_pass = trace.assembly = None
             states.append(_state(frame))
         _compare_states(trace, *states)
         _compare_commands(trace, first, second)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any, NoReturn, Self
 
@@ -57,6 +58,7 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     "not_equal": operator.ne,
 }
 _SMOOTH = frozenset({"negative", "positive", "abs", "add", "subtract", "multiply", "divide"})
+_SAMPLED = 4096  # iterations
 _serials = count()
 
 
@@ -103,6 +105,8 @@ class Number(Unknown):
             _PYTHON[op](*(x.ends[end] if isinstance(x, Number) else x for x in operands)) for end in (0, 1)
         )
         scope = next((x.scope for x in operands if isinstance(x, Number) and x.scope), None)
+        if op == "pow" and scope is not None and type(first) is int and _may_be_negative(operands[1]):
+            first, last = float(first), float(last)  # as 2 ** -1 is
         if line is not None:
             return Number((first, last), scope, line=line) if line[0] else first
         number = Number((first, last), scope, op, operands)
@@ -253,6 +257,25 @@ def _parts(number: Number) -> list[Number]:
             found[part.serial] = part
             pending += [x for x in part.operands if isinstance(x, Number)]
     return [found[serial] for serial in sorted(found)]
+
+
+def _may_be_negative(value: Number | Scalar) -> bool:
+    """Its ends do not tell, for a value such as `-(i % 3)`, so the first iterations are worked out."""
+    if not isinstance(value, Number) or value.scope is None or value.line is not None:
+        return min(value.ends if isinstance(value, Number) else (value,)) < 0
+    parts = _parts(value)
+    for i in range(min(value.scope.iterations, _SAMPLED)):
+        found: dict[int, Any] = {}
+        with suppress(ArithmeticError, ValueError):
+            for part in parts:
+                if part.scope is None or part.line is not None:
+                    found[part.serial] = part.ends[0] + (part.line[0] * i if part.line else 0)
+                else:
+                    operands = (found[x.serial] if isinstance(x, Number) else x for x in part.operands)
+                    found[part.serial] = _PYTHON[part.op](*operands)
+            if found[value.serial] < 0:
+                return True
+    return min(value.ends) < 0
 
 
 def _check_fit(number: Number, dtype: DType) -> None:

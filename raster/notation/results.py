@@ -20,7 +20,7 @@ from raster.notation.numbers import Number
 from raster.notation.trace import Trace
 from raster.notation.traced import Traced, Unknown
 from raster.notation.trees import builder_of, items_of, nodes
-from raster.runtime.binding import Args, Kwargs
+from raster.runtime.binding import Args, Kwargs, Span
 from raster.runtime.keys import Path, fetch
 from raster.runtime.kinds import is_array
 from raster.runtime.transfer import view_of
@@ -89,7 +89,7 @@ class Results:
         if view.lookups:
             return False
         if view.buffer.name in self.trace.layouts:
-            strides, offset = array.in_memory()
+            strides, offset = self.trace.layouts[view.buffer.name].place(view)
             return not any(n % array.dtype.itemsize for n in (*strides, offset))
         if not view.buffer.scratch:
             return False
@@ -99,8 +99,10 @@ class Results:
         return not (awkward and self._users[view.buffer] == 1 and self.trace.writes[view.buffer.name] == 1)
 
     def _of_argument(self, array: Traced) -> Getter:
-        path: Path = self.trace.inputs[array.view.buffer.name]  # type: ignore[assignment]
-        strides, offset = array.in_memory()
+        name = array.view.buffer.name
+        source: Any = self.trace.inputs[name]
+        path: Path = source.path if isinstance(source, Span) else source
+        strides, offset = self.trace.layouts[name].place(array.view)
         size = array.dtype.itemsize
         part = _part(array, tuple(stride // size for stride in strides), offset // size)
         return lambda args, kwargs, results: part(fetch(args, kwargs, path))

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from types import FrameType
@@ -16,11 +16,12 @@ import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import MAX_COMMANDS, Shape
-from raster.ir.commands import Command
+from raster.ir.commands import Command, ScalarOverflowError
 from raster.ir.dtypes import DType
 from raster.ir.program import Step
 from raster.ir.views import Buffer, View
-from raster.runtime.keys import Path
+from raster.notation.layouts import Layout
+from raster.runtime.binding import Input
 from raster.runtime.kinds import describe
 from raster.runtime.transfer import to_device
 
@@ -43,6 +44,15 @@ class Pass:
     commands: list[Command] = field(default_factory=list)
 
 
+@dataclass
+class Assembly:
+    """An array that was built in pieces, such as the result of `concat`."""
+
+    view: View
+    pieces: Sequence[tuple[Any, Any]]
+    newer: set[Buffer] = field(default_factory=set)  # the scratch made since, which no piece can be in
+
+
 class Trace:
     def __init__(self, name: str, entry: FrameType) -> None:
         self.name = name
@@ -52,14 +62,12 @@ class Trace:
         self.scratch_count = 0
         self.deterministic = False
         self.failure: TraceError | None = None
-        self.inputs: dict[str, Path | Callable[[Any, Any], Any]] = {}
+        self.inputs: dict[str, Input] = {}
         self.constants: dict[str, Any] = {}
         self.writes: Counter[str] = Counter()  # commands into each buffer so far
-        # The true shape and byte strides of each array argument. Its buffer holds it in C order.
-        self.layouts: dict[str, tuple[Shape, Shape]] = {}
-        # Copies that stand for views of an argument: its name, and its count of writes at the time.
-        self.stand_ins: dict[str, tuple[str, int]] = {}
+        self.layouts: dict[str, Layout] = {}  # of each array argument
         self.shared: dict[Hashable, Any] = {}  # what is made once, however often the function asks for it
+        self.assembly: Assembly | None = None  # the latest, until anything older is written
         self._names: set[str] = set()
 
     def refuse(self, message: str, origin: str | None = None) -> TraceError:
@@ -76,7 +84,11 @@ class Trace:
     def emit(self, kind: Callable[..., Command], *fields: Any, **named: Any) -> None:
         if self.failure is not None:
             raise self.failure
-        command = kind(*fields, **named, origin=self.origin())
+        try:
+            command = kind(*fields, **named, origin=self.origin())
+        except ScalarOverflowError as error:  # it names a temporary, which means nothing to the user
+            problem = str(error).rpartition(": ")[2]
+            raise ScalarOverflowError(f"{self.origin()}: {problem}; widen the array with .astype") from None
         steps: list[Any] = self.steps if self.current_pass is None else self.current_pass.commands
         if len(steps) >= MAX_COMMANDS:
             raise RasterValueError(
@@ -84,11 +96,16 @@ class Trace:
                 "so write a long one with rs.loop"
             )
         steps.append(command)
+        if self.assembly is not None and command.dst.buffer not in self.assembly.newer:
+            self.assembly = None
         self.writes[command.dst.buffer.name] += 1
 
     def scratch(self, shape: Shape, dtype: DType) -> View:
         self.scratch_count += 1
-        return Buffer(f"%{self.scratch_count}", prod(shape), dtype, scratch=True).view(shape)
+        buffer = Buffer(f"%{self.scratch_count}", prod(shape), dtype, scratch=True)
+        if self.assembly is not None:
+            self.assembly.newer.add(buffer)
+        return buffer.view(shape)
 
     def buffer(self, name: str, count: int, dtype: DType) -> Buffer:
         """A buffer that the call supplies, under this name or one like it."""

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir import geometry
 from raster.ir.checks import Shape
-from raster.ir.commands import Region
 from raster.ir.dtypes import NAMES, DType
 from raster.ir.views import View
+from raster.notation.layouts import Layout
 from raster.notation.operators import PRIMITIVES, Arithmetic, Strided
 from raster.notation.trace import Pass, Trace, TraceError, current, escaped, thread
+from raster.runtime.binding import Span
+from raster.runtime.keys import Path
+from raster.runtime.operands import overlaps_itself
 
-_CAPTURED = "to index a captured array, make it a traced one first: rs.copy(table)[i]"
+_CAPTURED = "to index an array that is not traced, write rs.copy(table)[i]"
 
 
 class Unknown(Arithmetic):
@@ -130,9 +133,6 @@ class Traced(Unknown, Strided):
     def view(self) -> View:
         """For reading."""
         self.check()
-        source = self.trace.stand_ins.get(self._view.buffer.name)
-        if source is not None and self.trace.writes[source[0]] != source[1]:
-            self._refuse_stand_in(source[0])
         return self._view
 
     @property
@@ -145,8 +145,6 @@ class Traced(Unknown, Strided):
         name = self.view.buffer.name
         if name in self.trace.constants:
             self._refuse("a captured array is frozen; to write it, pass it as an argument")
-        if name in self.trace.stand_ins:
-            self._refuse_stand_in(self.trace.stand_ins[name][0])
         if self.is_scalar:
             raise RasterTypeError(
                 "a scalar cannot be written, as in NumPy; make a 0-d array with rs.zeros(())"
@@ -154,45 +152,39 @@ class Traced(Unknown, Strided):
         if self.read_only:
             raise RasterValueError("a broadcast or windowed view is read-only; write to a .copy() of it")
 
-    def _refuse_stand_in(self, argument: str) -> NoReturn:
-        self._refuse(
-            f"a reshape that is a view only because of the strides of {argument!r} cannot be mixed with "
-            f"writes to it; reshape it before the call, or pass {argument!r} in C order"
-        )
-
     def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
+        if self.is_scalar and not shape and not read_only:
+            return self
         whole = PRIMITIVES["copy"](self) if self.is_scalar else self
         view = replace(whole.view, size=shape, strides=strides, offset=whole.view.offset + shift)
         return type(self)(view, whole.scope, read_only=read_only or self.read_only)
 
     def _reshaped(self, target: Shape) -> Self | None:
         # NumPy decides between a view and a copy by the argument's true strides, which its buffer hides.
-        name = self.view.buffer.name
-        if name not in self.trace.layouts:
+        layout = self.trace.layouts.get(self.view.buffer.name)
+        if layout is None:
             return super()._reshaped(target)
-        if geometry.reshaped_strides(self.shape, self.in_memory()[0], target) is None:
+        if geometry.reshaped_strides(self.shape, layout.place(self._view)[0], target) is None:
             return None
         view = super()._reshaped(target)
-        if view is None:
-            view = self.empty(target, self.dtype)
-            self.trace.emit(Region, view.target.reshape(self.shape), self.view)
-            self.trace.stand_ins[view.view.buffer.name] = name, self.trace.writes[name]
-        return view
+        return self._in_span(layout)._reshaped(target) if view is None else view
 
-    def in_memory(self) -> tuple[Shape, int]:
-        """For a view of an argument: its strides and its offset in that array's memory, in bytes."""
-        view = self._view
-        shape, strides = self.trace.layouts[view.buffer.name]
-        if not self.size or not view.buffer.count:
-            return (0,) * self.ndim, 0
-
-        def address(position: int) -> int:
-            steps = zip(geometry.dense_strides(shape), shape, strides, strict=True)
-            return sum(position // dense % size * stride for dense, size, stride in steps)
-
-        start = address(view.offset)
-        axes = zip(view.size, view.strides, strict=True)
-        return tuple(address(view.offset + stride) - start if size > 1 else 0 for size, stride in axes), start
+    def _in_span(self, layout: Layout) -> Self:
+        """The same elements through another buffer, which is the argument's memory as it lies."""
+        trace, name, array = self.trace, self._view.buffer.name, layout.array
+        if not array.aligned:
+            self._refuse(f"this reshape needs strides that are whole elements; pass a copy of {name!r}")
+        if ("span", name) not in trace.shared:
+            low, high = array.span
+            count = (high - low) // self.dtype.itemsize
+            trace.shared["span", name] = span = trace.buffer(f"{name}.memory", count, self.dtype)
+            trace.inputs[span.name] = Span(cast(Path, trace.inputs[name]), low, count)
+            trace.layouts[span.name] = Layout(
+                array._replace(address=low, shape=(count,), strides=(self.dtype.itemsize,))
+            )
+        view = layout.moved(self._view, trace.shared["span", name])
+        repeats = overlaps_itself(array._replace(address=self.dtype.itemsize))  # NumPy refuses address 0
+        return type(self)(view, self.scope, read_only=self.read_only or repeats)
 
     def astype(self, dtype: DType | str, *, copy: bool = True) -> Any:
         result = super().astype(dtype, copy=copy)

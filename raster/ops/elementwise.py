@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from raster.errors import RasterTypeError
 from raster.ir.dtypes import is_float, is_integer, promote, widen
-from raster.notation.compute import as_value, cast, deliver, elementwise, kind_of, select
+from raster.notation.compute import as_value, cast, deliver, elementwise, kind_of, select, shape_of
 from raster.notation.library import Array, Operand, operator
 
 
@@ -15,6 +16,11 @@ def _scaled(op: str, a: Any, b: Any, alpha: Any, out: Any) -> Array:
     if type(alpha) is int and alpha == 1:
         return elementwise(op, a, b, out=out)
     a, b, alpha = map(as_value, (a, b, alpha))
+    if shape_of(alpha):
+        raise RasterTypeError(
+            f"the third argument of {op} is alpha, one number, but it has shape {shape_of(alpha)}; "
+            "name a destination with out=, or multiply by an array with *"
+        )
     dtype = promote(kind_of(a), kind_of(b), kind_of(alpha))
     wide = widen(dtype) if is_float(dtype) else dtype  # so that 16-bit floats round once
     total = elementwise(op, cast(a, wide), elementwise("multiply", cast(b, wide), alpha))

@@ -11,7 +11,7 @@ import numpy as np
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief
 from raster.ir.dtypes import promote
-from raster.notation.compute import apart_from, as_array, deliver, destination
+from raster.notation.compute import Pieces, as_array, assembled, deliver, destination
 from raster.notation.library import Array, Operand, operator
 from raster.notation.shapes import along, as_axis, as_ints, as_shape, replaced
 from raster.runtime.kinds import is_array
@@ -37,7 +37,7 @@ def concat(arrays: Sequence[Operand], axis: int | None = 0, *, out: Operand = No
     assert rs.concat([np.arange(2), np.arange(3)]).tolist() == [0, 1, 0, 1, 2]
     ```
     """
-    parts = [apart_from(out, x.reshape(-1) if axis is None else x) for x in _parts(arrays)]
+    parts = [x.reshape(-1) if axis is None else x for x in _parts(arrays)]
     if not parts[0].ndim:
         raise RasterValueError("0-d arrays have no axis to join along; use rs.stack")
     axis, first = as_axis(axis or 0, parts[0].ndim), parts[0].shape
@@ -47,10 +47,8 @@ def concat(arrays: Sequence[Operand], axis: int | None = 0, *, out: Operand = No
                 f"cannot join array {k} of shape {x.shape} to shape {first} along axis {axis}"
             )
     edges = [0, *accumulate(x.shape[axis] for x in parts)]
-    y = destination(out, replaced(first, axis, edges[-1]), promote(*(x.dtype for x in parts)), *parts)
-    for k, x in enumerate(parts):
-        y[along(axis, slice(edges[k], edges[k + 1]))] = x
-    return deliver(y, out)
+    pieces = [(along(axis, slice(edges[k], edges[k + 1])), x) for k, x in enumerate(parts)]
+    return assembled(pieces, replaced(first, axis, edges[-1]), promote(*(x.dtype for x in parts)), out)
 
 
 @operator
@@ -90,11 +88,12 @@ def roll(
     totals = [0] * x.ndim
     for k in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         totals[as_axis(axes[k % len(axes)], x.ndim)] += shifts[k % len(shifts)]
-    x = apart_from(out, x)
-    y = destination(out, x.shape, x.dtype, x)
-    for piece in product(*map(_rotation, totals, x.shape)):
-        y[tuple(to for to, _ in piece)] = x[tuple(source for _, source in piece)]
-    return deliver(y, out)
+    return assembled(rearranged(x, list(map(_rotation, totals, x.shape))), x.shape, x.dtype, out)
+
+
+def rearranged(x: Array, moves: list[list[tuple[slice, slice]]]) -> Pieces:
+    """A piece for each way to choose one (destination, source) on every axis."""
+    return [(tuple(to for to, _ in move), x[tuple(source for _, source in move)]) for move in product(*moves)]
 
 
 def _rotation(shift: int, size: int) -> list[tuple[slice, slice]]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
 from raster.errors import RasterValueError
 from raster.ir.checks import brief
-from raster.notation.compute import apart_from, as_value, deliver, destination
+from raster.notation.compute import Pieces, as_value, assembled
 from raster.notation.indexing import resampled
 from raster.notation.library import Array, Operand, operator
 from raster.notation.shapes import as_int
 from raster.ops.creation import arange
 from raster.ops.elementwise import clip
+from raster.ops.joining import rearranged
 
 _MODES = ("constant", "edge", "reflect", "wrap")
 _SLICED_AXES = 4  # each triples the number of pieces, so any more go by index
@@ -49,17 +49,12 @@ def pad(
     if any(min(pair) < 0 for pair in widths):
         raise RasterValueError(f"a width must not be negative, but pad_width is {brief(pad_width)}")
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-    x = apart_from(out, x)
     if mode == "constant":
         values = [tuple(map(as_value, pair)) for pair in _pairs(constant_values, x.ndim, "constant_values")]
-        y = destination(out, shape, x.dtype, x, *(value for pair in values for value in pair))
-        _frame(y, x, widths, values)
-    elif type(constant_values) is not int or constant_values:
+        return assembled(_framed(x, widths, values), shape, x.dtype, out)
+    if type(constant_values) is not int or constant_values:
         raise RasterValueError(f"constant_values has no meaning with mode={mode!r}")
-    else:
-        y = destination(out, shape, x.dtype, x)
-        _extend(y, x, widths, mode)
-    return deliver(y, out)
+    return assembled(_extended(x, widths, mode), shape, x.dtype, out)
 
 
 def _pairs(value: Any, rank: int, what: str) -> list[Any]:
@@ -79,18 +74,19 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray | Array) and value.ndim > 0)
 
 
-def _frame(y: Array, x: Array, widths: Widths, values: list[Any]) -> None:
+def _framed(x: Array, widths: Widths, values: list[Any]) -> Pieces:
     """The array, and slabs of constants around it that never overlap. Corners belong to the later axis."""
     inside = tuple(slice(before, before + size) for (before, _), size in zip(widths, x.shape, strict=True))
-    y[inside] = x
+    pieces: list[tuple[Any, Any]] = [(inside, x)]
     for axis, middle in enumerate(inside):
         sides = (slice(middle.start), slice(middle.stop, None))
         for side, width, value in zip(sides, widths[axis], values[axis], strict=True):
             if width:
-                y[(..., side, *inside[axis + 1 :])] = value
+                pieces.append(((..., side, *inside[axis + 1 :]), value))
+    return pieces
 
 
-def _extend(y: Array, x: Array, widths: Widths, mode: str) -> None:
+def _extended(x: Array, widths: Widths, mode: str) -> Pieces:
     pieces: list[list[tuple[slice, slice]]] = []
     indices = {}
     for axis, (before, after) in enumerate(widths):
@@ -101,11 +97,9 @@ def _extend(y: Array, x: Array, widths: Widths, mode: str) -> None:
         sliced = style == "edge" or max(before, after) <= size - (style == "reflect")
         if before + after and not (sliced and sum(len(parts) > 1 for parts in pieces) < _SLICED_AXES):
             indices[axis] = _sources(arange(-before, size + after), size, style)
-            before, size, after = 0, y.shape[axis], 0
+            before, size, after = 0, before + size + after, 0
         pieces.append(_pieces(before, size, after, style))
-    x = resampled(x, indices)
-    for piece in product(*pieces):
-        y[tuple(to for to, _ in piece)] = x[tuple(source for _, source in piece)]
+    return rearranged(resampled(x, indices), pieces)
 
 
 def _pieces(before: int, size: int, after: int, mode: str) -> list[tuple[slice, slice]]:

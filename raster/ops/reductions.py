@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from raster.errors import RasterValueError
-from raster.ir.dtypes import BOOL, FLOAT32, INT64, UINT64, UNSIGNED, DType, as_dtype, is_float, promote, widen
+from raster.ir.dtypes import BOOL, INT64, UINT64, UNSIGNED, DType, as_dtype, is_float, promote, widen
 from raster.notation.compute import accumulate, deliver, destination, elementwise, select
 from raster.notation.library import Array, Operand, operator
 from raster.notation.loops import loop
@@ -48,11 +48,16 @@ def _identity(op: str, dtype: DType) -> Any:
     return high if op == "minimum" else low
 
 
-def _summed_as(x: Array, dtype: Any) -> tuple[Array, DType]:
+def _summed_as(x: Array, dtype: Any, out: Any) -> tuple[Array, DType]:
     """The input and the result's dtype. As in NumPy, integers widen to 64 bits unless there is a `dtype`."""
     if dtype is not None:
         return x.astype(dtype, copy=False), as_dtype(dtype)
-    return x, x.dtype if is_float(x.dtype) else UINT64 if x.dtype in UNSIGNED else INT64
+    return x, _at_least(x.dtype if is_float(x.dtype) else UINT64 if x.dtype in UNSIGNED else INT64, out)
+
+
+def _at_least(dtype: DType, out: Any) -> DType:
+    """A fold into a wider float keeps that width, so that float16 terms can fill a float32 total."""
+    return promote(dtype, out.dtype) if isinstance(out, Array) and is_float(out.dtype) else dtype
 
 
 @operator
@@ -67,7 +72,7 @@ def sum(
     assert rs.sum(np.int8([[100, 100], [1, 2]]), axis=1).tolist() == [200, 3]
     ```
     """
-    x, dtype = _summed_as(x, dtype)
+    x, dtype = _summed_as(x, dtype, out)
     return _fold("add", x, axis, keepdims, dtype, out)
 
 
@@ -83,7 +88,7 @@ def prod(
     assert rs.prod(np.int32([2, 3, 4])) == 24
     ```
     """
-    x, dtype = _summed_as(x, dtype)
+    x, dtype = _summed_as(x, dtype, out)
     return _fold("multiply", x, axis, keepdims, dtype, out)
 
 
@@ -123,13 +128,13 @@ def mean(x: Array, axis: Axes = None, *, keepdims: bool = False, out: Operand = 
     assert rs.mean(np.float16([60000, 60000])) == 60000
     ```
     """
-    dtype = promote(x.dtype, 0.0)
+    dtype = _at_least(promote(x.dtype, 0.0), out)
     # Narrow integers add exactly in 64 bits. Wide ones could overflow there.
     exact = not is_float(x.dtype) and x.dtype.itemsize < 8
-    terms = x if exact or is_float(x.dtype) else x.astype(FLOAT32)
+    terms = x if exact or is_float(x.dtype) else x.astype(dtype)
     total = _fold("add", terms, axis, keepdims, INT64 if exact else widen(dtype))
     count = math.prod(x.shape[k] for k in as_axes(axis, x.ndim))
-    return deliver((total / count).astype(dtype, copy=False), out)
+    return deliver((total.astype(widen(dtype), copy=False) / count).astype(dtype, copy=False), out)
 
 
 def _first_of(op: str, x: Array, axis: int | None, keepdims: bool, out: Any) -> Array:
@@ -188,7 +193,7 @@ def softmax(x: Array, axis: Axes = -1, *, out: Operand = None) -> Array:
 def _running(op: str, x: Array, axis: int | None, dtype: Any, include_initial: bool, out: Any) -> Array:
     if axis is None and x.ndim > 1:
         raise RasterValueError(f"an array of shape {x.shape} needs an axis to accumulate along")
-    x, dtype = _summed_as(x if x.ndim else x[None], dtype)
+    x, dtype = _summed_as(x if x.ndim else x[None], dtype, out)
     axis = as_axis(axis or 0, x.ndim)
     count, first = x.shape[axis], int(bool(include_initial))
     y = destination(out, replaced(x.shape, axis, count + first), dtype, x)

@@ -37,7 +37,7 @@ def checked_operand(buffer: Buffer, value: Any, written: bool) -> Operand:
             raise RasterTypeError(f"{label} is written, so it needs an array and not the scalar {value!r}")
         operand = host_operand(scalar_array(value, buffer.dtype, label))
     else:
-        operand = describe(value, label)
+        operand = value if isinstance(value, Operand) else describe(value, label)
     if operand.dtype != buffer.dtype:
         raise RasterTypeError(f"{label} is {buffer.dtype}, but its array is {operand.dtype}")
     if operand.size != buffer.count:

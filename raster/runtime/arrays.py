@@ -76,6 +76,8 @@ class DeviceArray:
         moves = wanted == host and self.device not in HOSTS
         if moves and copy is False:
             raise dlpack.RasterBufferError(f"an array on {self.device!r} reaches the host only as a copy")
+        if copy is None:  # PyTorch ends the process on a negative stride
+            copy = any(stride < 0 for stride in self.strides)
         array = to_device(self, "cpu" if moves else self.device) if moves or copy else self
         if wanted != host and stream not in (None, -1, 0, dlpack.LEGACY_STREAM):
             open_device(self.device).order(0, stream)  # type: ignore[attr-defined]

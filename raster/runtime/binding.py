@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,12 +22,30 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Span:
+    """All the memory that the array at `path` lies in, gaps included, as a flat array."""
+
+    path: Path
+    start: int  # in bytes from the array's element 0
+    count: int
+
+    def of(self, array: Any) -> Operand:
+        whole = describe(array, _label(self.path))
+        return whole._replace(
+            address=whole.address + self.start, shape=(self.count,), strides=(whole.dtype.itemsize,)
+        )
+
+
+# Where a buffer's value is in a call, or a function that computes its scalar.
+Input = Path | Span | Callable[[Args, Kwargs], Any]
+
+
 class Recipe(NamedTuple):
     """What calls with one key do."""
 
     executor: Executor
-    # For each buffer, where its value is in the call, or a function that computes its scalar.
-    inputs: Mapping[str, Path | Callable[[Args, Kwargs], Any]]
+    inputs: Mapping[str, Input]
     # The buffers that each call allocates: dense, uninitialised, and of the caller's kind.
     results: Mapping[str, tuple[Shape, DType]] = MappingProxyType({})
     # Makes the return value from the results. None: return the only one, if there is one.
@@ -62,10 +81,7 @@ class Binding:
         values = {**self.constants, **dict(zip(self.recipe.results, results, strict=True))}
         for buffer in self.runner.program.arguments:
             if buffer.name not in values:
-                source = self.recipe.inputs[buffer.name]
-                values[buffer.name] = (
-                    source(args, kwargs) if callable(source) else fetch(args, kwargs, source)
-                )
+                values[buffer.name] = _supplied(self.recipe.inputs[buffer.name], args, kwargs)
         return self.runner.operands(values)
 
     def allocate(self) -> Args:
@@ -85,6 +101,12 @@ class Binding:
         if self.recipe.finish is not None:
             return self.recipe.finish(args, kwargs, results)
         return results[0] if results else None
+
+
+def _supplied(source: Input, args: Args, kwargs: Kwargs) -> Any:
+    if isinstance(source, Span):
+        return source.of(fetch(args, kwargs, source.path))
+    return source(args, kwargs) if callable(source) else fetch(args, kwargs, source)
 
 
 def _label(path: Path) -> str:

@@ -30,7 +30,7 @@ from raster.devices.registry import HOSTS, open_device
 from raster.ir.dtypes import FLOAT32, FLOAT64
 from raster.ir.views import Buffer
 from raster.runtime.arguments import scalar_array
-from raster.runtime.binding import Args, Binding, Kwargs
+from raster.runtime.binding import Args, Binding, Kwargs, Span
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
 from raster.runtime.keys import PLAIN, Keys, Path, fetch
@@ -164,12 +164,16 @@ class _Writer:
         if buffer.name in self.binding.constants:
             return self._name(self.binding.constants[buffer.name])
         source = self.binding.recipe.inputs[buffer.name]
+        if isinstance(source, Span):
+            return self.locals[source.path]
         return f"{self._name(source)}(args, kwargs)" if callable(source) else self.locals[tuple(source)]
 
     def _address(self, i: int) -> str:
         kind = self.operands[i].kind
         assert kind and kind.address
-        return f"p{i} = {kind.address.format(self.values[i])}"
+        source = self.binding.recipe.inputs.get(self.buffers[i].name)
+        shift = f" + {self._name(source.start)}" if isinstance(source, Span) else ""
+        return f"p{i} = {kind.address.format(self.values[i])}{shift}"
 
     def _body(self) -> list[str]:
         binding, gpu = self.binding, self.binding.device not in HOSTS
@@ -214,7 +218,7 @@ class _Writer:
         operand, buffer = self.operands[i], self.buffers[i]
         if operand.kind is None:
             source = self.binding.recipe.inputs[buffer.name]
-            is_float = not callable(source) and type(fetch(self.args, self.kwargs, source)) is float
+            is_float = isinstance(source, tuple) and type(fetch(self.args, self.kwargs, source)) is float
             return f"{self._name(_scalar_packer(buffer, is_float))}({self.values[i]})"
         if _by_value(operand, self.written[i]):
             return f"{self._name(bits_at)}(p{i}, {operand.dtype.itemsize})"

@@ -224,6 +224,15 @@ def test_a_new_batch_size_offset_or_scalar_gives_the_same_kernel(axes, target):
     assert generated(scaled(3, 0, 0.5), target) == generated(scaled(17, 2, 0.1), target)
 
 
+def test_a_new_integer_gives_the_same_kernel_unless_it_divides():
+    def kernels(op):
+        return {
+            generated(rs.Binary(op, view("y", (9,), "int32"), view("x", (9,), "int32"), k)) for k in (3, 7)
+        }
+
+    assert (len(kernels("add")), len(kernels("floor_divide"))) == (1, 2)
+
+
 def test_a_buffers_name_never_reaches_the_source():
     name = "*/ evil"
     lookup = rs.Lookup(view(name + "s", (4,), "int32"), stride=1, extent=4)

@@ -45,7 +45,7 @@ def per_chunk(access: Access) -> int:
 
 
 def by_stride(access: Access) -> list[int]:
-    """The axes along which the access moves, fastest first."""
+    """The axes along which the access has a stride, fastest first. Its lookups may move it along others."""
     moving = [axis for axis, stride in enumerate(access.strides) if stride]
     return sorted(moving, key=lambda axis: (abs(access.strides[axis]), -axis))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from raster.ir.commands import Binary, Command, MatMul, Region, Select, Source, Unary, kind_of
 from raster.ir.dtypes import BOOL, INT64, UINT64, DType, Scalar, fold_dtype, is_float, promote
-from raster.ir.ops import signature
+from raster.ir.ops import LOOPING, OPS, signature
 from raster.ir.program import Program
 from raster.ir.views import Buffer, Iota, View
 from raster.plan.axes import picking
@@ -43,6 +43,7 @@ class Lowering:
     def __init__(self, bindings: Bindings, place: str, origin: str | None, count: int) -> None:
         self.bindings, self.place, self.origin, self.count = bindings, place, origin, count
         self._preparations: list[Node] = []
+        self._indices: dict[tuple[int, tuple[int, ...]], Expr] = {}
 
     @cached_property
     def label(self) -> str:
@@ -74,11 +75,12 @@ class Lowering:
     def _elementwise(self, command: Command) -> Expr:
         sizes, dst = command.dst.size, command.dst.buffer.dtype
         kinds = tuple(map(kind_of, command.sources))
+        # An integer divisor or exponent is worth a kernel of its own. Other scalars are arguments.
+        costly = isinstance(command, Binary) and OPS[command.op].cost > LOOPING
 
         def converted(source: Source, dtype: DType) -> Expr:
             if isinstance(source, Scalar):
-                # Integers tend to be structure, such as a divisor; floats tend to be data.
-                return constant(source, dtype, literal=source == 0 or not is_float(dtype))
+                return constant(source, dtype, literal=source == 0 or (costly and not is_float(dtype)))
             return cast(self._source(source, sizes), dtype)
 
         if isinstance(command, Region):
@@ -138,13 +140,11 @@ class Lowering:
         for lookup in view.lookups:
             fault = None
             if lookup.bounds == "raise":
-                holder = (
-                    f"buffer {lookup.indices.buffer.name!r}"
-                    if isinstance(lookup.indices, View)
-                    else "an Iota"
-                )
-                fault = f"{self.label}: {holder} indexes buffer {name!r} along an extent of {lookup.extent}"
-            index = self._source(lookup.indices, sizes)
+                indexing = f"buffer {lookup.indices.buffer.name!r} indexes buffer {name!r}"
+                fault = f"{self.label}: {indexing} along an extent of {lookup.extent}"
+            # Nested lookups may share their views, which would otherwise be lowered once for each path.
+            key = (id(lookup.indices), tuple(sizes))
+            index = self._indices[key] = self._indices.get(key) or self._source(lookup.indices, sizes)
             lookups.append(Lookup(index, lookup.stride, lookup.extent, fault, None, lookup.unique))
         placement = self.bindings.placements.get(name)
         layout = placement.layout if placement else None

@@ -166,7 +166,7 @@ def racing_reads(node: Node, count: int = 1) -> list[Access]:
         here, there = read.storage, node.store.storage
         width = here.dtype.itemsize
         return (
-            read[2:] == node.store[2:]
+            read._replace(storage=there, offset=node.store.offset) == node.store
             and width == there.dtype.itemsize
             and here.origin + read.offset * width == there.origin + node.store.offset * width
             and (not read.layout or here.origin == there.origin)

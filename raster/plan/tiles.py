@@ -40,7 +40,6 @@ class Tiled:
     # Realigned lanes start before their tile does, so it is staged with this margin in front.
     halo: tuple[int, ...]
     stages: tuple[Stage, ...]  # with none, each thread transposes its own block in registers
-    order: tuple[int, ...]  # of the axes as workgroups walk them, slowest first
     kernel = "map"
     parts = 1
 
@@ -96,7 +95,7 @@ def tiled(
     stages: list[Stage] = []
     for load in loads if staged else ():
         stages.append(_stage(node, load, lanes, extent, halo, stages[-1].end if stages else 0))
-    return Tiled(lanes, threads, tuple(tile), tuple(halo), tuple(stages), tuple(range(len(tile))))
+    return Tiled(lanes, threads, tuple(tile), tuple(halo), tuple(stages))
 
 
 def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raster.devices.registry import HOSTS
+from raster.ir import geometry
 from raster.ir.dtypes import DType
 from raster.plan.facts import Placement
 from raster.plan.nodes import Layout
@@ -23,11 +24,8 @@ _OVERLAP_WORK = 1 << 22  # exact overlap is NP-hard; real layouts take a few ste
 
 
 def dense_strides(shape: Shape, itemsize: int = 1) -> Shape:
-    strides = []
-    for size in reversed(shape):
-        strides.append(itemsize)
-        itemsize *= size or 1
-    return tuple(reversed(strides))
+    """As frameworks give them, which count an empty axis as 1."""
+    return tuple(itemsize * stride for stride in geometry.dense_strides(tuple(size or 1 for size in shape)))
 
 
 class _Window:

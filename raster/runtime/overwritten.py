@@ -1,5 +1,7 @@
 """Which outputs need no upload."""
 
+from raster.ir.checks import MAX_RANK
+from raster.ir.coverage import covers
 from raster.ir.program import Loop, Program, Step, commands_of, views_of
 from raster.ir.views import View
 
@@ -27,13 +29,7 @@ def _reads(step: Step) -> list[View]:
 
 
 def _covers(view: View, runs: int) -> bool:
-    """The view is known to stay inside its buffer, so it is enough that its addresses are consecutive."""
-    axes = [*zip(map(abs, view.strides), view.size, strict=True), (abs(view.step), runs)]
-    if view.lookups or not all(size for _, size in axes):
+    if view.lookups or len(view.size) == MAX_RANK:
         return False
-    covered = 1
-    for stride, size in sorted(axes):
-        if size > 1 and stride > covered:
-            return False
-        covered += (size - 1) * stride
-    return covered == view.buffer.count
+    every_run = View(view.buffer, (runs, *view.size), (view.step, *view.strides), view.offset)
+    return covers([every_run], view.buffer.count)

@@ -39,7 +39,7 @@ def linear(node: Node, schedule: Linear, row: Row, target: Target) -> str:
 def _frame(body: Body, node: Node, schedule: Tiled, with_halo: bool) -> Frame:
     """The tile that workgroup `group` takes."""
     counts, origin = schedule.tile_counts(node), [Affine()] * len(node.sizes)
-    walked = [axis for axis in schedule.order if counts[axis] > 1]
+    walked = [axis for axis, count in enumerate(counts) if count > 1]
     digits = body.unravel(variable(body.let("Index", "Index(group)")), [counts[axis] for axis in walked])
     for axis, digit in zip(walked, digits, strict=True):
         origin[axis] = digit.times(schedule.tile[axis]).plus(-schedule.halo[axis] if with_halo else 0)

@@ -429,7 +429,7 @@ def test_calls_with_one_key_are_built_once():
         (1, 4.0),
     ):
         expected = x * np.float32(np.inf if k > 1e38 else k)
-        assert calls.run(({"x": [x]}, k), {"tag": tag}).tolist() == expected.tolist()
+        assert calls.enter(({"x": [x]}, k), {"tag": tag}).tolist() == expected.tolist()
     assert list(map(repr, built)) == list(map(repr, [1, True, (1, slice(2)), (1, slice(3))]))
     with pytest.raises(TypeError, match="hashable"):
-        calls.run(({"x": [x]}, 1.0), {"tag": set()})
+        calls.enter(({"x": [x]}, 1.0), {"tag": set()})

@@ -40,7 +40,7 @@ def copy_of(*arrays, device="auto"):
         x = describe(args[0])
         return Recipe(copier(x.size, x.dtype, device), {"x": (0,)}, {"y": (x.shape, x.dtype)})
 
-    return Calls(build).run(arrays, {})
+    return Calls(build).enter(arrays, {})
 
 
 def floats(*shape):
@@ -157,7 +157,7 @@ def test_a_repeated_call_notices_every_change_in_a_tensor(torch):
         base[:0],
     ):
         for x in square, square, other, other:
-            result = calls.run((x,), {})
+            result = calls.enter((x,), {})
             assert result.dtype == x.dtype and torch.equal(result, x)
 
 
@@ -189,6 +189,19 @@ def test_jax_arrays_come_and_go(jax, dtype, device):
     assert isinstance(result, jax.Array) and result.dtype == x.dtype and result.tolist() == x.tolist()
     with pytest.raises(ValueError, match=r"'y'.*immutable"):
         copier(6, dtype, device)(x=x, y=result)
+
+
+def test_jax_without_x64_loses_no_value(jax):
+    total, x = rs.jit(rs.sum, device="reference"), jax.numpy.int32([1, 5, 2])
+    assert total(x).tolist() == 8 and rs.jit(rs.argmax, device="reference")(x).tolist() == 1
+    for large in jax.numpy.full(4, 2**30), jax.numpy.full(4, -(2**30)), jax.numpy.full(4, 2**30, "uint32"):
+        with pytest.raises(ValueError, match=r"4294967296.*does not fit.*jax_enable_x64"):
+            total(large)
+    with pytest.raises(TypeError, match=r"float64.*jax_enable_x64"):
+        total(x, dtype="float64")
+    with jax.enable_x64(True):
+        assert total(jax.numpy.full(4, 2**30, "int32")).tolist() == 2**32
+        assert total(x, dtype="float64").dtype == np.float64
 
 
 def test_jax_arrays_without_data_are_refused(jax):

@@ -14,8 +14,6 @@ import numpy as np
 import pytest
 
 import raster as rs
-from raster.plan.facts import Target
-from raster.plan.planner import make_plan
 
 reference = rs.jit(device="reference")
 
@@ -273,17 +271,6 @@ def test_a_float_with_integers_gives_float32_and_numpy_scalars_keep_their_dtype(
     assert f(np.float32([3]), np.float64(0.5)).dtype == np.float64
     assert f(np.int8([3]), np.int16(100)).tolist() == [300]
     agree(lambda x, a: x / np.sqrt(a), np.float32([1, 2]), 2.0)
-
-
-def test_floats_need_no_float64_on_the_device():
-    @rs.jit
-    def f(x, a, b):
-        for i in rs.loop(len(x)):
-            x[i] = rs.where(a > b, x[i] * (1 - a**b), i * a)
-
-    program = f.executor(counting(3, 4), 0.5, 2.0).program
-    assert all(buffer.dtype != np.float64 for buffer in program.buffers)
-    assert make_plan(program, Target("vulkan", features=frozenset())).launches
 
 
 def test_ints_bools_and_strings_are_part_of_the_trace():

@@ -103,7 +103,6 @@ CASES = {
     "value in the next loop": (AFTER, f"{LOOP}\n    t = x[i]\nfor j in rs.loop(4):\n    x[j] = t  # here"),
     "mask": ("rs.where", "return x[x > 0]  # here"),
     "assign by mask": ("rs.where", "x[x > 0] = 0  # here"),
-    "known mask": ("np.nonzero", "return x[[True, False, True, True]]  # here"),
     "growing slice": ("shapes cannot change", f"{LOOP}\n    x[i] = rs.sum(x[:i])  # here"),
     "clipped slice": ("1 in iteration 3", f"{LOOP}\n    x[i : i + 2] = 0  # here"),
     "slice through zero": ("shapes cannot change", f"{LOOP}\n    x[i - 1 : i + 1] = 0  # here"),
@@ -118,7 +117,7 @@ CASES = {
     "update a captured array": ("pass it as an argument", "y = table\ny += x  # here"),
     "write a captured Tensor": ("pass it as an argument", "tensor[0] = 1  # here"),
     "out is captured": ("pass it as an argument", "rs.tanh(x, out=table)  # here"),
-    "int too wide": ("300 does not fit int8; widen", "return ids.astype('int8') < 300  # here"),
+    "int too wide": ("300 does not fit int8; widen", "return ids.astype('int8') + 300  # here"),
     "right side writes": ("line of its own", "x[ids] += rs.add(x, 1, out=x)  # here"),
 }
 

@@ -102,6 +102,11 @@ def test_a_name_keeps_its_meaning():
         ("bad", lambda a, b, c: a, TypeError, "one or two"),
         ("bad", lambda x: x if x > 0 else -x, TypeError, "rs.where"),
         ("bad", lambda x: x + np.ones(3), ValueError, "not elementwise"),
+        ("bad", lambda x: x - rs.mean(x), ValueError, "not elementwise"),
+        ("bad", lambda x: rs.max(x), ValueError, "not elementwise"),
+        ("bad", lambda a, b: a + rs.flip(b), ValueError, "not elementwise"),
+        ("bad", lambda x: x.T, ValueError, "not elementwise"),
+        ("bad", lambda x: x / x.size, ValueError, "not elementwise"),
         ("bad", lambda x: None, TypeError, "an array or a number"),
     ],
 )

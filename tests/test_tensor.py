@@ -166,7 +166,7 @@ def test_repr(device):
         (IndexError, lambda x: x[0, 0, 0]),
         (IndexError, lambda x: x[0.5]),
         (IndexError, lambda x: x[[0, 2]]),
-        (TypeError, lambda x: x[x > 0]),
+        (TypeError, lambda x: x[True]),
         (TypeError, lambda x: x[True]),
         (TypeError, lambda x: x[:0.5]),
         (ValueError, lambda x: x.reshape(3)),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from enum import Enum
 from types import ModuleType
 from typing import Any
@@ -14,21 +13,19 @@ import numpy as np
 from raster.errors import RasterTypeError
 from raster.ir.checks import brief
 from raster.ir.dtypes import as_dtype
-from raster.notation.layouts import Layout
+from raster.notation.layouts import ArgumentLayout
 from raster.notation.numbers import Number
 from raster.notation.trace import current, escaped
 from raster.notation.traced import Traced, Unknown
 from raster.notation.trees import items_of, mapped, nodes
 from raster.runtime.binding import Args, Kwargs
+from raster.runtime.exact import exact_key
 from raster.runtime.keys import Path
 from raster.runtime.kinds import describe, is_array
 
 
-@dataclass(frozen=True)
-class FixedFloat:
-    """A float that is part of the trace, because it decides a shape."""
-
-    bits: str
+class FixedFloat(str):
+    """A float that is part of the trace, because it decides a shape. It is held as its `hex()`."""
 
 
 def is_plain(value: Any) -> bool:
@@ -68,7 +65,7 @@ class Arguments:
 
     def key(self) -> Hashable:
         """Equal for calls that trace alike, whatever kinds of array they bring and wherever those are."""
-        return tuple((path, *map(type, path), self._key_of(value, path)) for path, value in nodes(self.given))
+        return tuple((exact_key(path), self._key_of(value, path)) for path, value in nodes(self.given))
 
     def _key_of(self, value: Any, path: Path) -> Any:
         if items_of(value) is not None or isinstance(value, float) or _is_numpy_scalar(value):
@@ -83,7 +80,7 @@ class Arguments:
                 f"argument {self.name_of(path)!r} is {brief(value)}, whose changes a trace would miss; pass "
                 "arrays, numbers, strings and None, in lists, tuples and dicts, or capture it to freeze it"
             )
-        return type(value), repr(value) if isinstance(value, slice) else value
+        return repr(value) if isinstance(value, slice) else exact_key(value)
 
     def traced(self) -> dict[Any, Any]:
         """The arguments by position or name, with stand-ins for the run-time values."""
@@ -93,7 +90,7 @@ class Arguments:
     def _stand_in(self, value: Any, path: Path) -> Any:
         trace, name = current(), self.name_of(path)
         if isinstance(value, FixedFloat):
-            return float.fromhex(value.bits)
+            return float.fromhex(value)
         if _is_numpy_scalar(value):
             buffer = trace.buffer(name, 1, as_dtype(value.dtype))
             trace.inputs[buffer.name] = path
@@ -104,7 +101,7 @@ class Arguments:
             return value
         found = describe(value)
         buffer = trace.buffer(name, found.size, found.dtype)
-        trace.inputs[buffer.name], trace.layouts[buffer.name] = path, Layout.of(found)
+        trace.inputs[buffer.name], trace.layouts[buffer.name] = path, ArgumentLayout.of(found)
         return Traced(buffer.view(found.shape))
 
     def call(self, function: Callable[..., Any], traced: dict[Any, Any]) -> Any:

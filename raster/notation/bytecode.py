@@ -1,4 +1,4 @@
-"""Two facts about the calling statement that Python's protocols do not pass on."""
+"""Facts about the calling statement that Python's protocols do not pass on."""
 
 import dis
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
@@ -32,3 +32,11 @@ def starts_for_statement(frame: FrameType) -> bool:
         return False
     body = [x.opname for x in rest if x.offset < rest[1].argval and not x.opname.startswith(_LOOP_ENDINGS)]
     return body[-1] not in _COLLECTING  # how a comprehension ends
+
+
+def line_calls_print(frame: FrameType) -> bool:
+    return any(
+        x.opname in ("LOAD_GLOBAL", "LOAD_NAME") and x.argval == "print"
+        for x in dis.get_instructions(frame.f_code)
+        if x.positions and x.positions.lineno == frame.f_lineno
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,18 +11,38 @@ import numpy as np
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief, broadcasts
 from raster.ir.commands import Binary, MatMul, Region, Select, Source, Unary
-from raster.ir.dtypes import BOOL, FLOAT64, DType, Scalar, as_dtype, is_integer, promote
+from raster.ir.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    SIGNED,
+    UINT64,
+    DType,
+    Scalar,
+    as_dtype,
+    is_integer,
+    promote,
+)
 from raster.ir.ops import FOLDS, signature
 from raster.ir.views import View
 from raster.notation.numbers import Number
 from raster.notation.shapes import broadcast, check_same_kind
 from raster.notation.tensor import as_numpy
-from raster.notation.trace import Assembly, current
+from raster.notation.trace import Assembly, contents_of, current
 from raster.notation.traced import Traced, Unknown
 from raster.runtime.kinds import is_array
 
 Value = Traced | Number | Scalar
 Pieces = Sequence[tuple[Any, Value]]  # each with its index in the whole
+
+_COMPARISONS = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 
 def as_value(value: Any) -> Value:
@@ -32,11 +53,12 @@ def as_value(value: Any) -> Value:
     if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
         scalar = Traced.empty((), as_dtype(value.dtype), is_scalar=True)
         current().emit(Region, scalar.view, value.item())
+        scalar.captured = (value, contents_of(value)) if is_array(value) else None
         return scalar
     if isinstance(value, Scalar):
         return next(kind(value) for kind in (bool, int, float) if isinstance(value, kind))
     if is_array(value):
-        return Traced(current().freeze(value))
+        return Traced(current().freeze(value), captured=(value, contents_of(value)))
     if isinstance(value, list | tuple | range):
         return _stacked(value) if _holds_arrays(value) else as_value(as_numpy(value))
     raise RasterTypeError(f"expected an array or a number, not {brief(value)}")
@@ -45,7 +67,7 @@ def as_value(value: Any) -> Value:
 def as_array(value: Any) -> Traced:
     """As `as_value`, but a Python number takes its default dtype: bool, int64 or float32."""
     value = as_value(value)
-    return value if isinstance(value, Traced) else cast(value, promote(kind_of(value)))
+    return value if isinstance(value, Traced) else cast(value, promote(promotes_as(value)))
 
 
 def _holds_arrays(values: Any) -> bool:
@@ -57,7 +79,7 @@ def _holds_arrays(values: Any) -> bool:
 def _stacked(values: Any) -> Traced:
     """`np.array(values)`, in which a Python float is a float64."""
     parts = [as_value(value) for value in values]
-    kinds = [kind_of(part) for part in parts]
+    kinds = [promotes_as(part) for part in parts]
     shapes = {shape_of(part) for part in parts}
     if len(shapes) > 1:
         raise RasterValueError(f"a list whose items have shapes {sorted(shapes)} is not an array")
@@ -68,7 +90,7 @@ def _stacked(values: Any) -> Traced:
     return result
 
 
-def kind_of(value: Value) -> DType | Scalar:
+def promotes_as(value: Value) -> DType | Scalar:
     """What a value brings to promotion."""
     return value.dtype if isinstance(value, Traced) else value.kind if isinstance(value, Number) else value
 
@@ -120,7 +142,7 @@ def assign(target: View, value: Value) -> None:
 
 def accumulate(target: View, op: str, value: Value, checked: bool = True) -> None:
     """Fold `value` into `target`, whose elements may repeat. `checked` applies the casting rule of `+=`."""
-    dtype, _ = signature(op, (target.dtype, kind_of(value)), BOOL)
+    dtype, _ = signature(op, (target.dtype, promotes_as(value)), BOOL)
     if checked:
         check_same_kind(dtype, target.dtype)
     if not broadcasts(shape_of(value), target.size):
@@ -204,7 +226,9 @@ def result_for(out: Any, shape: Shape, dtype: DType) -> Traced:
 
 def elementwise(op: str, *operands: Any, out: Any = None) -> Traced:
     values = [as_value(operand) for operand in operands]
-    dtype, result_dtype = signature(op, tuple(map(kind_of, values)), BOOL)
+    if op in _COMPARISONS and (exact := _compared_exactly(op, values, out)) is not None:
+        return exact
+    dtype, result_dtype = signature(op, tuple(map(promotes_as, values)), BOOL)
     if op == "pow" and type(values[1]) is int:
         if values[1] < 0 and is_integer(dtype):
             raise RasterValueError(
@@ -224,9 +248,38 @@ def elementwise(op: str, *operands: Any, out: Any = None) -> Traced:
     return result
 
 
+def _compared_exactly(op: str, values: list[Value], out: Any) -> Traced | None:
+    """Compare integers that their promotion cannot both hold. None for any other operands."""
+    kinds = [promotes_as(value) for value in values]
+    if not all(is_integer(promote(kind)) or promote(kind) == BOOL for kind in kinds):
+        return None
+    dtype, shape = promote(*kinds), broadcast(*map(shape_of, values))
+    if dtype == BOOL:
+        return None
+    if dtype == FLOAT64:  # a signed integer and a uint64
+        signed = [promote(kind) in SIGNED for kind in kinds]
+        negative = elementwise("less", values[signed.index(True)], 0)
+        unsigned = elementwise(op, *(cast(value, UINT64) for value in values))
+        answer = _COMPARISONS[op](*(-is_signed for is_signed in signed))
+        result = select(negative, answer, unsigned, out)
+        result.is_scalar = out is None and not shape
+        return result
+    limits = np.iinfo(dtype)
+    if any(type(x) is int and not limits.min <= x <= limits.max for x in values):
+        result = result_for(out, shape, BOOL)  # the same for every element as for 0
+        assign(result.target, _COMPARISONS[op](*(x if isinstance(x, int) else 0 for x in values)))
+        return result
+    for k, x in enumerate(values):
+        if isinstance(x, Number) and type(x.kind) is int and dtype != INT64:
+            fits = x.line is not None and limits.min <= min(x.ends) and max(x.ends) <= limits.max
+            if not fits:
+                return elementwise(op, *values[:k], cast(x, INT64), *values[k + 1 :], out=out)
+    return None
+
+
 def select(condition: Any, a: Any, b: Any, out: Any = None) -> Traced:
     test, *branches = map(as_value, (condition, a, b))
-    dtype = promote(*map(kind_of, branches))
+    dtype = promote(*map(promotes_as, branches))
     shape = broadcast(*map(shape_of, (test, *branches)))
     result = Traced.empty(shape, dtype) if out is None else as_output(out, shape, dtype, stretches=True)
     current().emit(Select, result.view, source_of(test, BOOL), *sources_in(branches, dtype))

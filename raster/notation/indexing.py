@@ -21,11 +21,12 @@ from raster.notation.compute import (
     assign,
     cast,
     elementwise,
-    kind_of,
     product,
+    promotes_as,
     reassembled,
     shape_of,
 )
+from raster.notation.masks import without_masks
 from raster.notation.numbers import Number
 from raster.notation.shapes import as_int, broadcast
 from raster.notation.tensor import as_numpy
@@ -149,9 +150,9 @@ def load(x: Traced, key: Any) -> Traced:
     """`x[key]`."""
     if x.is_scalar:
         x = cast(x, x.dtype)
-    view, outcome, scope = locate(x, key)
+    view, outcome, scope = locate(x, without_masks(key, x.shape))
     if outcome is Outcome.VIEW:
-        return Traced(view, scope, read_only=x.read_only)
+        return Traced(view, scope, read_only=x.read_only, captured=x.captured)
     result = Traced.empty(view.size, x.dtype, is_scalar=outcome is Outcome.SCALAR)
     current().emit(Region, result.view, view)
     return result
@@ -177,7 +178,7 @@ def resampled(x: Traced, indices: dict[int, Traced]) -> Traced:
 def store(x: Traced, key: Any, operand: Any, op: str | None) -> None:
     """`x[key] = operand`; with an op such as "add", `x[key] += operand`."""
     x.check_writable()
-    view, outcome, scope = locate(x, key)
+    view, outcome, scope = locate(x, without_masks(key, x.shape))
     if op is None and isinstance(operand, list | tuple | range) and _known(operand):
         operand = as_numpy(operand, view.dtype)
     value = as_value(operand)
@@ -226,12 +227,11 @@ def _index_item(item: Any) -> Any:
             f"an index is an integer, a slice, None, ... or an integer array, not {brief(item)}"
         )
     value = as_value(item)
-    dtype = promote(kind_of(value))
+    dtype = promote(promotes_as(value))
     if dtype == BOOL:
         raise current().refuse(
-            "a boolean mask picks a number of elements that depends on its values; write "
-            "rs.where(mask, a, b) or x[...] = rs.where(mask, new, x), or index with np.nonzero(mask) "
-            "if the mask is captured"
+            "a run-time or 0-d boolean mask picks a number of elements that depends on its values; write "
+            "rs.where(mask, a, b) or x[...] = rs.where(mask, new, x), or pass np.nonzero(mask) as the index"
         )
     if not is_integer(dtype):
         raise RasterIndexError(f"indices must be integers, not {NAMES[dtype]} of shape {shape_of(value)}")

@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from raster.devices.registry import HOSTS, open_device
 from raster.errors import RasterTypeError
 from raster.ir.checks import brief
 from raster.notation.arguments import Arguments
 from raster.notation.captures import with_captures
 from raster.notation.results import Results
 from raster.notation.trace import Trace, thread
-from raster.runtime.binding import Args, Kwargs, Recipe
+from raster.runtime.binding import Args, Binding, Kwargs, Recipe
 from raster.runtime.bounded import Bounded
 from raster.runtime.calls import Calls
 from raster.runtime.executor import Executor
@@ -75,18 +76,28 @@ class Tracer:
 
     def __init__(self, function: Callable[..., Any], name: str, options: dict[str, Any]) -> None:
         self.function, self.name, self.options = function, name, options
-        self._known: Bounded[Hashable, Recipe] = Bounded(_TRACES)
+        self._known: Bounded[Hashable, tuple[Recipe, bool]] = Bounded(_TRACES)
         # One thread at a time: the function's side effects in another would look like those of a loop's body.
         self._lock = threading.RLock()
 
     def recipe(self, args: Args, kwargs: Kwargs) -> Recipe:
         arguments = Arguments(self.function, args, kwargs)
         key = arguments.key()
-        with self._lock:
-            return self._known.get(key) or self._known.remember(key, self._trace(arguments))
 
-    def _trace(self, arguments: Arguments) -> Recipe:
-        trace, outer = Trace(self.name, sys._getframe()), thread.trace
+        def traced(has_float64: bool) -> tuple[Recipe, bool]:
+            with self._lock:
+                known = self._known.get((key, has_float64))
+                return known or self._known.remember((key, has_float64), self._trace(arguments, has_float64))
+
+        # Only a trace tells the device, since a captured array may decide it.
+        recipe, prefers_float64 = traced(True)
+        if prefers_float64 and not _has_float64(Binding(recipe, args, kwargs).device):
+            recipe, _ = traced(False)
+        return recipe
+
+    def _trace(self, arguments: Arguments, has_float64: bool) -> tuple[Recipe, bool]:
+        """The recipe, and whether it would be another on a device without float64."""
+        trace, outer = Trace(self.name, sys._getframe(), has_float64), thread.trace
         thread.trace = trace
         try:
             traced = arguments.traced()
@@ -102,7 +113,11 @@ class Tracer:
         constants = {name: array for name, array in trace.constants.items() if name in used}
         options = {**self.options, "deterministic": True} if trace.deterministic else self.options
         executor = Executor(program, constants=constants, **options)
-        return Recipe(executor, trace.inputs, results.allocated, results.finish)
+        return Recipe(executor, trace.inputs, results.allocated, results.finish), trace.prefers_float64
+
+
+def _has_float64(device: str) -> bool:
+    return device in HOSTS or "float64" in open_device(device).target.features
 
 
 def _where_defined(function: Callable[..., Any]) -> str:

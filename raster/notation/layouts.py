@@ -11,11 +11,11 @@ from raster.runtime.operands import Operand
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArgumentLayout:
     array: Operand  # only its geometry, at an address that counts from the argument's element 0
 
     @classmethod
-    def of(cls, found: Operand) -> Layout:
+    def of(cls, found: Operand) -> ArgumentLayout:
         return cls(Operand("cpu", 0, found.shape, found.strides, found.dtype))
 
     def place(self, view: View) -> tuple[Shape, int]:

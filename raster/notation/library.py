@@ -23,8 +23,11 @@ Array: TypeAlias = Traced  # any kind of array, a list or a number; the operator
 Operand: TypeAlias = Any  # run-time values, as they were given, so that Python numbers stay weak
 
 
-def operator(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function of traced values into one that also takes any kind of array directly."""
+def operator(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """Make a function of traced values into one that also takes any kind of array directly.
+
+    `name` is what messages and plans call it, if that is not `rs.` and its own name.
+    """
     positional = function.__code__.co_varnames[: function.__code__.co_argcount]
     kinds = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
     arrays = _converter(as_array, positional, {name for name in kinds if kinds[name] == "Array"})
@@ -35,7 +38,7 @@ def operator(function: Callable[..., Any]) -> Callable[..., Any]:
         args, kwargs = arrays(args, kwargs)
         return function(*args, **kwargs)
 
-    calls = Calls(Tracer(record, f"rs.{function.__name__}", {}).recipe)
+    calls = Calls(Tracer(record, name or f"rs.{function.__name__}", {}).recipe)
     fixed = _converter(_fixed, positional, settings)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -132,9 +132,13 @@ class Number(Unknown):
         if not _is_float(self):
             _check_fit(self, held)
         parts = [x for x in _parts(self) if x.scope is not None]
-        # Python computes in float64. float32 is as good for a narrow result of plain arithmetic.
-        rough = all(x.op in _SMOOTH for x in parts if any(map(_is_float, (x, *x.operands))))
-        floats = FLOAT32 if rough and is_float(dtype) and dtype != FLOAT64 else FLOAT64
+        # Python computes in float64. On a device without it, float32 stands in for a narrow result of plain
+        # arithmetic; for anything else, such a device refuses the program.
+        ops = {x.op for x in parts if any(map(_is_float, (x, *x.operands)))}
+        floats = FLOAT64
+        if ops and ops <= _SMOOTH and is_float(dtype) and dtype != FLOAT64:
+            self.trace.prefers_float64 = True
+            floats = FLOAT64 if self.trace.has_float64 else FLOAT32
         computed: dict[int, View | Iota] = {}
         for part in parts:
             computed[part.serial] = part._on_device(computed, floats)

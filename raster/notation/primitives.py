@@ -44,14 +44,15 @@ for _op in OPS:
     primitive(_elementwise(_op))
 
 
-@primitive
 def load(x: Array, key: Operand) -> Array:
     return indexing.load(x, key)
 
 
-@primitive
 def store(x: Array, key: Operand, value: Operand, op: Operand) -> None:
     indexing.store(x, key, value, op)
+
+
+PRIMITIVES["load"], PRIMITIVES["store"] = operator(load, "x[...]"), operator(store, "x[...] = value")
 
 
 @primitive

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from raster.ir.checks import Shape, brief
 from raster.ir.custom import with_views
 from raster.ir.dtypes import DType
@@ -134,14 +132,7 @@ def _is_dense(view: View) -> bool:
 
 def _part(array: Traced, strides: Shape, offset: int) -> Callable[[Any], Any]:
     shape, read_only = array.shape, array.read_only
-
-    def take(whole: Any) -> Any:
-        part = view_of(whole, shape, strides, offset)
-        if read_only and isinstance(part, np.ndarray):
-            part.flags.writeable = False
-        return part
-
-    return take
+    return lambda whole: view_of(whole, shape, strides, offset, read_only)
 
 
 def _assembler(tree: Any, places: dict[int, int]) -> Callable[[list[Any]], Any]:

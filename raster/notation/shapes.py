@@ -8,6 +8,7 @@ import numpy as np
 from raster.errors import RasterError, RasterTypeError, RasterValueError
 from raster.ir.checks import MAX_RANK, Shape, brief
 from raster.ir.dtypes import BOOL, NAMES, UNSIGNED, DType, is_float
+from raster.runtime.kinds import describe, is_array
 
 
 class AxisError(RasterError, np.exceptions.AxisError):
@@ -25,7 +26,7 @@ def as_int(value: Any, what: str) -> int:
 
 def as_ints(values: Any, what: str) -> Shape:
     """One integer or several, as a tuple."""
-    several = isinstance(values, tuple | list | range) or (isinstance(values, np.ndarray) and values.ndim)
+    several = isinstance(values, tuple | list | range) or (is_array(values) and describe(values).shape)
     return tuple(as_int(value, what) for value in (values if several else (values,)))
 
 

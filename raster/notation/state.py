@@ -24,7 +24,7 @@ import numpy as np
 from raster.errors import RasterError
 from raster.notation.numbers import Number
 from raster.notation.traced import Traced
-from raster.runtime.kinds import describe, kind_of
+from raster.runtime.kinds import describe, kind_of_type
 from raster.runtime.transfer import to_numpy
 
 LOOP_VALUE = "a value of the loop"  # any two are alike, since using one later is an error in itself
@@ -112,7 +112,7 @@ def _leaf(value: Any) -> Any:
         if value.scope is not None:
             return LOOP_VALUE
         return value.serial if isinstance(value, Number) else value._view
-    if kind_of(kind) is not None and getattr(value, "dtype", None) is not np.dtype(object):
+    if kind_of_type(kind) is not None and getattr(value, "dtype", None) is not np.dtype(object):
         return "array", _contents(value)
     if kind in (io.StringIO, io.BytesIO) and not value.closed:
         return kind, value.tell()

@@ -12,6 +12,7 @@ from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
 from raster.ir import geometry
 from raster.ir.checks import Shape, brief
 from raster.ir.dtypes import DType, is_integer
+from raster.notation.masks import without_masks
 from raster.notation.operators import PRIMITIVES, Strided, is_basic
 from raster.notation.shapes import as_int
 from raster.notation.trace import thread
@@ -47,9 +48,23 @@ class Tensor(DeviceArray, Strided):
         """A copy on another device, or this Tensor if it is there already."""
         return self if device == "auto" or resolve(device) == self.device else to_device(self, device)
 
+    def item(self) -> Any:
+        """Its only element as a Python number, once the queued work is done."""
+        if self.size != 1:
+            raise RasterValueError(
+                f"only a Tensor of one element has an item, but this has shape {self.shape}"
+            )
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """Its elements as nested lists of Python numbers, once the queued work is done."""
+        return self.numpy().tolist()
+
     def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
         address = self.address + shift * self.dtype.itemsize
-        return type(self)(self.device, self.owner, address, shape, strides, self.dtype)
+        cls: Any = ReadOnlyTensor if read_only else type(self)
+        view: Self = cls(self.device, self.owner, address, shape, strides, self.dtype)
+        return view
 
     def _view(self, key: tuple[Any, ...]) -> Self:
         return self._restrided(*geometry.sliced(self.shape, self.strides, key))
@@ -60,7 +75,7 @@ class Tensor(DeviceArray, Strided):
             # `x[ids[0]]` is a view in NumPy, and a view needs its address now.
             key = tuple(item if is_basic(item) else operator.index(item) for item in key)
         if not all(map(is_basic, key)):
-            return PRIMITIVES["load"](self, key)
+            return PRIMITIVES["load"](self, without_masks(key, self.shape))
         view = self._view(key)
         return view if view.shape or ... in key else view.copy()  # one element is a value, as in NumPy
 
@@ -72,6 +87,8 @@ class Tensor(DeviceArray, Strided):
             key = (...,) if target.shape or ... in key else ()
             if op is None and isinstance(value, Tensor) and value._place() == target._place():
                 return  # the second half of `x[a:b] += v`
+        else:
+            key = without_masks(key, self.shape)
         PRIMITIVES["store"](target, key, _packed(value, None if op else self.dtype), op)
 
     def _update(self, op: str, other: Any) -> Self:
@@ -132,7 +149,14 @@ class Tensor(DeviceArray, Strided):
         return self._restrided(shape, strides).numpy().reshape([min(size, 2 * kept) for size in self.shape])
 
 
-DeviceArray.public = Tensor
+class ReadOnlyTensor(Tensor):
+    """A broadcast or windowed view, a view of a read-only array, or any part of those."""
+
+    __slots__ = ()
+    frozen = "read-only"
+
+
+DeviceArray.public, DeviceArray.public_read_only = Tensor, ReadOnlyTensor
 
 
 def to_device(array: Any, device: str, storage: str = "buffer") -> Tensor:

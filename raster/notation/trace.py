@@ -20,7 +20,7 @@ from raster.ir.commands import Command, ScalarOverflowError
 from raster.ir.dtypes import DType
 from raster.ir.program import Step
 from raster.ir.views import Buffer, View
-from raster.notation.layouts import Layout
+from raster.notation.layouts import ArgumentLayout
 from raster.runtime.binding import Input
 from raster.runtime.kinds import describe
 from raster.runtime.transfer import to_device
@@ -54,18 +54,20 @@ class Assembly:
 
 
 class Trace:
-    def __init__(self, name: str, entry: FrameType) -> None:
+    def __init__(self, name: str, entry: FrameType, has_float64: bool) -> None:
         self.name = name
         self.entry: FrameType | None = entry  # the frame that calls the function
         self.steps: list[Step] = []
         self.current_pass: Pass | None = None
         self.scratch_count = 0
         self.deterministic = False
+        self.has_float64 = has_float64  # whether the device is taken to have it
+        self.prefers_float64 = False  # whether that made a difference
         self.failure: TraceError | None = None
         self.inputs: dict[str, Input] = {}
         self.constants: dict[str, Any] = {}
         self.writes: Counter[str] = Counter()  # commands into each buffer so far
-        self.layouts: dict[str, Layout] = {}  # of each array argument
+        self.layouts: dict[str, ArgumentLayout] = {}  # of each array argument
         self.shared: dict[Hashable, Any] = {}  # what is made once, however often the function asks for it
         self.assembly: Assembly | None = None  # the latest, until anything older is written
         self._names: set[str] = set()
@@ -119,18 +121,24 @@ class Trace:
     def freeze(self, array: Any) -> View:
         """A constant that holds what a captured array holds now."""
         found = describe(array, f"{self.origin()}: a captured array")
-        # The function may change it between two uses. On the host the bits tell, and PyTorch counts writes.
-        bits = found.bits().tobytes() if found.on_host else None
-        place = (found.device, found.address, found.shape, found.strides, getattr(array, "_version", None))
-        key = (found.dtype, place if bits is None else bits)
+        contents = contents_of(array)  # the function may change it between two uses
+        key = (found.dtype, contents)
         if key not in self.shared:
             buffer = self.buffer("captured", found.size, found.dtype)
             self.constants[buffer.name] = (
-                to_device(array, found.device) if bits is None else np.frombuffer(bits, found.dtype)
+                np.frombuffer(contents, found.dtype) if found.on_host else to_device(array, found.device)
             )
             self.shared[key] = buffer, array  # kept, so that no other array takes its address
         view: View = self.shared[key][0].view(found.shape)
         return view
+
+
+def contents_of(array: Any) -> Any:
+    """What changes when a captured array does. On the host the bits tell, and PyTorch counts writes."""
+    found = describe(array)
+    if found.on_host:
+        return found.bits().tobytes()
+    return found.device, found.address, found.shape, found.strides, getattr(array, "_version", None)
 
 
 class _Thread(threading.local):

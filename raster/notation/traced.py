@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any, NoReturn, Self, cast
 
@@ -12,14 +13,34 @@ from raster.ir import geometry
 from raster.ir.checks import Shape
 from raster.ir.dtypes import NAMES, DType
 from raster.ir.views import View
-from raster.notation.layouts import Layout
+from raster.notation.bytecode import line_calls_print
+from raster.notation.layouts import ArgumentLayout
 from raster.notation.operators import PRIMITIVES, Arithmetic, Strided
-from raster.notation.trace import Pass, Trace, TraceError, current, escaped, thread
+from raster.notation.trace import Pass, Trace, TraceError, contents_of, current, escaped, is_library, thread
 from raster.runtime.binding import Span
 from raster.runtime.keys import Path
 from raster.runtime.operands import overlaps_itself
 
 _CAPTURED = "to index an array that is not traced, write rs.copy(table)[i]"
+_ATTRIBUTES = "it has .shape .dtype .ndim .size .T .transpose .reshape .astype and .copy"
+_FUNCTIONS = "sum prod max min mean argmax argmin softmax clip take repeat tile roll flip split where"
+_HINTS = {
+    **dict.fromkeys(("item", "tolist", "numpy"), "its values exist only when the program runs, so return it"),
+    **dict.fromkeys(("squeeze", "unsqueeze", "view"), "write x.reshape(shape)"),
+    **dict.fromkeys(("swapaxes", "permute"), "write x.transpose(axes)"),
+    **{name: f"write rs.{name}(x, ...)" for name in _FUNCTIONS.split()},
+    "cumsum": "write rs.cumulative_sum(x, ...)",
+    "cumprod": "write rs.cumulative_prod(x, ...)",
+    "any": "write rs.max(x != 0)",
+    "all": "write rs.min(x != 0)",
+    "dot": "write x @ y",
+    "fill": "write x[...] = value",
+    "ravel": "write x.reshape(-1)",
+    "flatten": "write x.copy().reshape(-1)",
+    "mT": "write x.transpose(*range(x.ndim - 2), -1, -2)",
+    "itemsize": "write x.dtype.itemsize",
+    "nbytes": "write x.size * x.dtype.itemsize",
+}
 
 
 class Unknown(Arithmetic):
@@ -96,21 +117,48 @@ class Unknown(Arithmetic):
             f"{current().origin()}: PyTorch cannot take a traced value; use raster's operators; {_CAPTURED}"
         )
 
+    def __str__(self) -> str:
+        # The text of one number would end up as a key or a name. That of an array is only ever looked at.
+        is_number = not (isinstance(self, Traced) and self.shape)
+        if is_number and self.trace is thread.trace and not _only_shown():
+            raise self.trace.refuse(
+                "a run-time number has no digits to put in a string; for a key or a name, loop with range() "
+                "or rs.stack the values and index that, and to look at it, print it"
+            )
+        return repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
     def __reduce__(self) -> NoReturn:
         self._refuse("a traced value cannot be saved; return it, and save the result")
+
+
+def _only_shown() -> bool:
+    """Whether text is being made for `print` or for a log."""
+    frame = sys._getframe(1)
+    while is_library(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") == "logging" or line_calls_print(frame)
 
 
 class Traced(Unknown, Strided):
     """A view of one of the trace's buffers. Its only lookups are of single indices, as in `w[ids[i]]`."""
 
-    __slots__ = ("_view", "is_scalar", "read_only")
+    __slots__ = ("_view", "captured", "is_scalar", "read_only")
 
     def __init__(
-        self, view: View, scope: Pass | None = None, is_scalar: bool = False, read_only: bool = False
+        self,
+        view: View,
+        scope: Pass | None = None,
+        is_scalar: bool = False,
+        read_only: bool = False,
+        captured: tuple[Any, Any] | None = None,
     ) -> None:
         self.trace, self.scope, self._view = current(), scope, view
         self.is_scalar = is_scalar  # like a NumPy scalar, as `x[0]` and `rs.sum(x)` are: it never changes
         self.read_only = read_only
+        self.captured = captured  # the untraced array that this is a view of, and its contents when frozen
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType, is_scalar: bool = False) -> Self:
@@ -133,6 +181,11 @@ class Traced(Unknown, Strided):
     def view(self) -> View:
         """For reading."""
         self.check()
+        if self.captured is not None and contents_of(self.captured[0]) != self.captured[1]:
+            self._refuse(
+                "this is a view of an untraced array that has changed since the view was taken; take the "
+                "view after the change, rs.copy it before, or allocate the array with rs.zeros"
+            )
         return self._view
 
     @property
@@ -157,7 +210,7 @@ class Traced(Unknown, Strided):
             return self
         whole = PRIMITIVES["copy"](self) if self.is_scalar else self
         view = replace(whole.view, size=shape, strides=strides, offset=whole.view.offset + shift)
-        return type(self)(view, whole.scope, read_only=read_only or self.read_only)
+        return type(self)(view, whole.scope, read_only=read_only or self.read_only, captured=self.captured)
 
     def _reshaped(self, target: Shape) -> Self | None:
         # NumPy decides between a view and a copy by the argument's true strides, which its buffer hides.
@@ -169,7 +222,7 @@ class Traced(Unknown, Strided):
         view = super()._reshaped(target)
         return self._in_span(layout)._reshaped(target) if view is None else view
 
-    def _in_span(self, layout: Layout) -> Self:
+    def _in_span(self, layout: ArgumentLayout) -> Self:
         """The same elements through another buffer, which is the argument's memory as it lies."""
         trace, name, array = self.trace, self._view.buffer.name, layout.array
         if not array.aligned:
@@ -179,7 +232,7 @@ class Traced(Unknown, Strided):
             count = (high - low) // self.dtype.itemsize
             trace.shared["span", name] = span = trace.buffer(f"{name}.memory", count, self.dtype)
             trace.inputs[span.name] = Span(cast(Path, trace.inputs[name]), low, count)
-            trace.layouts[span.name] = Layout(
+            trace.layouts[span.name] = ArgumentLayout(
                 array._replace(address=low, shape=(count,), strides=(self.dtype.itemsize,))
             )
         view = layout.moved(self._view, trace.shared["span", name])
@@ -209,10 +262,7 @@ class Traced(Unknown, Strided):
         return self.trace.writes[self._view.buffer.name]
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name in ("item", "tolist", "numpy"):
-            hint = "its values exist only when the program runs, so return it"
-        else:
-            hint = "operators are functions, such as rs.sum(x, axis=0)"
+        hint = f"write rs.{name}(x, ...)" if name in PRIMITIVES else _HINTS.get(name, _ATTRIBUTES)
         raise AttributeError(f"a traced array has no attribute {name!r}; {hint}")
 
     def __repr__(self) -> str:

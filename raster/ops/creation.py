@@ -11,7 +11,7 @@ from raster.errors import RasterValueError
 from raster.ir.commands import Region, ScalarOverflowError
 from raster.ir.dtypes import FLOAT32, FLOAT64, INT64, NAMES, as_dtype, is_float, is_integer, promote
 from raster.ir.views import Iota
-from raster.notation.compute import as_value, kind_of
+from raster.notation.compute import as_value, promotes_as
 from raster.notation.library import Array, operator
 from raster.notation.numbers import Number
 from raster.notation.shapes import as_int, as_shape
@@ -33,10 +33,8 @@ def empty(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     assert x.shape == (2, 3) and x.device == "cpu"
     ```
     """
-    dtype = FLOAT32 if dtype is None else dtype
-    if thread.trace is None:
-        return arrays.empty(shape, dtype, device)
-    return Traced.empty(as_shape(shape), as_dtype(dtype))
+    shape, dtype = as_shape(shape), FLOAT32 if dtype is None else as_dtype(dtype)
+    return arrays.empty(shape, dtype, device) if thread.trace is None else Traced.empty(shape, dtype)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, device: str = "cpu") -> Any:
@@ -55,7 +53,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, device: str = "cpu") ->
 
 def _dtype_of(value: Any) -> Any:
     if thread.trace is not None:
-        return promote(kind_of(as_value(value)))
+        return promote(promotes_as(as_value(value)))
     if isinstance(value, bool | int | float) and not isinstance(value, np.generic):
         return promote(value)
     return describe(value if is_array(value) else as_numpy(value), "fill_value").dtype

@@ -8,7 +8,7 @@ import numpy as np
 
 from raster.errors import RasterTypeError
 from raster.ir.dtypes import is_float, is_integer, promote, widen
-from raster.notation.compute import as_value, cast, deliver, elementwise, kind_of, select, shape_of
+from raster.notation.compute import as_value, cast, deliver, elementwise, promotes_as, select, shape_of
 from raster.notation.library import Array, Operand, operator
 
 
@@ -21,7 +21,7 @@ def _scaled(op: str, a: Any, b: Any, alpha: Any, out: Any) -> Array:
             f"the third argument of {op} is alpha, one number, but it has shape {shape_of(alpha)}; "
             "name a destination with out=, or multiply by an array with *"
         )
-    dtype = promote(kind_of(a), kind_of(b), kind_of(alpha))
+    dtype = promote(promotes_as(a), promotes_as(b), promotes_as(alpha))
     wide = widen(dtype) if is_float(dtype) else dtype  # so that 16-bit floats round once
     total = elementwise(op, cast(a, wide), elementwise("multiply", cast(b, wide), alpha))
     return deliver(total.astype(dtype, copy=False), out)

@@ -5,22 +5,26 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from raster.errors import RasterError, RasterTypeError, RasterValueError
 from raster.ir import custom
-from raster.ir.checks import brief
-from raster.ir.commands import Binary, Unary
-from raster.ir.dtypes import FLOAT32, INT32, DType, is_float, promote, widen
+from raster.ir.checks import Shape, brief
+from raster.ir.commands import Binary, Region, Select, Unary
+from raster.ir.dtypes import FLOAT32, INT32, DType, Scalar, is_float, promote, widen
 from raster.ir.ops import OPS
 from raster.ir.program import Program, commands_of
-from raster.notation.compute import as_array, as_value, cast, kind_of, result_for, shape_of, sources_in
+from raster.ir.views import View
+from raster.notation.compute import as_array, as_value, cast, promotes_as, result_for, shape_of, sources_in
 from raster.notation.jit import Tracer
 from raster.notation.library import Array, Operand, operator
 from raster.notation.shapes import broadcast
 from raster.notation.trace import current
+
+_PROBES = (2, 3), (4, 5, 7)
 
 
 def register_op(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +87,10 @@ def _definition(name: str, function: Callable[..., Any], arity: int, dtype: DTyp
         result = as_array(function(*(cast(x, wide) for x in (a, b)[:arity])))
         return cast(result, dtype if result.dtype == wide else result.dtype)
 
-    traced = Tracer(body, name, {}).recipe((np.zeros((), dtype), np.zeros((), dtype)), {}).executor.program
+    def program(*shape: int) -> Program:
+        return Tracer(body, name, {}).recipe((np.zeros(shape, dtype),) * 2, {}).executor.program
+
+    traced = program()
     steps = zip(traced.steps, custom.expanded(traced).steps, strict=True)  # it may use other registered ops
     definition = Program(
         part
@@ -92,13 +99,42 @@ def _definition(name: str, function: Callable[..., Any], arity: int, dtype: DTyp
     )
     if problem := custom.flaw(definition, arity, dtype):
         raise RasterValueError(f"the definition of {name!r} {problem}")
+    # On one value a mean or a flip changes nothing, so only arrays show them.
+    first, second = (_work_per_element(program(*shape), shape) for shape in _PROBES)
+    if first is None or first != second:
+        raise RasterValueError(
+            f"the definition of {name!r} is not elementwise: it reduces or moves elements, or depends on "
+            "the shape; use rs.jit for such a function"
+        )
     return definition
+
+
+def _work_per_element(program: Program, shape: Shape) -> list[Any] | None:
+    """The ops and their constants; None unless every command keeps each element in its own place."""
+    work: list[Any] = []
+    for step in program.steps:
+        if not isinstance(step, Region | Unary | Binary | Select):
+            return None
+        for part in (step.dst, *step.sources):
+            if isinstance(part, Scalar):
+                work.append(repr(part))
+            elif not isinstance(part, View) or part.lookups or not _is_whole(part, shape):
+                return None
+        work.append((getattr(step, "op", None), step.accumulate))
+    return work
+
+
+def _is_whole(view: View, shape: Shape) -> bool:
+    """Whether it is one number, or all of an array of this shape in order."""
+    if not view.size:
+        return view.buffer.count == 1
+    return view.buffer.count == prod(shape) and view == view.buffer.view(shape)
 
 
 def _operator(name: str, op: custom.Registered) -> Callable[..., Any]:
     def apply(operands: tuple[Any, ...], out: Any) -> Array:
         values = [as_value(operand) for operand in operands]
-        dtype = promote(*map(kind_of, values))
+        dtype = promote(*map(promotes_as, values))
         definition = op.define(dtype)
         gives = next(buffer.dtype for buffer in definition.arguments if buffer.name == custom.RESULT)
         result = result_for(out, broadcast(*map(shape_of, values)), gives)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from math import prod
 from typing import Any, ClassVar
 
@@ -11,9 +10,8 @@ from numpy.typing import NDArray
 
 from raster.devices.cpu import memory as host_memory
 from raster.devices.registry import HOSTS, open_device, resolve, split_name
-from raster.errors import RasterTypeError, RasterValueError
-from raster.ir.checks import MAX_RANK
-from raster.ir.dtypes import DType, as_dtype
+from raster.errors import RasterValueError
+from raster.ir.dtypes import DType
 from raster.runtime import dlpack
 from raster.runtime.operands import Operand, Shape, dense_strides
 
@@ -24,6 +22,9 @@ class DeviceArray:
     __slots__ = ("__weakref__", "address", "device", "dtype", "owner", "shape", "strides")
 
     public: ClassVar[type[DeviceArray]]  # the class that users are handed; the notation sets it to Tensor
+    # A read-only view has a class of its own, because a call's key holds the class already.
+    public_read_only: ClassVar[type[DeviceArray]]
+    frozen: ClassVar[str | None] = None  # why it cannot be written
 
     def __init__(
         self, device: str, owner: Any, address: int, shape: Shape, strides: Shape, dtype: DType
@@ -43,7 +44,9 @@ class DeviceArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.device in HOSTS:
-            return np.array(operand_of(self).values(), dtype, copy=copy)
+            values = operand_of(self).values()
+            values.flags.writeable = self.frozen is None
+            return np.array(values, dtype, copy=copy)
         if copy is False:
             raise RasterValueError(f"an array on {self.device!r} cannot reach NumPy without a copy")
         return np.asarray(self.numpy(), dtype)
@@ -89,12 +92,13 @@ DeviceArray.public = DeviceArray
 
 def operand_of(array: DeviceArray) -> Operand:
     strides = tuple(stride * array.dtype.itemsize for stride in array.strides)
-    return Operand(array.device, array.address, array.shape, strides, array.dtype, array.owner)
+    return Operand(
+        array.device, array.address, array.shape, strides, array.dtype, array.owner, None, array.frozen
+    )
 
 
-def empty(shape: Any, dtype: Any, device: str) -> DeviceArray:
+def empty(shape: Shape, dtype: DType, device: str) -> DeviceArray:
     """An uninitialised dense array."""
-    shape, dtype = _as_shape(shape), as_dtype(dtype)
     device = "cpu" if device == "auto" else resolve(device)
     owner, address = allocate(device, prod(shape) * dtype.itemsize)
     return DeviceArray.public(device, owner, address, shape, dense_strides(shape), dtype)
@@ -112,15 +116,3 @@ def host_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
     if nbytes < host_memory.KEPT_FROM:
         return np.empty(shape, dtype)
     return np.asarray(host_memory.allocate(nbytes)).view(dtype).reshape(shape)
-
-
-def _as_shape(shape: Any) -> Shape:
-    try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-    except TypeError:
-        raise RasterTypeError(f"a shape is an int or a sequence of ints, not {shape!r}") from None
-    if len(sizes) > MAX_RANK:
-        raise RasterValueError(f"a shape has at most {MAX_RANK} axes, not {len(sizes)}")
-    if any(size < 0 for size in sizes):
-        raise RasterValueError(f"shape {sizes} has a negative size")
-    return sizes

@@ -31,9 +31,6 @@ class Calls:
         # Runs a call. Testing for the latest key costs half as much as making one, so that comes first.
         self.enter: Entry = self._look_up
 
-    def run(self, args: Args, kwargs: Kwargs) -> Any:
-        return self.enter(args, kwargs)
-
     def executor(self, args: Args, kwargs: Kwargs) -> Executor:
         """The executor that would run, with its plan set to that of these arguments."""
         binding, _ = self._find(args, kwargs)

@@ -77,8 +77,8 @@ def export(
     tensor.code = _CODES[operand.dtype][0]
     if not operand.size and device[0] != CPU:
         tensor.data = None
-    if versioned is not None and copied:
-        versioned.flags |= _COPIED
+    if versioned is not None:
+        versioned.flags |= (_COPIED if copied else 0) | (_READ_ONLY if operand.frozen else 0)
     return capsule
 
 

@@ -33,7 +33,7 @@ from raster.runtime.arguments import scalar_array
 from raster.runtime.binding import Args, Binding, Kwargs, Span
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
-from raster.runtime.keys import PLAIN, Keys, Path, fetch
+from raster.runtime.keys import PLAIN, Keys, Path, fetch, names_key
 from raster.runtime.kinds import Kind, kind_of_array
 from raster.runtime.operands import Operand, placements
 from raster.runtime.prepared import Prepared
@@ -128,7 +128,9 @@ class _Writer:
             return
         cls = type(value)
         tests = [f"type({name}) is {self._name(cls)}"] if path else []
-        if isinstance(value, dict):
+        if isinstance(value, dict) and path:
+            tests.append(f"{self._name(names_key)}({name}) == {self._name(names_key(value))}")
+        elif isinstance(value, dict):  # the keywords
             tests.append(f"tuple({name}) == {self._name(tuple(value))}" if value else f"not {name}")
         elif isinstance(value, list | tuple):
             tests.append(f"len({name}) == {len(value)}")

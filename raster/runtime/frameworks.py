@@ -9,10 +9,15 @@ import numpy as np
 
 from raster.devices.registry import numbered, open_device, split_name
 from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
-from raster.ir.dtypes import NAMES, DType
+from raster.ir.dtypes import FLOAT64, INT64, NAMES, UINT64, DType
 from raster.runtime import dlpack
 from raster.runtime.kinds import TENSOR, Kind, supported_dtype
 from raster.runtime.operands import Operand, Shape, dense_strides
+
+_NO_X64 = (
+    "because JAX has 64-bit dtypes turned off; cast the result, pass Tensors from rs.to_device, "
+    'or call jax.config.update("jax_enable_x64", True)'
+)
 
 
 class TorchKind(Kind):
@@ -201,6 +206,29 @@ class JaxKind(ForeignKind):
             return super().read(array, label)._replace(frozen="a JAX array, which is immutable")
         except BufferError as error:  # sharded over several devices
             raise RasterTypeError(f"{label} could not be read through DLPack: {error}") from error
+
+    def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
+        allocate = super().allocator(shape, dtype, device)
+
+        def allocate_float64() -> Any:
+            if _in_jax(dtype) != dtype:  # asked at each call, since the setting can change
+                raise RasterTypeError(f"a float64 result would be rounded to float32, {_NO_X64}")
+            return allocate()
+
+        return allocate_float64 if dtype == FLOAT64 else allocate
+
+    def adopt(self, result: Any, like: Any) -> Any:
+        """Without x64, JAX cuts integers to 32 bits. That suits an argmax or a sum only if it fits."""
+        if result.dtype in (INT64, UINT64) and (narrow := _in_jax(result.dtype)) != result.dtype:
+            values, limits = np.asarray(result), np.iinfo(narrow)
+            for value in int(values.min(initial=0)), int(values.max(initial=0)):
+                if not limits.min <= value <= limits.max:
+                    raise RasterValueError(f"a result holds {value}, which does not fit {narrow}, {_NO_X64}")
+        return super().adopt(result, like)
+
+
+def _in_jax(dtype: DType) -> DType:
+    return np.dtype(sys.modules["jax"].dtypes.canonicalize_dtype(dtype))
 
 
 def _borrow_cuda_array(array: Any, label: str) -> Operand:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from raster.runtime.kinds import is_array, kind_of, kind_of_array
+from raster.runtime.exact import exact_key, has_parts
+from raster.runtime.kinds import is_array, kind_of_array, kind_of_type
 
 Path = tuple[Any, ...]  # (0, 3) is args[0][3], and ("out",) is kwargs["out"]
 PLAIN = (int, bool, str, type(None))
@@ -32,19 +33,24 @@ class Keys(dict[type, Callable[[Any], Hashable]]):
         return self.setdefault(cls, self._reader_for(cls))
 
     def _reader_for(self, cls: type) -> Callable[[Any], Any]:
-        if kind := kind_of(cls):
+        if kind := kind_of_type(cls):
             return kind.key
         if issubclass(cls, self._run_time) and not issubclass(cls, str | bytes):
             return type
         if issubclass(cls, list | tuple):
             return lambda items: (cls, *[self[type(item)](item) for item in items])
         if issubclass(cls, dict):
-            return lambda items: (cls, *[(name, self[type(item)](item)) for name, item in items.items()])
+            return lambda items: (cls, names_key(items), *[self[type(item)](item) for item in items.values()])
         if cls is slice:
             return lambda part: (cls, self.of_call((part.start, part.stop, part.step), {}))
         if cls in PLAIN:
             return lambda value: (cls, value)
-        return lambda value: found.key(value) if (found := kind_of_array(value)) else (cls, value)
+        key = exact_key if has_parts(cls) else lambda value: (cls, value)
+        return lambda value: found.key(value) if (found := kind_of_array(value)) else key(value)
+
+
+def names_key(items: dict[Any, Any]) -> Hashable:
+    return tuple([name if type(name) is str else exact_key(name) for name in items])
 
 
 TRACED = Keys(float, np.generic)  # ints and bools are part of a trace

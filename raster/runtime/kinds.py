@@ -116,14 +116,15 @@ class TensorKind(Kind):
 
     def view(self, array: Any, view: Operand) -> Any:
         strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
-        return DeviceArray.public(view.device, view.owner, view.address, view.shape, strides, view.dtype)
+        tensor = DeviceArray.public_read_only if view.frozen else DeviceArray.public
+        return tensor(view.device, view.owner, view.address, view.shape, strides, view.dtype)
 
 
 NUMPY, TENSOR = NumPyKind(), TensorKind()
 
 
 @cache
-def kind_of(cls: Any) -> Kind | None:
+def kind_of_type(cls: Any) -> Kind | None:
     """A framework is only looked at if the caller has imported it."""
     from raster.runtime import frameworks  # which builds on Kind
 
@@ -143,7 +144,7 @@ def kind_of(cls: Any) -> Kind | None:
 
 
 def kind_of_array(value: Any) -> Kind | None:
-    kind = kind_of(type(value))  # type: ignore[arg-type]
+    kind = kind_of_type(type(value))  # type: ignore[arg-type]
     if kind is None and "__cuda_array_interface__" in getattr(value, "__dict__", ()):
         from raster.runtime.frameworks import FOREIGN
 

@@ -37,7 +37,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
     return _on_host(describe(array)).owner
 
 
-def view_of(array: Any, shape: Shape, strides: Shape, offset: int) -> Any:
+def view_of(array: Any, shape: Shape, strides: Shape, offset: int, read_only: bool = False) -> Any:
     """A view of the array's memory, in elements from its first; a copy if its kind cannot hold one."""
     whole = describe(array)
     kind, itemsize = whole.kind or TENSOR, whole.dtype.itemsize
@@ -45,6 +45,7 @@ def view_of(array: Any, shape: Shape, strides: Shape, offset: int) -> Any:
         address=whole.address + offset * itemsize,
         shape=tuple(shape),
         strides=tuple(stride * itemsize for stride in strides),
+        frozen="read-only" if read_only else whole.frozen,
     )
     result = kind.view(array, view)
     if result is not None:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from types import FrameType
@@ -16,11 +16,12 @@ import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import MAX_COMMANDS, Shape
-from raster.ir.commands import Command
+from raster.ir.commands import Command, ScalarOverflowError
 from raster.ir.dtypes import DType
 from raster.ir.program import Step
 from raster.ir.views import Buffer, View
-from raster.runtime.keys import Path
+from raster.notation.layouts import ArgumentLayout
+from raster.runtime.binding import Input
 from raster.runtime.kinds import describe
 from raster.runtime.transfer import to_device
 
@@ -43,23 +44,32 @@ class Pass:
     commands: list[Command] = field(default_factory=list)
 
 
+@dataclass
+class Assembly:
+    """An array that was built in pieces, such as the result of `concat`."""
+
+    view: View
+    pieces: Sequence[tuple[Any, Any]]
+    newer: set[Buffer] = field(default_factory=set)  # the scratch made since, which no piece can be in
+
+
 class Trace:
-    def __init__(self, name: str, entry: FrameType) -> None:
+    def __init__(self, name: str, entry: FrameType, has_float64: bool) -> None:
         self.name = name
         self.entry: FrameType | None = entry  # the frame that calls the function
         self.steps: list[Step] = []
         self.current_pass: Pass | None = None
         self.scratch_count = 0
         self.deterministic = False
+        self.has_float64 = has_float64  # whether the device is taken to have it
+        self.prefers_float64 = False  # whether that made a difference
         self.failure: TraceError | None = None
-        self.inputs: dict[str, Path | Callable[[Any, Any], Any]] = {}
+        self.inputs: dict[str, Input] = {}
         self.constants: dict[str, Any] = {}
         self.writes: Counter[str] = Counter()  # commands into each buffer so far
-        # The true shape and byte strides of each array argument. Its buffer holds it in C order.
-        self.layouts: dict[str, tuple[Shape, Shape]] = {}
-        # Copies that stand for views of an argument: its name, and its count of writes at the time.
-        self.stand_ins: dict[str, tuple[str, int]] = {}
+        self.layouts: dict[str, ArgumentLayout] = {}  # of each array argument
         self.shared: dict[Hashable, Any] = {}  # what is made once, however often the function asks for it
+        self.assembly: Assembly | None = None  # the latest, until anything older is written
         self._names: set[str] = set()
 
     def refuse(self, message: str, origin: str | None = None) -> TraceError:
@@ -76,7 +86,11 @@ class Trace:
     def emit(self, kind: Callable[..., Command], *fields: Any, **named: Any) -> None:
         if self.failure is not None:
             raise self.failure
-        command = kind(*fields, **named, origin=self.origin())
+        try:
+            command = kind(*fields, **named, origin=self.origin())
+        except ScalarOverflowError as error:  # it names a temporary, which means nothing to the user
+            problem = str(error).rpartition(": ")[2]
+            raise ScalarOverflowError(f"{self.origin()}: {problem}; widen the array with .astype") from None
         steps: list[Any] = self.steps if self.current_pass is None else self.current_pass.commands
         if len(steps) >= MAX_COMMANDS:
             raise RasterValueError(
@@ -84,11 +98,16 @@ class Trace:
                 "so write a long one with rs.loop"
             )
         steps.append(command)
+        if self.assembly is not None and command.dst.buffer not in self.assembly.newer:
+            self.assembly = None
         self.writes[command.dst.buffer.name] += 1
 
     def scratch(self, shape: Shape, dtype: DType) -> View:
         self.scratch_count += 1
-        return Buffer(f"%{self.scratch_count}", prod(shape), dtype, scratch=True).view(shape)
+        buffer = Buffer(f"%{self.scratch_count}", prod(shape), dtype, scratch=True)
+        if self.assembly is not None:
+            self.assembly.newer.add(buffer)
+        return buffer.view(shape)
 
     def buffer(self, name: str, count: int, dtype: DType) -> Buffer:
         """A buffer that the call supplies, under this name or one like it."""
@@ -102,18 +121,24 @@ class Trace:
     def freeze(self, array: Any) -> View:
         """A constant that holds what a captured array holds now."""
         found = describe(array, f"{self.origin()}: a captured array")
-        # The function may change it between two uses. On the host the bits tell, and PyTorch counts writes.
-        bits = found.bits().tobytes() if found.on_host else None
-        place = (found.device, found.address, found.shape, found.strides, getattr(array, "_version", None))
-        key = (found.dtype, place if bits is None else bits)
+        contents = contents_of(array)  # the function may change it between two uses
+        key = (found.dtype, contents)
         if key not in self.shared:
             buffer = self.buffer("captured", found.size, found.dtype)
             self.constants[buffer.name] = (
-                to_device(array, found.device) if bits is None else np.frombuffer(bits, found.dtype)
+                np.frombuffer(contents, found.dtype) if found.on_host else to_device(array, found.device)
             )
             self.shared[key] = buffer, array  # kept, so that no other array takes its address
         view: View = self.shared[key][0].view(found.shape)
         return view
+
+
+def contents_of(array: Any) -> Any:
+    """What changes when a captured array does. On the host the bits tell, and PyTorch counts writes."""
+    found = describe(array)
+    if found.on_host:
+        return found.bits().tobytes()
+    return found.device, found.address, found.shape, found.strides, getattr(array, "_version", None)
 
 
 class _Thread(threading.local):

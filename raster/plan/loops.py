@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from math import prod
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
 from raster.plan import hoisting
@@ -42,8 +43,7 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
 
 
 def _batchable(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
-    copied = private & {node.store.storage for node in body}
-    fits = hoisting.history_bytes(copied, loop.count) <= hoisting.MAX_HISTORY_BYTES
+    fits = _bytes_for_each_iteration(loop, body, private) * loop.count <= hoisting.MAX_HISTORY_BYTES
     return fits and _independent(loop, body, private)
 
 
@@ -63,6 +63,16 @@ def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Stor
     return written - read_later - inherited(body)
 
 
+def _bytes_for_each_iteration(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> int:
+    """Once batched, each has its own scratch, and its own copy of a product whose destination repeats."""
+    total = hoisting.history_bytes(private & {node.store.storage for node in body}, 1)
+    for node in body:
+        shared_product = node.folded and node.store.storage not in private
+        if shared_product and not stores_distinctly(_batched(node, loop, {})):
+            total += prod(node.outer) * node.value.dtype.itemsize
+    return total
+
+
 def _promised(loop: LoweredLoop, storage: Storage) -> bool:
     # The promise has exceptions for scratch, and its author could not know which arguments would alias.
     return loop.parallel and storage.argument is not None and storage.group is None
@@ -70,17 +80,21 @@ def _promised(loop: LoweredLoop, storage: Storage) -> bool:
 
 def _independent(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
     """Whether each node may do all its iterations before the next node starts."""
-    uses: dict[Hashable, list[tuple[Footprint, Node | None]]] = defaultdict(
-        list
-    )  # with the node if it stores
+    # Iterations of a parallel loop may fold into the same elements, and these folds must keep their order.
+    ordered = [node for node in body if node.accumulate and not _folds_in_any_order(node)]
+    for node in ordered:
+        here = footprint(node.store, node.sizes)
+        if node.store.storage not in private and meet_across(here, here, loop.count):
+            return False
+    doubted = {node.store.storage for node in ordered}
+
+    # Each use comes with its node if it stores.
+    uses: dict[Hashable, list[tuple[Footprint, Node | None]]] = defaultdict(list)
     for node in body:
-        if node.accumulate and not _folds_in_any_order(node):
-            here = footprint(node.store, node.sizes)
-            if node.store.storage not in private and meet_across(here, here, loop.count):
-                return False
         for access, writer in ((node.store, node), *((read, None) for read in node.reads)):
-            if access.storage not in private and not _promised(loop, access.storage):
-                uses[memory(access.storage)].append((footprint(access, node.sizes), writer))
+            storage = access.storage
+            if storage not in private and (storage in doubted or not _promised(loop, storage)):
+                uses[memory(storage)].append((footprint(access, node.sizes), writer))
 
     shared = [users for users in uses.values() if any(writer for _, writer in users)]
     if sum(len(users) ** 2 for users in shared) > 2 * _MAX_PAIRS:

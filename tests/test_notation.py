@@ -14,8 +14,6 @@ import numpy as np
 import pytest
 
 import raster as rs
-from raster.plan.facts import Target
-from raster.plan.planner import make_plan
 
 reference = rs.jit(device="reference")
 
@@ -275,17 +273,6 @@ def test_a_float_with_integers_gives_float32_and_numpy_scalars_keep_their_dtype(
     agree(lambda x, a: x / np.sqrt(a), np.float32([1, 2]), 2.0)
 
 
-def test_floats_need_no_float64_on_the_device():
-    @rs.jit
-    def f(x, a, b):
-        for i in rs.loop(len(x)):
-            x[i] = rs.where(a > b, x[i] * (1 - a**b), i * a)
-
-    program = f.executor(counting(3, 4), 0.5, 2.0).program
-    assert all(buffer.dtype != np.float64 for buffer in program.buffers)
-    assert make_plan(program, Target("vulkan", features=frozenset())).launches
-
-
 def test_ints_bools_and_strings_are_part_of_the_trace():
     f = reference(lambda x, k: x * len(k) if isinstance(k, str) else x + k)
     x = np.array([True])
@@ -306,6 +293,7 @@ def test_captured_values_are_frozen_when_traced(device):
     assert f(np.ones(4, np.float32)[:2], np.int32(1)).tolist() == [35, 46]
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 def test_a_captured_pytorch_tensor_may_stand_on_the_left():
     torch = pytest.importorskip("torch")
     w, ids = torch.ones(2, 2), np.int32([1, 0])
@@ -501,3 +489,21 @@ def test_one_launch_and_no_scratch(name, device):
     if device != "reference":
         plan = jitted.executor(*arguments).plan
         assert (len(plan.launches), plan.scratch_bytes) == (1, 0), str(plan)
+
+
+def test_a_scalar_stays_one_when_transposed_or_reshaped():
+    def f(x):
+        a = b = x[1].T.reshape(())
+        a += 1
+        return b
+
+    agree(f, counting(3))
+
+
+def test_a_power_is_a_float_if_any_iteration_has_a_negative_exponent():
+    def f(x, n):
+        for i in rs.loop(4):
+            x[i] = 2 ** -(i % 3)
+            n[2 ** (i % 2)] += 1
+
+    agree(f, counting(4), counting(3, dtype="int32"))

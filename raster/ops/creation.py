@@ -11,7 +11,7 @@ from raster.errors import RasterValueError
 from raster.ir.commands import Region, ScalarOverflowError
 from raster.ir.dtypes import FLOAT32, FLOAT64, INT64, NAMES, as_dtype, is_float, is_integer, promote
 from raster.ir.views import Iota
-from raster.notation.compute import as_value, kind_of
+from raster.notation.compute import as_value, promotes_as
 from raster.notation.library import Array, operator
 from raster.notation.numbers import Number
 from raster.notation.shapes import as_int, as_shape
@@ -22,7 +22,7 @@ from raster.runtime import arrays
 from raster.runtime.kinds import describe, is_array
 
 
-def empty(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
+def empty(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     """An array whose values are undefined until they are written.
 
     ```python
@@ -33,13 +33,11 @@ def empty(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     assert x.shape == (2, 3) and x.device == "cpu"
     ```
     """
-    dtype = FLOAT32 if dtype is None else dtype
-    if thread.trace is None:
-        return arrays.empty(shape, dtype, device)
-    return Traced.empty(as_shape(shape), as_dtype(dtype))
+    shape, dtype = as_shape(shape), FLOAT32 if dtype is None else as_dtype(dtype)
+    return arrays.empty(shape, dtype, device) if thread.trace is None else Traced.empty(shape, dtype)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str = "cpu") -> Any:
+def full(shape: Any, fill_value: Any, dtype: Any = None, device: str = "cpu") -> Any:
     """An array of one value. A Python value gives bool, int64 or float32 unless there is a `dtype`.
 
     ```python
@@ -55,13 +53,13 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str = "cpu")
 
 def _dtype_of(value: Any) -> Any:
     if thread.trace is not None:
-        return promote(kind_of(as_value(value)))
+        return promote(promotes_as(as_value(value)))
     if isinstance(value, bool | int | float) and not isinstance(value, np.generic):
         return promote(value)
     return describe(value if is_array(value) else as_numpy(value), "fill_value").dtype
 
 
-def zeros(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
+def zeros(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     """An array of zeros.
 
     ```python
@@ -73,7 +71,7 @@ def zeros(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     return full(shape, 0, FLOAT32 if dtype is None else dtype, device=device)
 
 
-def ones(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
+def ones(shape: Any, dtype: Any = "float32", device: str = "cpu") -> Any:
     """An array of ones.
 
     ```python
@@ -85,7 +83,7 @@ def ones(shape: Any, dtype: Any = "float32", *, device: str = "cpu") -> Any:
     return full(shape, 1, FLOAT32 if dtype is None else dtype, device=device)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: str = "cpu") -> Any:
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, device: str = "cpu") -> Any:
     """`start, start + step, ...` up to but without `stop`: int64, or float32 if any of the three is a float.
 
     ```python

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
+from raster.plan.exprs import varying_axes
 from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_chunk, run_axes
 from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
 
+_CACHE_LINE = 128
 _FIRST_RUN = 64  # bytes along each operand with which a tile starts to grow
 
 
@@ -38,7 +40,6 @@ class Tiled:
     # Realigned lanes start before their tile does, so it is staged with this margin in front.
     halo: tuple[int, ...]
     stages: tuple[Stage, ...]  # with none, each thread transposes its own block in registers
-    order: tuple[int, ...]  # of the axes as workgroups walk them, slowest first
     kernel = "map"
     parts = 1
 
@@ -94,7 +95,7 @@ def tiled(
     stages: list[Stage] = []
     for load in loads if staged else ():
         stages.append(_stage(node, load, lanes, extent, halo, stages[-1].end if stages else 0))
-    return Tiled(lanes, threads, tuple(tile), tuple(halo), tuple(stages), tuple(range(len(tile))))
+    return Tiled(lanes, threads, tuple(tile), tuple(halo), tuple(stages))
 
 
 def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:
@@ -116,7 +117,8 @@ def _grown(node: Node, accesses: Sequence[Access], lanes: Lanes, size: TileSize)
     quanta, width = list(tile), max(access.storage.dtype.itemsize for access in accesses)
     length = _FIRST_RUN
     while length <= size.most:
-        for access in accesses:
+        # Where there is no room for all of them to be long, long reads gain more than long writes.
+        for access in accesses[::-1] if length == size.run > _CACHE_LINE else accesses:
             if length > size.run and 4 * prod(tile) * width >= 3 * size.least:
                 return tile
             longer = _covering(node.sizes, tile, quanta, access, length // access.storage.dtype.itemsize)
@@ -172,7 +174,8 @@ def _stage(node: Node, load: Load, lanes: Lanes, extent: list[int], halo: list[i
         strides[axis], size = size, size * extent[axis]
     size = -(-size // CHUNK) * CHUNK
 
-    rows = [axis for axis in reversed(range(len(extent))) if access.strides[axis] and axis not in run]
+    # Its indices can move a load along an axis where its own stride is 0.
+    rows = sorted(varying_axes([load]).difference(run), reverse=True)
     skew_axis, every, skew = 0, 1, 0
     for axis in rows:
         strides[axis] = size

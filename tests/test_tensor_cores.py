@@ -123,6 +123,7 @@ CASES = {
     "fused": fused(),
     "split axes": split_axes(),
 }
+QUICK = {"transposed", "odd and transposed", "sliced", "broadcast with bias", "gathered, raising"}
 
 
 def inputs(name):
@@ -179,6 +180,8 @@ def target_with_tensor_cores(device, monkeypatch, dtype="float16"):
 @pytest.mark.parametrize("name", CASES)
 def test_every_shape(name, device, monkeypatch):
     target = target_with_tensor_cores(device, monkeypatch, "bfloat16" if name == "bfloat16" else "float16")
+    if tensor_cores._SHAPES is FEW_FRAGMENTS and not FULL and name not in QUICK:
+        pytest.skip("slow to compile for the CPU: set RASTER_TEST_FULL=1")
     for _ in sampled(name, target, monkeypatch):
         check(CASES[name], inputs(name), device, tolerance=0)
 

@@ -29,10 +29,10 @@ _SHAPES = (
     Shape((1, 2, 2), (4, 4, 2), 3),
     Shape((1, 2, 2), (2, 4, 2), 3),
     Shape((1, 2, 2), (2, 2, 2), 3),
-    Shape((1, 1, 4), (2, 2, 4), 3),
-    Shape((1, 1, 4), (1, 2, 4), 3),
-    Shape((1, 4, 1), (2, 1, 4), 3),
-    Shape((4, 1, 1), (2, 2, 2), 2),
+    Shape((1, 1, 4), (2, 2, 2), 4),
+    Shape((1, 1, 4), (1, 2, 2), 4),
+    Shape((1, 4, 1), (2, 1, 2), 4),
+    Shape((1, 1, 1), (2, 2, 2), 3),
     Shape((4, 1, 1), (1, 1, 2), 2),
 )
 
@@ -146,8 +146,10 @@ def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Sh
     _, rows, columns, depth = _tile(shape, fragment)
     a = _operand(product.a, product.m, product.k, (rows, depth), target)
     b = _operand(product.b, product.n, product.k, (columns, depth), target)
-    # Registers hold the step after the one that is being multiplied, so further stages would stay empty.
-    stages = min(shape.stages, -(-product.k.size // depth), shape.stages if a.copied or b.copied else 2)
+    # Registers hold only the next step. Under Vulkan a multiprocessor has no more shared memory than one
+    # workgroup may take, and a second workgroup is worth more than a second stage.
+    useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1
+    stages = min(shape.stages, useful, -(-product.k.size // depth))
     gathered = any(isinstance(e, Load) and e.access.lookups for e in walk([product.b.value]))
     return TensorTiles(
         product,

@@ -55,7 +55,7 @@ def scattering(op, dtype, width, rows=9, count=150, **options):
 
 FOLDS = {
     "rows": folding(rs.sum, (5, 4100), "float32", 1),
-    "columns": folding(rs.sum, (1031, 36), "float16", 0),
+    "columns": folding(rs.sum, (131, 34), "float32", 0),
     "all, in stages": folding(rs.max, (70001,), "int16", None),
     "around a kept axis": folding(rs.sum, (9, 7, 72), "uint8", (0, 2)),
     "a gathered bag": (
@@ -64,6 +64,7 @@ FOLDS = {
     ),
 }
 MORE_FOLDS = {
+    "narrow columns": folding(rs.sum, (1031, 40), "float16", 0),
     "odd rows": folding(rs.min, (33, 257), "bfloat16", 1),
     "short rows": folding(rs.sum, (2052, 3), "float32", 1),
     "few columns": folding(rs.sum, (6000, 3), "float64", 0),
@@ -95,12 +96,11 @@ MORE_CHAINS = {
 SCATTERS = {
     "add": scattering("add", "float32", 36),
     "signed minimum": scattering("minimum", "int64", 6, bounds="skip"),
-    "narrow": scattering("subtract", "float16", 34),
 }
 MORE_SCATTERS = {
     f"{op} of {dtype}": scattering(op, dtype, 30)
     for op in (None, "add", "subtract", "multiply", "minimum", "maximum")
-    for dtype in ("int8", "int32", "uint32", "int64", "uint64", "bfloat16", "float32", "float64")
+    for dtype in ("int8", "int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64")
 }
 QUICK = FOLDS | CHAINS | SCATTERS
 CASES = QUICK | MORE_FOLDS | {f"chain of {k}": v for k, v in MORE_CHAINS.items()} | MORE_SCATTERS
@@ -155,7 +155,8 @@ def test_a_chain_is_one_launch_that_reads_once(name):
 
 def test_a_rows_divisor_may_be_any_number():
     extremes = np.array([0, -0.0, 1e-39, 1e-30, 7, -3e38, np.inf, np.nan], "bfloat16")
-    x = extremes[:, None] * np.array([1, 0.5, 0, -0.25, 0.75], "bfloat16")
+    with np.errstate(invalid="ignore"):
+        x = extremes[:, None] * np.array([1, 0.5, 0, -0.25, 0.75], "bfloat16")
     program, arrays, _ = traced(lambda x: x / rs.max(abs(x), 1, keepdims=True), [x])
     assert len(check_plan(program, arrays, HOPPER, tolerance=0).launches) == 1
 

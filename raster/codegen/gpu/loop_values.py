@@ -1,6 +1,7 @@
 """Loads and stores inside a loop that is one launch, where state may lie in shared memory."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Pending, Place
@@ -9,22 +10,45 @@ from raster.codegen.gpu.family import store_places
 from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.text import Affine, Body, variable
 from raster.codegen.gpu.values import Values
-from raster.plan.nodes import Access, Load, Node
+from raster.plan.nodes import Access, Load, Node, Storage
 from raster.plan.persistent.images import Image, stores_everywhere
 from raster.plan.persistent.schedule import Carried
 
+_NEAR = 1 << 20  # elements, well within the room that 32-bit indices leave
+
+
+class Anchors:
+    """Accesses that lie close together share a pointer. With few enough, Vulkan needs no table of them."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[tuple[Storage, int], int] = {}
+
+    def shared(self, access: Access, places: Sequence[Place]) -> tuple[Access, list[Place]]:
+        """An access that stands for the pointer, and the places from there."""
+        anchor = self._offsets.setdefault((access.storage, access.step), access.offset)
+        distance = access.offset - anchor
+        if access.layout or abs(distance) > _NEAR:
+            return access, list(places)
+        moved = [Place(offset.plus(distance), valid) for offset, valid in places]
+        return Access(access.storage, anchor, (), access.step), moved
+
+
+class Phase(NamedTuple):
+    """The node at `position` in the body, with a first axis for the iterations."""
+
+    position: int
+    node: Node
+    schedule: Carried
+    items: int
+
 
 class LoopValues(Values):
-    """For the node at `position` in the body, whose first axis counts the iterations.
+    """`member` is the slice's number within its workgroup."""
 
-    `member` is the slice's number within its workgroup.
-    """
-
-    def __init__(
-        self, body: Body, points: Points, node: Node, position: int, member: Affine, schedule: Carried
-    ) -> None:
-        super().__init__(body, points, node.exprs, node.store)
-        self.node, self.order, self.member, self.schedule = node, position, member, schedule
+    def __init__(self, body: Body, points: Points, phase: Phase, member: Affine, anchors: Anchors) -> None:
+        self.order, self.node, self.schedule, _ = phase
+        self.member, self.anchors = member, anchors
+        super().__init__(body, points, self.node.exprs, self.node.store)
 
     def _image(self, access: Access) -> Image | None:
         return next((image for image in self.schedule.team.images if image.storage is access.storage), None)
@@ -32,12 +56,11 @@ class LoopValues(Values):
     def _load(self, load: Load) -> list[Pending]:
         access, image = load.access, self._image(load.access)
         if image:
-            found = self._from_image(access, image)
-        elif load in self.schedule.changing:
-            found = [self._reloaded(access, place) for place in self.places(access)]
-        else:
-            return super()._load(load)
-        return list(map(at_hand, found))
+            return list(map(at_hand, self._from_image(access, image)))
+        access, places = self.anchors.shared(access, self.places(access))
+        if load in self.schedule.changing:
+            return [at_hand(self._reloaded(access, place)) for place in places]
+        return accesses.load(self.body, access, places)
 
     def _reloaded(self, access: Access, place: Place) -> Bits:
         width = access.storage.dtype.itemsize
@@ -80,8 +103,9 @@ class LoopValues(Values):
         # An image goes back in the last iteration, by the stores that are sure to make it.
         when = ["is_last"] if image and stores_everywhere(node) else []
         width, far = node.store.storage.dtype.itemsize, []
+        store, places = self.anchors.shared(node.store, places)
         for lane, (offset, valid) in zip(bits, places, strict=True):
-            at = accesses.address(self.body, node.store, offset)
+            at = accesses.address(self.body, store, offset)
             far.append(_statement(f"publish{8 * width}({at}, {packed([lane], width)})", [*when, *valid]))
         return near, far
 

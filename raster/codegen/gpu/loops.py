@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple, cast
+from typing import cast
 
 from raster.codegen import scalars
 from raster.codegen.gpu import accesses
@@ -11,7 +11,7 @@ from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits
 from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import family, getter
-from raster.codegen.gpu.loop_values import LoopValues, at_hand
+from raster.codegen.gpu.loop_values import Anchors, LoopValues, Phase, at_hand
 from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.text import Affine, Body, Row, dot, variable
 from raster.codegen.kernel import PART, Word
@@ -27,16 +27,7 @@ from raster.plan.persistent.images import Image
 from raster.plan.persistent.schedule import Carried
 
 
-class _Phase(NamedTuple):
-    """One node of the body, with a first axis for the iterations."""
-
-    position: int
-    node: Node
-    schedule: Carried
-    items: int
-
-
-def _phase(position: int, piece: Piece, count: int) -> _Phase:
+def _phase(position: int, piece: Piece, count: int) -> Phase:
     node, schedule = piece
     assert isinstance(schedule, Carried)
 
@@ -49,7 +40,7 @@ def _phase(position: int, piece: Piece, count: int) -> _Phase:
         return tuple(cast(Load, timed(replace(node, value=load)).value) for load in loads)
 
     changing, held, fetched = map(moved, (schedule.changing, schedule.held, schedule.fetched))
-    return _Phase(
+    return Phase(
         position,
         timed(node),
         replace(schedule, changing=changing, held=held, fetched=fetched),
@@ -93,7 +84,7 @@ def _block(head: str, lines: Sequence[str]) -> list[str]:
 
 class _Printer:
     def __init__(self, launch: Launch, row: Row) -> None:
-        self.row = row
+        self.row, self.anchors = row, Anchors()
         self.phases = [_phase(position, piece, launch.count) for position, piece in enumerate(launch.pieces)]
         self.team = self.phases[0].schedule.team
         self.in_registers: dict[int, dict[Load, list[Pending]]] = {
@@ -136,7 +127,7 @@ class _Printer:
         return self._each_item(self.team.slices * image.span, body.lines)
 
     def _values(
-        self, body: Body, phase: _Phase, steps: Sequence[Affine], iteration: bool = True
+        self, body: Body, phase: Phase, steps: Sequence[Affine], iteration: bool = True
     ) -> LoopValues:
         """The item's lanes, at each of these positions along the fold axes in turn."""
         node, lanes = phase.node, phase.schedule.lanes
@@ -148,7 +139,7 @@ class _Printer:
         outer = [[*first[:-1], first[-1].times(lanes).plus(lane)] for lane in range(lanes)]
         folded = [body.unravel(step, node.sizes[len(node.outer) :]) for step in steps]
         points = Points([lane + step for step in folded for lane in outer])
-        values = LoopValues(body, points, node, phase.position, member, phase.schedule)
+        values = LoopValues(body, points, phase, member, self.anchors)
         if len(steps) == node.fold_steps:
             values.loaded |= self.in_registers[phase.position]
         return values
@@ -189,7 +180,7 @@ class _Printer:
             if last.schedule.barrier:
                 yield f"{last.schedule.barrier.name}_BARRIER();"
 
-    def _maps(self, run: Sequence[_Phase]) -> list[str]:
+    def _maps(self, run: Sequence[Phase]) -> list[str]:
         """One hands its values to the next in registers, and the stores come last."""
         body, near, far = Body(self.row), list[str](), list[str]()
         stored: dict[Load, list[Pending]] = {}
@@ -202,12 +193,12 @@ class _Printer:
             stored[Load(phase.node.store)] = [at_hand(bits)]
         return body.lines + near + far
 
-    def _ordered(self, phase: _Phase) -> list[str]:
+    def _ordered(self, phase: Phase) -> list[str]:
         values = self._values(Body(self.row), phase, [variable("turn")])
         near, far = values.stores([values.bits(phase.node.value, 0)])
         return _turns(phase.node.fold_steps, values.body.lines + near + far)
 
-    def _fold(self, phase: _Phase) -> list[str]:
+    def _fold(self, phase: Phase) -> list[str]:
         fold, lanes, chunk = phase.node.value, phase.schedule.lanes, phase.schedule.chunk
         assert isinstance(fold, Fold)
         turns = phase.node.fold_steps // chunk
@@ -239,8 +230,8 @@ def _folded(fold: Fold, values: LoopValues, point: int, total: str) -> str:
     return scalars.apply(fold.op, fold.dtype, [total, values.value(term, point)])
 
 
-def _runs(phases: Sequence[_Phase]) -> list[list[_Phase]]:
-    runs: list[list[_Phase]] = []
+def _runs(phases: Sequence[Phase]) -> list[list[Phase]]:
+    runs: list[list[Phase]] = []
     for phase in phases:
         if runs and _continues(runs[-1], phase.node):
             runs[-1].append(phase)
@@ -249,7 +240,7 @@ def _runs(phases: Sequence[_Phase]) -> list[list[_Phase]]:
     return runs
 
 
-def _continues(run: Sequence[_Phase], node: Node) -> bool:
+def _continues(run: Sequence[Phase], node: Node) -> bool:
     """Whether a map reads nothing that the maps before it store, except the very elements that they do."""
     last = run[-1]
     if last.schedule.barrier or not (node.is_map and last.node.is_map and node.sizes == last.node.sizes):

@@ -129,7 +129,7 @@ def _with_shared_folds(nodes: Sequence[Node], team: Team, count: int) -> tuple[l
     body, lanes = list(nodes), [1] * len(nodes)
     for position in range(len(body)):
         if isinstance(body[position].value, Fold):
-            share = sums.best_share(body[position], team.depth, team.slices, team.threads)
+            share = sums.best_share(body[position], team.depth, team.slices, team.threads, count)
             lanes[position] = share.lanes
             if share.parts > 1:
                 body = sums.in_parts(body, position, share, team.depth, count) or body

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, islice
 from typing import NamedTuple
 
 from raster.plan.axes import reordered, split
-from raster.plan.nodes import Access, Load, Node
+from raster.plan.nodes import Access, Load, Mode, Node
 from raster.plan.overlap import Footprint, footprint, meet, memory
 
 _MAX_SEEDS = 8  # axes that are tried before the search gives up
@@ -49,10 +49,15 @@ def conflicts(users: Sequence[Use], count: int) -> Iterator[tuple[Use, Use]]:
 
 
 def written_reads(body: Sequence[Node], count: int) -> list[tuple[Load, ...]]:
-    """For each node, its loads of what the body may write in `count` iterations."""
-    pairs = (pair for users in uses(body).values() for pair in conflicts(users, count))
-    met = {use.access for pair in pairs for use in pair}
-    return [tuple(Load(read) for read in node.reads if read in met) for node in body]
+    """For each node, its loads of what the body may have written by then, within `count` iterations."""
+    met = set()
+    for users in uses(body).values():
+        for a, b in conflicts(users, count):
+            if not b.writes:
+                met.add((b.position, b.access))
+            elif not a.writes and (count > 1 or a.node.mode is Mode.ORDERED):
+                met.add((a.position, a.access))
+    return [tuple(Load(read) for read in node.reads if (k, read) in met) for k, node in enumerate(body)]
 
 
 def _ever(touched: Footprint, count: int) -> Footprint:

@@ -47,7 +47,7 @@ def unrolls(node: Node, terms: int) -> bool:
     return terms <= MAX_UNROLLED and terms * cost(node.exprs) <= _MAX_CODE
 
 
-def best_share(node: Node, depth: int, slices: int, threads: int) -> Share:
+def best_share(node: Node, depth: int, slices: int, threads: int, count: int) -> Share:
     """For a workgroup of up to `threads`, which takes `slices` points of the first `depth` axes."""
     outputs, longest = slices * prod(node.outer[depth:]), max(node.sizes[len(node.outer) :], default=1)
     last = len(node.outer) - 1
@@ -59,6 +59,7 @@ def best_share(node: Node, depth: int, slices: int, threads: int) -> Share:
         arithmetic = max(-(-warps // 4) * share.lanes, 4 * turns) * steps
         in_registers = turns == 1 and unrolls(node, steps * share.lanes)
         idle = 30 if warps <= 4 else 0  # a scheduler with one warp has nothing to do while that waits
+        idle += 2 * steps * share.lanes if count == 1 else 0  # and nothing is in registers yet
         return (arithmetic + warps * steps / 2) * (1 if in_registers else 4) + idle + 12 * share.parts
 
     shares = (

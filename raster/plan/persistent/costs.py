@@ -13,7 +13,7 @@ from raster.plan.persistent.schedule import Carried
 
 _LAUNCH, _GLOBAL_LOAD, _SHARED_LOAD = 5000, 300, 40  # waits
 _BARRIERS = {Scope.THREAD: 0, Scope.WORKGROUP: 30, Scope.CLUSTER: 700}
-_INSTRUCTIONS, _LOADS, _ROLLED_LOADS = 128, 12, 4  # that a multiprocessor finishes in a cycle
+_INSTRUCTIONS, _LOADS, _LOADS_IN_A_LOOP = 128, 12, 4  # that a multiprocessor finishes in a cycle
 _RESIDENT_THREADS = 1024
 # The ops whose code has a loop of its own, and a bound on its trips.
 _LOOPING, _TRIPS_IN_AN_OP = ("pow", "fmod", "remainder", "floor_divide", "trunc_divide", "erfinv"), 256
@@ -38,7 +38,7 @@ def carried_cycles(pieces: Sequence[Piece], target: Target, relaunched: bool = F
         waiting += chunks * (_GLOBAL_LOAD if far else _SHARED_LOAD) + _BARRIERS[schedule.barrier]
         each = max(
             schedule.lanes * cost(node.exprs) / _INSTRUCTIONS,
-            loads / (_ROLLED_LOADS if chunks > 1 else _LOADS),
+            loads / (_LOADS if relaunched and chunks == 1 else _LOADS_IN_A_LOOP),
         )
         working += schedule.items(node) * node.fold_steps * each
     waves = -(-team.groups * team.threads // (target.processors * _RESIDENT_THREADS))

@@ -1,6 +1,7 @@
 // Arguments, threads and memory, under the names that the common kernels use.
 struct Arguments { u64 word[WORDS]; };
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS) \
+#define BOUNDS THREADS
+#define KERNEL extern "C" __global__ void __launch_bounds__(BOUNDS) \
     raster_kernel(const __grid_constant__ Arguments arguments)
 #define ROW_PARAMETER const Arguments& arguments, u32 row
 #define ROW_AT(first) arguments, first

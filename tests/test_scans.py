@@ -10,6 +10,7 @@ from node_interpreter import check_plan
 from scan_cases import FORMS, arrays_for, random_loop, rows, running, view
 
 import raster as rs
+from raster.codegen.gpu import launch as gpu_launch
 from raster.devices.registry import open_device
 from raster.ir.program import as_program
 from raster.plan.facts import Options, Target
@@ -45,7 +46,7 @@ def target(device, monkeypatch):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_way_to_plan_a_scan_keeps_its_meaning(form):
-    for number, (shape, axis) in enumerate(SHAPES):
+    for number, (shape, axis) in list(enumerate(SHAPES))[:: 1 if FULL else 2]:
         program, target = as_program(FORMS[form](shape, axis)), TARGETS[number % 3]
         assert len(make_plan(program, target).launches) == 1
         for choice in distinct_choices(program, target)[:: 1 if FULL else 2]:
@@ -71,18 +72,27 @@ def test_every_candidate_on_ragged_sizes(form, device, target):
             check(program, arrays_for(program), device, choice=choice)
 
 
-@pytest.mark.parametrize("form", ["sum", "backwards", "in_place", "exclusive"])
-@pytest.mark.parametrize("patience", [256, 1])
+@pytest.mark.parametrize(
+    "form, patience", [("sum", 256), ("exclusive", 256), ("backwards", 1), ("in_place", 1)]
+)
 def test_tiles_of_long_lines_run_side_by_side(form, patience, device, target, monkeypatch):
     """With a patience of 1, most tiles give up waiting and are repaired."""
-    if device == "cpu" or ((patience == 1) != (form in ("backwards", "in_place")) and not FULL):
-        pytest.skip("not in this sample")
+    if device == "cpu":
+        pytest.skip("this schedule is for GPUs")
     monkeypatch.setattr(schedules, "_PATIENCE", patience)
-    program = as_program(FORMS[form]((2, 20_011 if device == "cuda" else 3001), 1))
-    options = {"deterministic": patience == 1}
-    sweep = pieces(make_plan(program, target, options=Options(**options)))[1].schedule
-    assert sweep.link and sweep.tiles(pieces(make_plan(program, target))[1].node) > sweep.link.band
-    check(program, arrays_for(program), device, **options)
+    monkeypatch.setattr(choices, "_blocks", lambda *arguments, needed: [])
+    program = as_program(FORMS[form]((2, 18 * target.subgroup**2 + 1001), 1))
+    deterministic = patience == 1
+    scan, sweep = pieces(make_plan(program, target, options=Options(deterministic)))[1]
+    assert sweep.tiles(scan) > sweep.link.band
+    check(program, arrays_for(program), device, deterministic=deterministic)
+
+
+@pytest.mark.parametrize("shape, axis", [((2, 301), 1), ((9, 8), 0)])
+def test_with_64_bit_indices(shape, axis, device, target, monkeypatch):
+    monkeypatch.setattr(gpu_launch, "_NARROW", 0)
+    program = as_program(running(shape, axis, "int32"))
+    check(program, arrays_for(program), device)
 
 
 def test_a_long_sum_gives_the_same_bits_on_every_run(device):

@@ -15,6 +15,7 @@ Way = Sequence[Node | Piece]  # a bare node is still to be scheduled
 
 _SMALL, _SHORT = 4096, 256  # points and steps; within both, the plainest kernel is as fast as any
 _SHORTEST_SWEEP = 16
+_CACHED = 1 << 20  # points that may be visited in any order
 _FEW_LINES = 1 << 13  # that leave a GPU mostly idle, with a thread to each
 _WANTED_LINES = 1 << 17
 _GPU_BLOCKS = (64, 8192)  # the fewest and the most steps in a block
@@ -64,31 +65,33 @@ def _on_gpu(scan: Scan, running: Running | None, target: Target, options: Option
         yield from walks
         return
 
-    lines, sweeps, blocks = prod(scan.outer), list(_sweeps(running.scan, target, options)), []
-    most = min(_GPU_BLOCKS[1], schedules.most_steps(scan, target) - 1)
-    length = block_length(running, _WANTED_LINES, _GPU_BLOCKS[0], most)
-    length = min(length, (scan.count - 2) // 2)
-    if length >= (_GPU_BLOCKS[0] if walks else 2):
-        blocks = [in_blocks(running, length)]
+    lines, blocks = prod(scan.outer), _blocks(running, target, needed=not walks)
+    sweeps = _sweeps(running.scan, target, options, blocks)
     along_time = all(abs(scan.store.strides[-1]) < abs(stride) for stride in scan.store.strides[:-1])
-    if (
-        along_time
-        or lines < 8
-        or (lines < _FEW_LINES and scan.count < 1 << 14 and prod(scan.sizes) < 1 << 20)
-    ):
-        yield from (*sweeps, *walks, *blocks) if walks and scan.count < _SHORT else (*sweeps, *blocks, *walks)
+    if along_time or lines < 8 or (scan.count >= _SHORT and prod(scan.sizes) < _CACHED):
+        yield from (*sweeps, *walks, *blocks) if scan.count < _SHORT else (*sweeps, *blocks, *walks)
     else:
-        yield from (*blocks, *walks) if lines < _FEW_LINES else (*walks, *blocks)
-        yield from sweeps
+        yield from (*blocks, *walks, *sweeps) if lines < _FEW_LINES else (*walks, *blocks, *sweeps)
 
 
-def _sweeps(scan: Scan, target: Target, options: Options) -> Iterator[Way]:
+def _blocks(running: Running, target: Target, needed: bool) -> list[Way]:
+    least, most = _GPU_BLOCKS
+    most = min(most, schedules.most_steps(running.scan, target) - 1)
+    length = min(block_length(running, _WANTED_LINES, least, most), (running.scan.count - 2) // 2)
+    return [in_blocks(running, length)] if length >= (2 if needed else least) else []
+
+
+def _sweeps(scan: Scan, target: Target, options: Options, blocks: list[Way]) -> list[Way]:
     if target.subgroup < 2 or scan.count < _SHORTEST_SWEEP:
-        return
+        return []
     sweep = schedules.sweep(scan, target)
     alone: list[Way] = [[Piece(scan, sweep)]] if schedules.sweep_fits(scan, sweep, target) else []
     # CUDA starts blocks in order and never sets one aside, so a tile may wait for those before it.
     waits = [True, False] if target.kind == "cuda" and not options.deterministic else [False]
-    linked = [schedules.linked(scan, sweep, target, x) for x in waits] if sweep.tiles(scan) > 1 else []
-    idle = sweep.groups(scan) < _BUSY_GROUPS and sweep.tiles(scan) > 4
-    yield from filter(None, (*linked, *alone) if idle else (*alone, *linked))
+    linked = [
+        way for x in waits if sweep.tiles(scan) > 1 and (way := schedules.linked(scan, sweep, target, x))
+    ]
+    if sweep.groups(scan) >= _BUSY_GROUPS or sweep.tiles(scan) <= 4:
+        return [*alone, *linked]
+    # Under Vulkan, reading the terms twice measures faster than passing totals between workgroups.
+    return [*linked, *alone] if target.kind == "cuda" else [*blocks, *linked, *alone]

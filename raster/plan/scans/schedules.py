@@ -25,6 +25,8 @@ _MOST_HELD = 256  # bytes that one walking thread has in flight
 _SWEPT = 128  # bytes that one sweeping thread holds
 _MOST_POLLED = 16  # totals for each thread of a subgroup
 _PATIENCE = 256  # polls, before a tile is left to the repairs
+_AHEAD_BYTES, _LINE = 3 << 20, 128
+_MANY_TILES = 1024  # from here on, fewer and larger ones wait less
 _REPAIRED = 32  # tiles for each workgroup
 
 
@@ -159,7 +161,13 @@ def sweep(scan: Scan, target: Target) -> Sweep:
     most = min(_SWEPT // (run.width * max(_bytes_read(scan), 4)), _MAX_WORK // (run.width * cost(scan.exprs)))
     # Few threads to a line would each touch a sector of their own.
     unroll = _power_below(min(most // 2 if run.slack else most, chunks // 8))
-    return Sweep(run, threads, min(_power_below(2 * -(-chunks // unroll) - 1), threads), unroll)
+    team = min(_power_below(2 * -(-chunks // unroll) - 1), threads)
+    # A last tile that is mostly empty takes as long as a full one.
+    while (
+        -chunks % (team * unroll) > chunks // 8 and team > 32 and prod(scan.outer) * team > 16 * _BUSY_THREADS
+    ):
+        team //= 2
+    return Sweep(run, threads, team, unroll)
 
 
 def sweep_fits(scan: Scan, schedule: Sweep, target: Target) -> bool:
@@ -172,6 +180,8 @@ def linked(scan: Scan, schedule: Sweep, target: Target, waits: bool) -> list[Nod
 
     Unless it `waits`, no workgroup relies on another's progress: a tile that gives up is repaired later.
     """
+    if schedule.tiles(scan) >= _MANY_TILES and 2 * schedule.threads <= target.max_threads:
+        schedule = replace(schedule, threads=2 * schedule.threads, team=2 * schedule.team)
     tiles = schedule.tiles(scan)
     band = -(-(isqrt(tiles - 1) + 1) // target.subgroup) * target.subgroup
     two_subgroups = schedule.team == schedule.threads >= 2 * target.subgroup
@@ -184,6 +194,11 @@ def linked(scan: Scan, schedule: Sweep, target: Target, waits: bool) -> list[Nod
     clear = Node((size,), Access(board, 0, (1,)), zero, mode=Mode.DISTINCT, origins=scan.origins)
     anywhere = Access(board, 0, (0,) * len(scan.sizes), lookups=(Lookup(constant(0, UINT32), 1, size),))
     scan = replace(scan, value=scan.recurrence.with_board(Load(anywhere)))
-    links = [Link(band, 0)] if waits else [Link(band, _PATIENCE), Link(band, 1, repairs=True)]
+    chunk = schedule.run.width * _bytes_read(scan)
+    ahead = _AHEAD_BYTES // (chunk * schedule.team * schedule.unroll)
+    first = Link(
+        band, 0 if waits else _PATIENCE, False, ahead, min(_power_below(_LINE // chunk), schedule.unroll)
+    )
+    links = [first] if waits else [first, Link(band, 1, repairs=True)]
     pieces = [Piece(scan, replace(schedule, link=link)) for link in links]
     return [clear, *pieces] if sweep_fits(scan, replace(schedule, link=links[-1]), target) else None

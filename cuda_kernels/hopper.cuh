@@ -68,9 +68,8 @@ FUNCTION u64 describe_matrix(u32 address, u32 box_bytes) {
 }
 
 FUNCTION void begin_multiplying() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FUNCTION void end_multiplying() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int LEFT> FUNCTION void await_multiplying() {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(LEFT) : "memory");
+FUNCTION void end_multiplying() {
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
 // The compiler does not know that wgmma writes its registers late: this keeps their readers behind a wait.

@@ -3,11 +3,11 @@
 //
 //   one thread has the copy engine fill a ring of STAGES stages, each 64 steps of k;
 //   two multipliers, of four warps each, sum 64 rows each and leave the totals in their slabs;
-//   three finishers, of one warp each, take them from there, compute the epilogue and store.
+//   the finishers, of one warp each, take them from there, compute the epilogue and store.
 //
 // The blocks of a cluster take tiles that lie one below the other, and each fetches a share of b for all.
 //
-// Generated: the constants, the counts, a_matrix, b_matrix, multiply, Held, load_item, store_item.
+// Generated: the constants, the counts, a_matrix, b_matrix, multiply, Totals, Held, load_item, store_item.
 
 // Tensor maps are among the arguments, and must be aligned.
 struct __align__(64) AlignedArguments : Arguments {};
@@ -16,7 +16,7 @@ struct __align__(64) AlignedArguments : Arguments {};
     raster_kernel(const __grid_constant__ AlignedArguments arguments)
 
 constexpr u32 BOX = 64, BOX_BYTES = BOX * BOX * 2;  // operands travel in square boxes
-constexpr u32 MULTIPLIERS = 2, WARPGROUP = 128, FINISHERS = 3;
+constexpr u32 MULTIPLIERS = 2, WARPGROUP = 128;
 constexpr u32 B_BOXES = TILE_N / BOX, STAGE_BYTES = (MULTIPLIERS + B_BOXES) * BOX_BYTES;
 constexpr u32 SLABS_AT = STAGES * STAGE_BYTES, SLAB_BYTES = BOX * SLAB_PITCH, ROW_ITEMS = SLAB_N / LANES;
 constexpr u32 BARRIERS_AT = SLABS_AT + MULTIPLIERS * SLAB_BYTES;
@@ -64,7 +64,7 @@ FUNCTION void fetch_tiles(ROW_PARAMETER) {
             UNROLLED for (u32 turn = 0u; turn < B_BOXES; turn += CLUSTER) {
                 u32 box = turn + GROUP % CLUSTER, place = to + (MULTIPLIERS + box) * BOX_BYTES;
                 i32 n = at.n + box * BOX;
-                copy_box_to_all(place, &B_MAP, B_ALONG_K ? k : n, B_ALONG_K ? n : k, b, full);
+                if (box < B_BOXES) copy_box_to_all(place, &B_MAP, B_ALONG_K ? k : n, B_ALONG_K ? n : k, b, full);
             }
         }
     }
@@ -74,20 +74,17 @@ FUNCTION void fetch_tiles(ROW_PARAMETER) {
     }
 }
 
-// One wgmma takes 16 steps of k: 32 bytes along a line, or 16 whole lines.
+// One wgmma takes 16 steps of k: 32 bytes along a line, or 16 whole lines. Descriptions count in 16 bytes.
 FUNCTION void multiply_stage(f32 (&totals)[TILE_N / 2], u32 stage, u32 multiplier, bool adding) {
+    constexpr u32 A_STEP = (A_ALONG_K ? 32 : 2048) / 16, B_STEP = (B_ALONG_K ? 32 : 2048) / 16;
     u32 first = shared_address(stage * STAGE_BYTES);
     u64 a = describe_matrix(first + multiplier * BOX_BYTES, BOX_BYTES);
     u64 b = describe_matrix(first + MULTIPLIERS * BOX_BYTES, BOX_BYTES);
     begin_multiplying();
     UNROLLED for (u32 k = 0u; k < BOX / 16u; ++k) {
-        OWN(multiply)(totals, a + k * (A_ALONG_K ? 32 : 2048) / 16, b + k * (B_ALONG_K ? 32 : 2048) / 16, adding || k);
+        OWN(multiply)(totals, a + k * A_STEP, b + k * B_STEP, adding || k);
     }
-    end_multiplying();
-}
-
-FUNCTION void release_stage(u32 stage) {
-    if (THREAD % 32u < CLUSTER) arrive_in(THREAD % 32u, stage_free(stage));
+    end_multiplying();  // the other multiplier keeps the tensor cores busy across this wait
 }
 
 // A warp has 16 rows. Of every 8 columns, a lane has two neighbours in row lane / 4, and two more 8 rows down.
@@ -97,7 +94,8 @@ FUNCTION void fill_slab(u32 slab, const f32* totals) {
         const f32* t = totals + n / 2u;
         if (TOTAL_BYTES == 2) {
             share_matrices(shared_address(top + lane % 16u * SLAB_PITCH + lane / 16u * 16u + n * 2u),
-                           round_pair(t[0], t[1]), round_pair(t[2], t[3]), round_pair(t[4], t[5]), round_pair(t[6], t[7]));
+                           round_pair(t[0], t[1]), round_pair(t[2], t[3]),
+                           round_pair(t[4], t[5]), round_pair(t[6], t[7]));
         } else {
             u32 at = top + lane / 4u * SLAB_PITCH + lane % 4u * 8u + n * 4u;
             SHARED(float2, at) = make_float2(t[0], t[1]);
@@ -111,16 +109,11 @@ FUNCTION void multiply_tiles(ROW_PARAMETER, u32 multiplier) {
     u32 slab_parity = 0u;
     f32 totals[TILE_N / 2];
     FOR_EACH_TILE(number) {
-        u32 previous = 0u;
         ROLLED for (i32 k = 0; k < i32(OWN(depth)(ROW)); k += BOX, ring.advance()) {
             await(stage_full(ring.stage), ring.parity);
             multiply_stage(totals, ring.stage, multiplier, k > 0);
-            await_multiplying<1>();
-            if (k > 0) release_stage(previous);
-            previous = ring.stage;
+            if (THREAD % 32u < CLUSTER) arrive_in(THREAD % 32u, stage_free(ring.stage));
         }
-        await_multiplying<0>();
-        release_stage(previous);
         UNROLLED for (f32& total : totals) settle(total);
         UNROLLED for (u32 n = 0u; n < TILE_N; n += SLAB_N) {
             await(slab_free(multiplier), slab_parity ^= 1u);
@@ -130,15 +123,22 @@ FUNCTION void multiply_tiles(ROW_PARAMETER, u32 multiplier) {
     }
 }
 
-// An item is LANES neighbours in a row. All of a thread's loads are in flight before it uses the first.
-FUNCTION void finish_items(ROW_PARAMETER, u32 slab, u32 first, Index batch, i32 top, i32 left) {
+// An item is LANES neighbours in a row. The epilogue's own loads set off before the totals are waited for.
+FUNCTION void finish_items(ROW_PARAMETER, u32 slab, u32 parity, u32 first, Tile corner) {
     OWN(Held) held[UNROLL];
     UNROLLED for (u32 k = 0u; k < UNROLL; ++k) {
-        u32 number = first + k * 32u + THREAD % 32u, m = number / ROW_ITEMS, item = number % ROW_ITEMS;
-        u32 at = SLABS_AT + slab * SLAB_BYTES + m * SLAB_PITCH + item * LANES * TOTAL_BYTES;
-        OWN(load_item)(ROW, batch, Index(top + m), Index(u32(left) / LANES + item), at, held[k]);
+        u32 number = first + k * 32u + THREAD % 32u;
+        u32 m = corner.m + number / ROW_ITEMS, item = u32(corner.n) / LANES + number % ROW_ITEMS;
+        OWN(load_item)(ROW, corner.batch, Index(m), Index(item), held[k]);
     }
-    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) OWN(store_item)(ROW, held[k]);
+    await(slab_full(slab), parity);
+    Totals totals[UNROLL];
+    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) {
+        u32 number = first + k * 32u + THREAD % 32u;
+        u32 at = number / ROW_ITEMS * SLAB_PITCH + number % ROW_ITEMS * LANES * TOTAL_BYTES;
+        totals[k] = SHARED(Totals, SLABS_AT + slab * SLAB_BYTES + at);
+    }
+    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) OWN(store_item)(ROW, totals[k], held[k]);
 }
 
 // The finishers take turns, carrying on from one slab into the next.
@@ -149,10 +149,11 @@ FUNCTION void finish_tiles(ROW_PARAMETER, u32 turn) {
         Tile at = tile_at(ROW, number);
         ROLLED for (u32 n = 0u; n < TILE_N; n += SLAB_N, parity ^= 1u) {
             ROLLED for (u32 slab = 0u; slab < MULTIPLIERS; ++slab, turn -= TURNS) {
-                await(slab_full(slab), parity);
+                Tile corner = {at.batch, i32(at.m + slab * BOX), i32(at.n + n)};
                 ROLLED for (; turn < TURNS; turn += FINISHERS) {
-                    finish_items(ROW, slab, turn * UNROLL * 32u, at.batch, at.m + slab * BOX, at.n + n);
+                    finish_items(ROW, slab, parity, turn * UNROLL * 32u, corner);
                 }
+                await(slab_full(slab), parity);  // in case it had no turn
                 arrive(slab_free(slab));
             }
         }

@@ -19,7 +19,7 @@ H100 = Target(
     capability=90,
     most_shared_bytes=227 << 10,
 )
-MOST_CANDIDATES = 24
+MOST_CANDIDATES = 40
 
 
 class Case(NamedTuple):

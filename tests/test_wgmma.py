@@ -10,6 +10,8 @@ from matrix_cases import H100, Case, check_exactly, first_kernels, matrices, pla
 import raster as rs
 from raster.codegen.generate import generate
 from raster.devices.registry import open_device
+from raster.ir.program import as_program
+from raster.plan.planner import make_plan
 
 OWN = replace(H100, features=H100.features - {"cublas"})
 
@@ -102,6 +104,23 @@ def test_it_compiles_and_its_maps_keep_the_copy_engines_rules(name, nvrtc):
 def test_large_products_take_it_first():
     assert first_kernels(plain("f2", (8,), 1024, 1024, 1024), OWN) == ["wgmma"]
     assert first_kernels(plain("bfloat16", (), 4096, 512, 4096, bias=1.5)) == ["wgmma"]
+
+
+def test_a_long_epilogue_on_a_short_sum_gets_more_finishers():
+    def finishers(k):
+        product = plain("f2", (64,), 1024, k, 1024)
+        inner = rs.Buffer("inner", 64 << 20, "f2", scratch=True).view(64, 1024, 1024)
+        steps = [rs.MatMul(inner, product.a, product.b), rs.Unary("gelu", product.dst, inner)]
+        (launch,) = make_plan(as_program(steps), OWN).distinct_launches()
+        return launch.pieces[0].schedule.finishers
+
+    assert finishers(512) > finishers(8192)
+
+
+def test_k_is_split_only_where_few_tiles_would_be_long_busy():
+    assert first_kernels(plain("f2", (), 1024, 1024, 1024), OWN) == ["wgmma"]
+    parts, _ = first_kernels(plain("f2", (), 256, 16384, 256), OWN)
+    assert parts == "wgmma"
 
 
 @pytest.mark.parametrize(

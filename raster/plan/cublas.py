@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from raster.ir.dtypes import FLOATS, DType, widen
+from raster.plan import wgmma
 from raster.plan.exprs import cast
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
@@ -14,8 +15,9 @@ from raster.plan.products import Product
 FEATURE = "cublas"  # of a Target on which the library is installed
 _MAX_BATCHES = 65_535  # some of its kernels count batches along a grid's short side
 _LIMIT = 2**31
-_TILE = 128  # about the side of the library's tiles
-_WORTH_LOADING = 1 << 28  # multiplications
+# For each item size, where the library overtakes our kernels: the shortest side, and the fewest outputs and
+# multiplications. It gets no workspace and so cannot split k: its tiles alone must fill the card.
+_WINS_FROM = {2: (256, 1 << 20, 1 << 32), 4: (256, 1 << 20, 1 << 29), 8: (64, 1 << 18, 1 << 27)}
 
 
 class Operand(NamedTuple):
@@ -56,15 +58,15 @@ def behind(product: Product, target: Target) -> list[Cublas]:
 
 
 def _is_faster(call: Cublas, product: Product, target: Target) -> bool:
-    """It gets no workspace, so it cannot split k: its tiles alone must fill the card."""
-    result, depth = call.result, product.k.size
-    if min(result.rows, result.columns, depth) < _TILE or product.multiplications < _WORTH_LOADING:
+    result, (side, outputs, multiplications) = call.result, _WINS_FROM[call.left.dtype.itemsize]
+    if min(result.rows, result.columns, product.k.size) < side:
         return False
-    if 2 * product.outputs < target.processors * _TILE**2:
+    if product.outputs < outputs or product.multiplications < multiplications:
         return False
     if call.left.dtype.itemsize > 2:
         return True
-    return all(operand.alignment == CHUNK for operand in (call.left, call.right, result))
+    aligned = all(operand.alignment == CHUNK for operand in (call.left, call.right, result))
+    return aligned and not wgmma.schedules(product, target)  # which is level with it
 
 
 def _calls(product: Product, target: Target) -> list[Cublas]:

@@ -6,6 +6,7 @@ from math import gcd
 from typing import NamedTuple
 
 from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
 from raster.plan.matrices import Matrices, Matrix, as_matrices
@@ -16,11 +17,14 @@ from raster.plan.products import Product
 BOX = 64  # the side of the squares in which operands are fetched
 TILE_M = 2 * BOX
 _BARRIER_BYTES = 256
-_MOST_STAGES = 8
-_SLAB_ROW_BYTES = 512
+_FEWEST_STAGES, _MOST_STAGES = 3, 8
+_SHORTEST_PART = 1024  # steps of k, which take about as long as the launch that adds up the parts
 _LIMIT = 2**31 - 2**16  # the copy engine's coordinates are 32-bit, and tiles overhang
 # What a tile of each width costs for each of its columns: narrow ones fetch more for the same arithmetic.
-_COLUMN_COSTS = {256: 1.0, 128: 1.15, 64: 1.8}
+_COLUMN_COSTS = {256: 1.0, 192: 1.12, 128: 1.17, 64: 1.9}
+# In steps of k: the time to store a tile, and for one finisher to apply one instruction to all of it.
+_STORING_STEPS, _INSTRUCTION_STEPS = 320, 180
+_ITEM_INSTRUCTIONS = 16  # to find the places of a finisher's lanes
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,17 @@ class Wgmma:
     cluster: int  # workgroups that share their tiles of b
     processors: int
     kernel = "wgmma"
-    threads = 384
     parts = 1
+
+    @property
+    def finishers(self) -> int:
+        """The warps that compute the epilogue and store: as many as the totals leave registers for."""
+        return 3 if self.tile_n > 192 else 7
+
+    @property
+    def threads(self) -> int:
+        """Eight warps multiply, and one fetches."""
+        return 32 * (8 + self.finishers + 1)
 
     @property
     def slab_pitch(self) -> int:
@@ -43,6 +56,10 @@ class Wgmma:
     @property
     def shared_bytes(self) -> int:
         return self.stages * _stage_bytes(self.tile_n) + TILE_M * self.slab_pitch + _BARRIER_BYTES
+
+    def lanes(self, node: Node) -> int:
+        """How many neighbours in a row a finisher's thread takes together."""
+        return gcd(node.sizes[self.matrices.n], CHUNK // max(node.store.storage.dtype.itemsize, 2))
 
     def tiles(self, node: Node) -> tuple[int, int, int]:
         """How many a cluster takes as one: batches, down and across."""
@@ -86,7 +103,13 @@ def schedules(product: Product, target: Target) -> list[Wgmma]:
     if matrices is None or not _fills_tiles(node, matrices) or not _can_fetch(node, matrices):
         return []
     found = [s for s in _tilings(matrices, _total(product), target) if s.tile_count(node) < _LIMIT]
-    return sorted(found, key=lambda schedule: _cost(schedule, node))
+    return sorted(found, key=lambda schedule: _time(schedule, node))
+
+
+def parts_to_fill(schedule: Wgmma, node: Node) -> int:
+    """Into how many parts to split k, where the tiles alone would leave most processors idle."""
+    parts = min(schedule.processors // schedule.groups(node), node.sizes[-1] // _SHORTEST_PART)
+    return parts if parts > 2 else 1
 
 
 def _fills_tiles(node: Node, matrices: Matrices) -> bool:
@@ -111,18 +134,27 @@ def _total(product: Product) -> Expr:
 
 
 def _tilings(matrices: Matrices, total: Expr, target: Target) -> Iterator[Wgmma]:
-    for tile_n in _COLUMN_COSTS:
-        slab_n = min(tile_n, _SLAB_ROW_BYTES // total.dtype.itemsize)
+    def stages(tile_n: int, slab_n: int) -> int:
         room = target.most_shared_bytes - TILE_M * _slab_pitch(slab_n, total) - _BARRIER_BYTES
-        stages = min(room // _stage_bytes(tile_n), _MOST_STAGES)
+        return min(room // _stage_bytes(tile_n), _MOST_STAGES)
+
+    for tile_n in _COLUMN_COSTS:
+        slab_n = tile_n if stages(tile_n, tile_n) >= _FEWEST_STAGES else tile_n // 2
+        count = stages(tile_n, slab_n)
         for cluster in (2, 1):
-            if stages > 1 and cluster <= min(tile_n // BOX, target.processors):
-                yield Wgmma(matrices, total, tile_n, slab_n, stages, cluster, target.processors)
+            if count >= _FEWEST_STAGES and cluster <= min(tile_n // BOX, target.processors):
+                yield Wgmma(matrices, total, tile_n, slab_n, count, cluster, target.processors)
 
 
-def _cost(schedule: Wgmma, node: Node) -> float:
+def _time(schedule: Wgmma, node: Node) -> float:
+    """Roughly, in the time of one step of k on one column of a tile."""
     turns = -(-schedule.tile_count(node) * schedule.cluster // schedule.groups(node))
-    return turns * schedule.tile_n * _COLUMN_COSTS[schedule.tile_n] * (1.0 if schedule.cluster > 1 else 1.05)
+    steps = max(node.sizes[-1], _STORING_STEPS) + (schedule.slab_n < schedule.tile_n) * _STORING_STEPS
+    multiplying = steps * _COLUMN_COSTS[schedule.tile_n]
+    instructions = cost(node.exprs) + _ITEM_INSTRUCTIONS / schedule.lanes(node)
+    finishing = instructions * _INSTRUCTION_STEPS / schedule.finishers
+    pairs = 1 if schedule.cluster == 1 else 0.97 if turns > 1 else 1.03  # they fetch less, but start later
+    return turns * schedule.tile_n * max(multiplying, finishing) * pairs
 
 
 def _stage_bytes(tile_n: int) -> int:

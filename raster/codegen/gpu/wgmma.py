@@ -1,8 +1,6 @@
 """The generated functions of Hopper's product kernel."""
 
-from math import gcd
-
-from raster.codegen.gpu.bits import CARRIERS, element
+from raster.codegen.gpu.bits import CARRIERS, Bits, element
 from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import getter, store, values_at
 from raster.codegen.gpu.points import Points
@@ -20,12 +18,12 @@ from raster.plan.scratch import temporary
 from raster.plan.wgmma import BOX, TILE_M, Wgmma, stack
 
 _BAND_ROWS = 2048  # about the side of the square that a card's tiles cover at one time
-_CHEAP = 16  # instructions of an epilogue that is worth unrolling further
+_CHEAP, _FEW_LOADS = 64, 4  # the most instructions and loads in an epilogue that is worth unrolling
 
 
 def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
     matrices, total = schedule.matrices, schedule.total
-    lanes = gcd(node.sizes[matrices.n], CHUNK // max(node.store.storage.dtype.itemsize, 2))
+    lanes = schedule.lanes(node)
     epilogue, slab = _epilogue(node, schedule)
     _, down, across = schedule.tiles(node)
     counts = {
@@ -57,7 +55,8 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
         "TOTAL_BYTES": total.dtype.itemsize,
         "ROUNDED_TYPE": f'"{_ptx_type(total.dtype)}"',
         "LANES": lanes,
-        "UNROLL": 4 if cost(epilogue.exprs) <= _CHEAP else 2,
+        "UNROLL": 4 if cost(epilogue.exprs) <= _CHEAP and len(epilogue.reads) <= _FEW_LOADS else 1,
+        "FINISHERS": schedule.finishers,
     }
     files = kernel_file("cuda_kernels/hopper.cuh") + kernel_file("cuda_kernels/product_wgmma.cuh")
     return defines(constants) + functions + files
@@ -110,7 +109,7 @@ def _epilogue(node: Node, schedule: Wgmma) -> tuple[Node, Load]:
 
 
 def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row) -> str:
-    body, width = Body(row), slab.dtype.itemsize
+    body = Body(row)
     corner, inside = _batch_corner(body, epilogue, matrices), []
     for axis, name, side in ((matrices.m, "m", 1), (matrices.n, "item", lanes)):
         count = row.number(epilogue.sizes[axis] // side, ("size", name))
@@ -119,19 +118,26 @@ def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row)
     points = [[c.plus(k * (axis == matrices.n)) for axis, c in enumerate(corner)] for k in range(lanes)]
     values = values_at(body, epilogue, Points(points, body.all_of(inside)))
 
-    size = min(lanes * width, CHUNK)
-    bytes_ = range(0, lanes * width, width)
-    held = [body.let(CARRIERS[size], f"shared{8 * size}(at, {byte - byte % size}u)") for byte in bytes_]
-    elements = [element(name, size, byte % size, width) for name, byte in zip(held, bytes_, strict=True)]
-    values.loaded[slab] = [lambda bits=bits: bits for bits in elements]  # type: ignore[misc]
-    values.start_loads()
+    values.start_loads(skipped=[slab])
     body.end_loads()
+    struct, totals = _totals(lanes, slab.dtype.itemsize)
+    values.loaded[slab] = [lambda bits=bits: bits for bits in totals]  # type: ignore[misc]
     store(epilogue, values)
-    return body.two_functions(
+    return struct + body.two_functions(
         "Held",
-        "void OWN(load_item)(ROW_PARAMETER, Index batch, Index m, Index item, u32 at, {held})",
-        "void OWN(store_item)(ROW_PARAMETER, {held})",
+        "void OWN(load_item)(ROW_PARAMETER, Index batch, Index m, Index item, {held})",
+        "void OWN(store_item)(ROW_PARAMETER, Totals totals, {held})",
     )
+
+
+def _totals(lanes: int, width: int) -> tuple[str, list[Bits]]:
+    """The struct that holds an item's totals, and each of them in a variable `totals` of it."""
+    size = min(lanes * width, CHUNK)
+    kind = CARRIERS[size] if size > 2 else "unsigned short"
+    found = [
+        element(f"totals.part[{k * width // size}]", size, k * width % size, width) for k in range(lanes)
+    ]
+    return f"struct Totals {{ {kind} part[{lanes * width // size}]; }};\n", found
 
 
 def _tensor_maps(node: Node, matrices: Matrices, row: Row) -> list[str]:

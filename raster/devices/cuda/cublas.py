@@ -44,9 +44,7 @@ def _library() -> Any:
 
         library = ctypes.CDLL(load_nvidia_dynamic_lib("cublasLt").abs_path)
     except (ImportError, RuntimeError, OSError) as error:
-        raise DeviceError(
-            f"cuBLAS does not load; reinstall or remove it: {error}"
-        ) from error
+        raise DeviceError(f"cuBLAS does not load; reinstall or remove it: {error}") from error
     library.cublasLtGetStatusName.restype = c_char_p
     return library
 

@@ -137,11 +137,13 @@ class Points:
         target = self.elements(self.node.store.storage)
         owner = np.full(len(target), -1)
         owner[address] = writer
+        # What a point that is guarded off reads is thrown away: a loop's promises end at its limit.
+        live = self.value(self.node.guard) if self.node.guard else True
         for source, read, valid in self.loads:
             if np.may_share_memory(source, target):
                 slot = (source.ctypes.data + read * source.itemsize - target.ctypes.data) // target.itemsize
                 found = np.where(
-                    valid & (slot >= 0) & (slot < len(target)), owner.take(slot, mode="clip"), -1
+                    valid & live & (slot >= 0) & (slot < len(target)), owner.take(slot, mode="clip"), -1
                 )
                 assert np.all((found == -1) | (found == point)), f"{self.node.origins}: a load races a store"
 

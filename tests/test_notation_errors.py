@@ -220,6 +220,8 @@ def test_a_traced_value_is_useless_once_it_escapes():
     array, number = kept
     other = rs.jit(lambda x: x + array)
     uses = [lambda: array + 1, lambda: array[0], lambda: number * 2, lambda: np.asarray(array)]
+    for _ in range(3):  # so that the operators' fast paths are on the stack too
+        rs.tanh(np.ones(2))
     for use in [*uses, lambda: rs.tanh(array), lambda: other(np.ones(2)), lambda: float(number)]:
         with pytest.raises(
             rs.RasterError, match=r"test_notation_errors.py:\d+: .*outside the call of rs.jit"

@@ -8,7 +8,7 @@ from node_interpreter import check_plan
 import raster as rs
 from raster.codegen.generate import generate
 from raster.devices.registry import open_device
-from raster.plan import folds
+from raster.plan import folds, slabs
 from raster.plan.facts import Options, Target
 from raster.plan.planner import make_plan
 from raster.plan.schedule import candidates
@@ -210,6 +210,14 @@ def test_a_lookup_of_no_extent_needs_no_scratch():
     nowhere = rs.View(rs.Buffer("y", 1, "uint8"), (2, 3), (10**12, 0), lookups=[lookup])
     for accumulate in (None, "add"):
         assert make_plan(rs.Program([rs.Region(nowhere, 1, accumulate)]), HOPPER).scratch_bytes == 0
+
+
+def test_a_scatter_that_outgrows_the_cache_runs_in_slabs(device, monkeypatch):
+    monkeypatch.setattr(slabs, "_CACHE_BYTES", 9 * 64 * 4)
+    program, arrays, tolerance = traced(*scattering("add", "float32", 192))
+    (launch,) = check_plan(program, arrays, HOPPER, tolerance=tolerance).launches
+    assert launch.pieces[0].node.sizes == (3, 150, 64)
+    check(program, arrays, device, tolerance=tolerance)
 
 
 def kept_sum(x):

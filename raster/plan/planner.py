@@ -28,6 +28,7 @@ from raster.plan.scans.recognition import with_scans
 from raster.plan.schedule import launches as scheduled
 from raster.plan.scratch import lay_out_arena
 from raster.plan.simplify import simplified
+from raster.plan.slabs import in_slabs
 
 
 def make_plan(
@@ -140,7 +141,7 @@ def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Op
     for part in parts:
         _check_features(part, target)
     for part in in_row_chains(list(map(simplified, parts)), stretch.count, target, shared):
-        yield from product_choices.stages(part, target) or in_stages(part, target)
+        yield from product_choices.stages(part, target) or in_stages(in_slabs(part), target)
 
 
 def _check_features(node: Node, target: Target) -> None:

@@ -14,6 +14,7 @@ _BUSY_THREADS = 1024  # on each processor
 _TINY = 16  # rows and columns
 _TOTAL_BYTES = 128  # of a thread's sums
 _FACTOR_BYTES = 512  # of the factors that it holds at once
+_FEW_SLICES = 8
 _FEWEST_TERMS = 16  # that are worth a slice of their own
 _ALONG_K, _ALONG_N = 32, 8  # threads that should read along a row together
 
@@ -98,10 +99,11 @@ def _best_slices(product: Product, target: Target, whole: DirectProduct) -> int:
 
 
 def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduct:
+    if whole.rows.count * whole.columns.count > 4 and slices <= _FEW_SLICES:
+        # Threads that hold many sums fit a processor better in smaller workgroups.
+        whole = replace(whole, threads=min(whole.threads, _THREADS // 2))
     if slices == 1:
-        # Threads that hold many registers fit a processor better in smaller workgroups.
-        heavy = whole.rows.count * whole.columns.count > 4
-        return replace(whole, threads=min(whole.threads, _THREADS // 2)) if heavy else whole
+        return whole
     width = whole.depth.width
     if not whole.slices_adjoin and whole.columns.takers(product.n) < _ALONG_N:
         width = min(width, 2)  # the rows are short, so neighbouring slices should share their cache lines

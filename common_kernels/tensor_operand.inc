@@ -16,7 +16,7 @@ struct Slot_SIDE {
 // The chunk that this thread moves in one turn. A steady step lies well before the end of k.
 FUNCTION Slot_SIDE slot_SIDE(ROW_PARAMETER, Index first, int step, int turn, bool steady) {
     u32 own = MEMBER / LINE_CHUNKS;
-#if (LINE_CHUNKS == 2 || LINE_CHUNKS == 4) && LINES_AT_ONCE % 8 == 0
+#if !COPIED && (LINE_CHUNKS == 2 || LINE_CHUNKS == 4) && LINES_AT_ONCE % 8 == 0
     // Eight neighbouring threads write together, so they take lines that lie in different banks.
     own = (own & ~7u) + own * LINE_CHUNKS % 8u + own % 8u * LINE_CHUNKS / 8u;
 #endif

@@ -81,11 +81,9 @@ FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 stri
 }
 
 FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
-    Count rest = Count(group), batch_tiles = Count((BATCHES + TEAMS - 1) / TEAMS);
     Count m_tiles = Count((ROWS - 1) / (DOWN * SUBGROUP_ROWS) + 1);
     Count n_tiles = Count((COLUMNS - 1) / (ACROSS * SUBGROUP_COLUMNS) + 1);
-    Count batch = BATCHES_FIRST ? rest % batch_tiles : rest / (m_tiles * n_tiles);
-    rest = BATCHES_FIRST ? rest / batch_tiles : rest % (m_tiles * n_tiles);
+    Count batch = Count(group) / (m_tiles * n_tiles), rest = Count(group) % (m_tiles * n_tiles);
     Corner corner;
     corner.m = Index(rest / n_tiles) * (DOWN * SUBGROUP_ROWS);
     corner.n = Index(rest % n_tiles) * (ACROSS * SUBGROUP_COLUMNS);
@@ -114,7 +112,8 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
             share_sums(strip + j * (4u * FRAGMENT_N), STRIP_PITCH, sums[i * N_FRAGMENTS + j]);
         }
         STRIP_BARRIER();
-        store_strip(ROW, corner.batch, corner.m + Index(OWN_ROW + i * FRAGMENT_M), corner.n + Index(OWN_COLUMN), strip);
+        Index m = corner.m + Index(OWN_ROW + i * FRAGMENT_M), n = corner.n + Index(OWN_COLUMN);
+        store_strip(ROW, corner.batch, m, n, strip);
         STRIP_BARRIER();
     }
 }

@@ -69,7 +69,6 @@ class TensorTiles:
     a: Operand
     b: Operand
     vector: int  # outputs that a thread stores together
-    batches_first: bool  # neighbouring workgroups take the same tile of different products
     kernel = "tensor-core product"
     parts = 1
 
@@ -150,23 +149,13 @@ def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Sh
     # workgroup may take, and a second workgroup is worth more than a second stage.
     useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1
     stages = min(shape.stages, useful, -(-product.k.size // depth))
-    gathered = any(isinstance(e, Load) and e.access.lookups for e in walk([product.b.value]))
-    return TensorTiles(
-        product,
-        shape._replace(stages=stages),
-        fragment,
-        target.subgroup,
-        a,
-        b,
-        _vector(product),
-        # Products that pick the same weights then read each slab of them while it is in the cache.
-        batches_first=gathered and product.m.size <= rows,
-    )
+    shape = shape._replace(stages=stages)
+    return TensorTiles(product, shape, fragment, target.subgroup, a, b, _vector(product))
 
 
 def _operand(side: Side, outer: Axes, k: Axes, extent: tuple[int, int], target: Target) -> Operand:
     def spread(axes: Axes) -> int:
-        """The bytes of cache that each step along the axes costs."""
+        """How far apart neighbours along the axes lie, up to a chunk, summed over the side's loads."""
         axis, total = axes.numbers[-1], 0
         for load in (expr for expr in walk([side.value]) if isinstance(expr, Load)):
             scattered = axis in varying_axes(load.children)
@@ -176,14 +165,14 @@ def _operand(side: Side, outer: Axes, k: Axes, extent: tuple[int, int], target: 
     along_k = spread(k) <= spread(outer)
     run, access = k if along_k else outer, side.access
     aligned = False
-    if access and not access.layout and access.strides[run.numbers[-1]] == 1 and whole_lines(run):
+    if access and not access.layout and access.strides[run.numbers[-1]] == 1 and _whole_chunks(run):
         others = (stride for axis, stride in enumerate(access.strides) if axis != run.numbers[-1])
         aligned = alignment(access, others) == CHUNK and run.numbers[-1] not in varying_axes(access.children)
     lines, length = extent if along_k else extent[::-1]
     return Operand(along_k, lines, length, aligned and target.kind == "cuda", aligned)
 
 
-def whole_lines(run: Axes) -> bool:
+def _whole_chunks(run: Axes) -> bool:
     """Whether no chunk runs on from the end of the innermost axis to its start."""
     return len(run.sizes) == 1 or run.sizes[-1] % PER_CHUNK == 0
 

@@ -170,7 +170,7 @@ def line_of(frame: FrameType) -> str:
 
 
 def is_library(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith((_LIBRARY, "<raster "))  # the second is a fast path
+    return frame.f_code.co_filename.startswith((*_LIBRARY, "<raster "))  # the second is a fast path
 
 
 def _users_frame(entry: FrameType | None) -> FrameType | None:

@@ -65,7 +65,8 @@ struct Fetched_SIDE {};
 struct Fetched_SIDE { Held_SIDE held[TURNS]; };
 #endif
 
-FUNCTION void fetch_SIDE(ROW_PARAMETER, Batch batch, Index first, int step, bool steady, OUT(Fetched_SIDE) fetched) {
+FUNCTION void fetch_SIDE(ROW_PARAMETER, Batch batch, Index first, int step, bool steady,
+                         OUT(Fetched_SIDE) fetched) {
 #if !COPIED
     UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
         Slot_SIDE slot = slot_SIDE(ROW, first, step, turn, steady);

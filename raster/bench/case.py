@@ -48,6 +48,7 @@ class Workload:
     vulkan_seconds: float | None = None  # a goal in place of the share
     measures_call: bool = False  # the time is the host's, so it says nothing of bandwidth
     most_launches: int = 1
+    recurrent: bool = False  # torch.compile would unroll its steps for many minutes, so it sits out
 
 
 def cut(shape: Shape, halvings: int, *groups: tuple[int, ...]) -> Shape:

@@ -10,7 +10,7 @@ import raster as rs
 from raster.bench.case import Case, Workload
 from raster.bench.contender import Contender, WrongResultError
 from raster.bench.ours import Ours, OursOnPeerArrays
-from raster.bench.peers import PEERS, Peer
+from raster.bench.peers import PEERS, Peer, TorchCompile
 from raster.bench.results import Outcome, Report, Row, rivals
 from raster.bench.setting import Setting
 from raster.devices.registry import open_device
@@ -67,7 +67,10 @@ class Runner:
             ours = self._attempt(self.ours[setting], workload, case)
             own = self._without_cublas(setting, workload) if self.ours[setting].called_cublas else None
             if key not in shared:
-                shared[key] = {peer.name: self._attempt(peer, workload, case) for peer in self.peers[key[0]]}
+                peers = [
+                    p for p in self.peers[key[0]] if not (workload.recurrent and isinstance(p, TorchCompile))
+                ]
+                shared[key] = {peer.name: self._attempt(peer, workload, case) for peer in peers}
             yield Row(
                 name=workload.name,
                 work=case.work,

@@ -91,5 +91,5 @@ SCANS = (
     Workload("cumsum_outer_f32", partial(cumsum, (1024, 65536), 0), goal=1.25),
     Workload("cumsum_inner_f32", partial(cumsum, (8192, 8192), 1)),
     Workload("cumsum_long_f32", partial(cumsum, (1 << 27,), 0), goal=1.0, most_launches=4),
-    Workload("linear_recurrence_f32", linear_recurrence, goal=2.8),
+    Workload("linear_recurrence_f32", linear_recurrence, goal=2.8, recurrent=True),
 )

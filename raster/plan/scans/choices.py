@@ -17,7 +17,7 @@ _SMALL, _SHORT = 4096, 256  # points and steps; within both, the plainest kernel
 _SHORTEST_SWEEP = 16
 _CACHED = 1 << 20  # points that may be visited in any order
 _FEW_LINES = 1 << 13  # that leave a GPU mostly idle, with a thread to each
-_WANTED_LINES = 1 << 17
+_WANTED_LINES, _WANTED_TEAMS = 1 << 17, 1 << 12  # blocks, with a thread or a team to each
 _GPU_BLOCKS = (64, 8192)  # the fewest and the most steps in a block
 _BUSY_GROUPS = 512
 _CPU_BLOCK, _FEW_CPU_LINES = 1 << 14, 16
@@ -67,17 +67,22 @@ def _on_gpu(scan: Scan, running: Running | None, target: Target, options: Option
 
     lines, blocks = prod(scan.outer), _blocks(running, target, needed=not walks)
     sweeps = _sweeps(running.scan, target, options, blocks)
-    along_time = all(abs(scan.store.strides[-1]) < abs(stride) for stride in scan.store.strides[:-1])
-    if along_time or lines < 8 or (scan.count >= _SHORT and prod(scan.sizes) < _CACHED):
+    if _along_time(scan) or lines < 8 or (scan.count >= _SHORT and prod(scan.sizes) < _CACHED):
         yield from (*sweeps, *walks, *blocks) if scan.count < _SHORT else (*sweeps, *blocks, *walks)
     else:
         yield from (*blocks, *walks, *sweeps) if lines < _FEW_LINES else (*walks, *blocks, *sweeps)
 
 
+def _along_time(scan: Scan) -> bool:
+    """Whether that is how the result lies in memory."""
+    return all(abs(scan.store.strides[-1]) < abs(stride) for stride in scan.store.strides[:-1])
+
+
 def _blocks(running: Running, target: Target, needed: bool) -> list[Way]:
     least, most = _GPU_BLOCKS
     most = min(most, schedules.most_steps(running.scan, target) - 1)
-    length = min(block_length(running, _WANTED_LINES, least, most), (running.scan.count - 2) // 2)
+    lines = _WANTED_TEAMS if _along_time(running.scan) else _WANTED_LINES
+    length = min(block_length(running, lines, least, most), (running.scan.count - 2) // 2)
     return [in_blocks(running, length)] if length >= (2 if needed else least) else []
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from raster.plan.exprs import cost, varying_axes
@@ -13,6 +13,7 @@ from raster.plan.products import Axes, Product, Side
 
 PER_CHUNK = CHUNK // 2  # elements
 _FEWEST = 8  # rows, columns and terms; with fewer, most of each fragment would be padding
+_LEAST_WORK = 16**3  # multiplications in one product; plain arithmetic does fewer as fast as they are read
 _MAX_WORK = 4096  # instructions of prologue that a thread runs in one step, to bound code size
 _MAX_HELD = 20  # chunks that a thread keeps in registers while it multiplies
 
@@ -119,7 +120,8 @@ class TensorTiles:
 
 def candidates(product: Product, target: Target) -> Iterator[TensorTiles]:
     fragment = _fragment(product, target)
-    if fragment is None or min(product.m.size, product.n.size, product.k.size) < _FEWEST:
+    sizes = (product.m.size, product.n.size, product.k.size)
+    if fragment is None or min(sizes) < _FEWEST or prod(sizes) < _LEAST_WORK:
         return
     schedules = (tensor_tiles(product, target, fragment, shape) for shape in _SHAPES)
     yield from sorted((s for s in schedules if _fits(s, target)), key=lambda s: _time(s, target))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from raster.ir.dtypes import FLOATS, DType, widen
-from raster.plan import wgmma
 from raster.plan.exprs import cast
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
@@ -17,7 +16,7 @@ _MAX_BATCHES = 65_535  # some of its kernels count batches along a grid's short 
 _LIMIT = 2**31
 # For each item size, where the library overtakes our kernels: the shortest side, and the fewest outputs and
 # multiplications. It gets no workspace and so cannot split k: its tiles alone must fill the card.
-_WINS_FROM = {2: (256, 1 << 20, 1 << 32), 4: (256, 1 << 20, 1 << 29), 8: (64, 1 << 18, 1 << 27)}
+_WINS_FROM = {2: (256, 1 << 20, 1 << 34), 4: (256, 1 << 20, 1 << 29), 8: (64, 1 << 18, 1 << 27)}
 
 
 class Operand(NamedTuple):
@@ -50,14 +49,14 @@ class Cublas:
 
 def ahead(product: Product, target: Target) -> list[Cublas]:
     """Where the library is faster than our own kernels."""
-    return [call for call in _calls(product, target) if _is_faster(call, product, target)]
+    return [call for call in _calls(product, target) if _is_faster(call, product)]
 
 
 def behind(product: Product, target: Target) -> list[Cublas]:
-    return [call for call in _calls(product, target) if not _is_faster(call, product, target)]
+    return [call for call in _calls(product, target) if not _is_faster(call, product)]
 
 
-def _is_faster(call: Cublas, product: Product, target: Target) -> bool:
+def _is_faster(call: Cublas, product: Product) -> bool:
     result, (side, outputs, multiplications) = call.result, _WINS_FROM[call.left.dtype.itemsize]
     if min(result.rows, result.columns, product.k.size) < side:
         return False
@@ -65,8 +64,7 @@ def _is_faster(call: Cublas, product: Product, target: Target) -> bool:
         return False
     if call.left.dtype.itemsize > 2:
         return True
-    aligned = all(operand.alignment == CHUNK for operand in (call.left, call.right, result))
-    return aligned and not wgmma.schedules(product, target)  # which is level with it
+    return all(operand.alignment == CHUNK for operand in (call.left, call.right, result))
 
 
 def _calls(product: Product, target: Target) -> list[Cublas]:

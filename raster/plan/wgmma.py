@@ -153,7 +153,10 @@ def _time(schedule: Wgmma, node: Node) -> float:
     multiplying = steps * _COLUMN_COSTS[schedule.tile_n]
     instructions = cost(node.exprs) + _ITEM_INSTRUCTIONS / schedule.lanes(node)
     finishing = instructions * _INSTRUCTION_STEPS / schedule.finishers
-    pairs = 1 if schedule.cluster == 1 else 0.97 if turns > 1 else 1.03  # they fetch less, but start later
+    # Pairs fetch less but wait for each other. That pays if memory is the limit, or boxes straddle its lines.
+    straddling = schedule.matrices.a.pitch % BOX or schedule.matrices.b.pitch % BOX
+    pairs_pay = turns > 1 and (straddling or node.sizes[-1] < _STORING_STEPS)
+    pairs = 1 if schedule.cluster == 1 else 0.97 if pairs_pay else 1.03
     return turns * schedule.tile_n * max(multiplying, finishing) * pairs
 
 

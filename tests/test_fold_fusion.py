@@ -76,3 +76,10 @@ def test_the_cpu_keeps_a_costly_epilogue_of_short_rows_in_vectors():
     arrays = {b.name: np.resize(x, b.count) for b in program.arguments}
     assert len(check_plan(program, arrays, Target("cpu"), tolerance=1e-5).launches) == 2
     assert len(check_plan(program, arrays, Target("cuda"), tolerance=1e-5).launches) == 1
+
+
+def test_a_fill_and_an_accumulation_that_number_a_strided_array_differently():
+    """The column lies at addresses 3 to 5. Elements 3 to 5 in C order, which straddle two rows, do not."""
+    y, x = rs.Buffer("y", 12, "int32"), rs.Buffer("x", 3, "int32").view((3,))
+    program = rs.Program([rs.Region(y.view((3, 4))[:, 1], x), rs.Region(y.view((12,))[3:6], x, "add")])
+    check_plan(program, {"y": np.zeros((4, 3), np.int32).T, "x": np.int32([1, 2, 3])}, Target("cpu"))

@@ -170,7 +170,8 @@ class _Fusion:
 
 def _overwrites(later: Node, writer: Node) -> bool:
     """Whether `later` surely replaces everything that `writer` stored."""
-    if later.guard or later.store.lookups or later.store.step != writer.store.step:
+    alike = later.store.step == writer.store.step and later.store.layout == writer.store.layout
+    if later.guard or later.store.lookups or not alike:
         return False
     box = Box.of(later.store, later.sizes)
     return box is not None and fits(writer.store.offset, access_axes(writer.store, writer.sizes), box)

@@ -26,12 +26,12 @@ class Share(NamedTuple):
     runs: int
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.width * self.runs
 
     def takers(self, axes: Axes) -> int:
         """How many such shares cover the axes."""
-        return -(-axes.size // self.count)
+        return -(-axes.size // self.size)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class DirectProduct:
 
     @property
     def shared_bytes(self) -> int:
-        totals = self.rows.count * self.columns.count
+        totals = self.rows.size * self.columns.size
         return self.threads * totals * self.total_bytes if self.slices > 1 else 0
 
     def items(self, product: Product) -> int:
@@ -64,7 +64,7 @@ class DirectProduct:
 
     def describe(self, node: Node) -> str:
         sliced = f", k in {self.slices} slices" if self.slices > 1 else ""
-        return f"{self.rows.count}x{self.columns.count} outputs to a thread{sliced}"
+        return f"{self.rows.size}x{self.columns.size} outputs to a thread{sliced}"
 
 
 def suits(product: Product) -> bool:
@@ -75,15 +75,15 @@ def suits(product: Product) -> bool:
 
 def candidates(product: Product, target: Target) -> Iterator[DirectProduct]:
     rows, columns = _block(product)
-    outputs, width = rows.count * columns.count, product.fold.dtype.itemsize
+    outputs, width = rows.size * columns.size, product.fold.dtype.itemsize
     threads = _power_below(min(_THREADS, target.max_threads, target.shared_bytes // (outputs * width)))
-    depth = _depth(product, rows.count + columns.count)
+    depth = _depth(product, rows.size + columns.size)
     whole = DirectProduct(rows, columns, depth, 1, _runs_along_k(product), threads, width)
 
     best = _best_slices(product, target, whole)
     for slices in dict.fromkeys([best, 1 if best > 1 else min(4, _power_below(depth.takers(product.k)))]):
         schedule = _sliced(product, whole, slices)
-        factors = schedule.depth.count * (rows.count + columns.count)
+        factors = schedule.depth.size * (rows.size + columns.size)
         if affordable(product, target, factors, schedule.turns(product), outputs):
             yield schedule
 
@@ -99,7 +99,7 @@ def _best_slices(product: Product, target: Target, whole: DirectProduct) -> int:
 
 
 def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduct:
-    if whole.rows.count * whole.columns.count > 4 and slices <= _FEW_SLICES:
+    if whole.rows.size * whole.columns.size > 4 and slices <= _FEW_SLICES:
         # Threads that hold many sums fit a processor better in smaller workgroups.
         whole = replace(whole, threads=min(whole.threads, _THREADS // 2))
     if slices == 1:
@@ -107,7 +107,7 @@ def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduc
     width = whole.depth.width
     if not whole.slices_adjoin and whole.columns.takers(product.n) < _ALONG_N:
         width = min(width, 2)  # the rows are short, so neighbouring slices should share their cache lines
-    most = max(min(whole.depth.count, product.k.size // slices), width)
+    most = max(min(whole.depth.size, product.k.size // slices), width)
     return replace(whole, depth=_share(product.k, width, _power_below(most)), slices=slices)
 
 

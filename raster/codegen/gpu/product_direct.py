@@ -39,8 +39,8 @@ def direct(node: Node, schedule: DirectProduct, row: Row, target: Target) -> str
         "product_direct.inc",
         product,
         functions,
-        (schedule.rows.count, schedule.columns.count),
-        DEPTH=schedule.depth.count,
+        (schedule.rows.size, schedule.columns.size),
+        DEPTH=schedule.depth.size,
         TURNS=schedule.turns(product),
         SLICES=schedule.slices,
         SLICES_ADJOIN=str(schedule.slices_adjoin).lower(),
@@ -88,8 +88,8 @@ def _fetching(body: Body, product: Product, schedule: DirectProduct) -> str:
     )
     fixed, fetching = hoisted(body.lines, "turn")
     body.lines = fetching
-    for term in range(depth.count):
-        for name, factors, count in ("a", a, schedule.rows.count), ("b", b, schedule.columns.count):
+    for term in range(depth.size):
+        for name, factors, count in ("a", a, schedule.rows.size), ("b", b, schedule.columns.size):
             for own in range(count):
                 body.do(f"terms.at[{term}].{name}[{own}] = {factors.at(own, term)}")
     prepare = "void OWN(prepare)(ROW_PARAMETER, Index item, Index slice, OUT(OWN(Prepared)) prepared)"
@@ -101,7 +101,7 @@ def _fetching(body: Body, product: Product, schedule: DirectProduct) -> str:
 
 def _adding_slices(row: Row, schedule: DirectProduct, dtype: DType) -> str:
     """Each thread has a place for its sums, in pieces that lie beside those of its neighbours."""
-    count, width = schedule.rows.count * schedule.columns.count, dtype.itemsize
+    count, width = schedule.rows.size * schedule.columns.size, dtype.itemsize
     size = next(size for size in (16, 8, 4) if count * width % size == 0)
     sharing, adding = Body(row), Body(row)
     for first in range(0, count, size // width):

@@ -160,7 +160,8 @@ def test_a_fold_past_the_step_limit_goes_in_stages(shape, device, monkeypatch):
     x = view("x", (*shape[:-1], shape[-1] + 1), "int32")[..., 1:]
     sums = rs.View(rs.Buffer("y", shape[0], "int32"), shape, (1,) + (0,) * (len(shape) - 1))
     program = rs.Region(sums, x, accumulate="add")
-    assert len(make_plan(as_program(program), CUDA).launches) > 1
+    small_teams = Target("cuda", max_threads=32)
+    assert len(make_plan(as_program(program), small_teams).launches) > 1
     check(program, inputs(program), device)
 
 

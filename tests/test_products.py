@@ -128,6 +128,13 @@ def test_a_long_k_with_few_outputs_is_split(program, launches):
     assert len(check_plan(as_program(program), inputs(program), CUDA).launches) == launches
 
 
+@pytest.mark.parametrize(
+    "program", [product("float32", 8192, 28_672, 8192), gathered("float16", 512, 1, 20_001, 4096, 1024)]
+)
+def test_on_cuda_a_long_k_with_many_outputs_stays_whole(program):
+    assert len(pieces(program)) == 1
+
+
 @pytest.fixture
 def small_cache(monkeypatch):
     monkeypatch.setattr(product_order, "_CACHED_BYTES", 0)

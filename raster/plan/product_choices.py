@@ -30,6 +30,7 @@ _FAMILIES: tuple[Callable[[Product, Target], Iterable[Schedule]], ...] = (
 _WORTH_COMPILING = 1 << 18  # multiplications; the plain fold does fewer in about the time of a launch
 _LONG_K = 1024  # terms to a thread or a tile; fewer are done before a second launch could start
 _SHORTEST_PART = 256
+_LONGEST_WHOLE = 1 << 16  # terms; CUDA limits no loop, so up to here only idle processors split k
 _DIRECT_WAIT = 8  # a term takes the direct product this much longer, since it waits for each turn's loads
 
 
@@ -51,7 +52,7 @@ def stages(node: Node, target: Target) -> list[Node] | None:
     product = as_product(node) if target.kind != "cpu" else None
     if product is None or _is_small(product):
         return None
-    if (needed := serial(node, target).parts) > 1:
+    if (needed := serial(node, target).parts) > 1 and not _stays_whole(product, target):
         return _short_enough(in_parts(node, max(needed, _parts_to_fill(product, target))), target)
     if not any(_kernels(product, target)):
         return None
@@ -60,6 +61,11 @@ def stages(node: Node, target: Target) -> list[Node] | None:
         if len(split) == 2 or not node.lookups:  # a gathered product never spends a launch on a remainder
             return _short_enough(split, target)
     return in_lookup_order(product) or packed_sides(product, target) or [node]
+
+
+def _stays_whole(product: Product, target: Target) -> bool:
+    """Parts of a product that fills the device would only cost scratch, several times its result's size."""
+    return target.kind == "cuda" and product.k.size <= _LONGEST_WHOLE and _parts_to_fill(product, target) == 1
 
 
 def _parts_to_fill(product: Product, target: Target) -> int:

@@ -91,8 +91,11 @@ def test_rows_have_the_specified_floors_and_goals():
 
 @pytest.mark.parametrize("halvings", [4, 7, 11])
 def test_rows_shrink_in_proportion(halvings):
+    def data(case):  # weights need not shrink with it
+        return case.inputs[0].size + np.prod(case.shape)
+
     for name, workload in WORKLOADS.items():
-        share = workload.case(halvings).least_bytes / workload.case(0).least_bytes
+        share = data(workload.case(halvings)) / data(workload.case(0))
         assert share == 1 if workload.measures_call else 0.3 < share * 2**halvings < 1.1, name
 
 

@@ -189,7 +189,7 @@ def test_a_parallel_loop_keeps_the_order_of_folds_that_truncate(device, dtype):
 def test_a_long_sum_of_products_does_not_keep_them_all(target):
     a, b = row_of(view("a", 20_000, 256, 2)), row_of(view("b", 20_000, 2, 256))
     loop = rs.Loop(20_000, [rs.MatMul(view("c", 256, 256), a, b, accumulate="add")])
-    assert plan_of(loop, target).scratch_bytes == 0
+    assert plan_of(loop, target).scratch_bytes <= 8 * 256 * 256 * 4  # a few partial sums, not 20,000
 
 
 @every_target

@@ -56,6 +56,17 @@ FUNCTION fN divide_fN(fN a, fN b) {
     return min(abs(top), abs(rough)) > TINY_fN && isfinite_fN(better) ? better : rough;
 }
 
+// That quotient can still be the wrong neighbour of a near tie, which truncating would show in a whole number.
+FUNCTION fN trunc_divide_fN(fN a, fN b) {
+    fN scale = two_to_fN(BIAS_fN / 2 - i32(magnitude_fN(b) >> (FRACTION_BITS_fN + 1)));
+    precise fN top = abs(a * scale), bottom = abs(b * scale);
+    fN quotient = divide_fN(a, b), excess = product_error_fN(abs(quotient), bottom, top);
+    fN other = decode_fN(excess > 0.0 ? encode_fN(quotient) - uN(1) : encode_fN(quotient) + uN(1));
+    fN others_excess = product_error_fN(abs(other), bottom, top);
+    bool comparable = abs(quotient) > 0.5 && isfinite_fN(excess) && isfinite_fN(others_excess);
+    return trunc_fN(comparable && abs(others_excess) < abs(excess) ? other : quotient);
+}
+
 FUNCTION fN sqrt_fN(fN x) {
     precise fN rough = sqrt(x);
     precise fN better = rough - 0.5 * product_error_fN(rough, rough, x) / rough;

@@ -22,7 +22,8 @@ class ScalarOverflowError(RasterValueError, OverflowError):
 
 def _integers_held(dtype: DType) -> range:
     if dtype == BOOL or is_float(dtype):
-        largest = int(ml_dtypes.finfo(FLOAT64 if dtype == BOOL else dtype).max)
+        # Through float, because older ml_dtypes wrap a large bfloat16 on its way to int.
+        largest = int(float(ml_dtypes.finfo(FLOAT64 if dtype == BOOL else dtype).max))
         return range(-largest, largest + 1)
     return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
 

@@ -8,6 +8,7 @@ from math import prod
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
 from raster.plan import hoisting
+from raster.plan.destinations import spelt_out
 from raster.plan.exprs import apply
 from raster.plan.fuse import Item, fuse, fuse_epilogues
 from raster.plan.liveness import inherited
@@ -64,11 +65,11 @@ def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Stor
 
 
 def _bytes_for_each_iteration(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> int:
-    """Once batched, each has its own scratch, and its own copy of a product whose destination repeats."""
+    """Once batched, each has its own scratch, and its own copy of a product that it must scatter."""
     total = hoisting.history_bytes(private & {node.store.storage for node in body}, 1)
     for node in body:
         shared_product = node.folded and node.store.storage not in private
-        if shared_product and not stores_distinctly(_batched(node, loop, {})):
+        if shared_product and spelt_out(_batched(node, loop, {})) is None:
             total += prod(node.outer) * node.value.dtype.itemsize
     return total
 

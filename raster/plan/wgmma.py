@@ -121,6 +121,8 @@ def _can_fetch(node: Node, matrices: Matrices) -> bool:
         matrices_apart = stack(matrix, node, matrices.batch)
         if alignment(matrix.access, [matrix.pitch, matrices_apart.spacing]) < CHUNK:
             return False
+        if not all(lookup.extent for lookup in matrix.access.lookups):  # the array may have no address
+            return False
         if max(matrix.pitch, *map(abs, matrices_apart), *node.sizes) >= _LIMIT:
             return False
     return True

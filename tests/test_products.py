@@ -13,12 +13,13 @@ import raster as rs
 from raster.codegen.generate import generate
 from raster.codegen.gpu import launch as gpu_launch
 from raster.ir.program import as_program
-from raster.plan import product_order, product_tiles
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.planner import make_plan
-from raster.plan.product_direct import DirectProduct
-from raster.plan.product_tiles import TiledProduct
-from raster.plan.products import as_product
+from raster.plan.products import order as product_order
+from raster.plan.products import tiles as product_tiles
+from raster.plan.products.direct import DirectProduct
+from raster.plan.products.recognise import as_product
+from raster.plan.products.tiles import TiledProduct
 
 CUDA, VULKAN = Target("cuda", processors=132), Target("vulkan", processors=132)
 DTYPES = "float32", "float64", "float16", "bfloat16", "int8", "uint16", "int32", "int64"

@@ -13,10 +13,12 @@ from raster.codegen.gpu import launch as gpu_launch
 from raster.devices.registry import open_device
 from raster.devices.vulkan.glslang import compile_spirv
 from raster.ir.program import as_program
-from raster.plan import product_choices, product_packing, tensor_cores
 from raster.plan.facts import Fragment, Target
 from raster.plan.planner import make_plan
-from raster.plan.tensor_cores import Shape
+from raster.plan.products import choices as product_choices
+from raster.plan.products import packing as product_packing
+from raster.plan.products import tensor_cores
+from raster.plan.products.tensor_cores import Shape
 
 AMPERE = Target("cuda", processors=108, capability=80, most_shared_bytes=163 << 10)
 # A driver on the CPU takes a third of a second to compile each multiplication of fragments.

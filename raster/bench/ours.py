@@ -16,7 +16,7 @@ from raster.bench.inputs import PERIOD, Input, random_inputs
 from raster.bench.setting import is_gpu
 from raster.bench.timing import Timing, time_calls
 from raster.devices.registry import HOSTS
-from raster.plan.cublas import Cublas
+from raster.plan.products.cublas import Cublas
 from raster.runtime.operands import dense_strides
 
 # Up to this size an array crosses to or from the device whole, which is quicker than compiling a kernel.

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from raster.codegen import numba
 from raster.codegen.gpu import launch as gpu
 from raster.codegen.kernel import Kernel, storage_word
-from raster.plan.cublas import Cublas
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
 from raster.plan.nodes import Storage
+from raster.plan.products.cublas import Cublas
 
 
 def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Kernel:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from zlib import crc32
 
-from raster.plan.cublas import Cublas
 from raster.plan.nodes import Storage
+from raster.plan.products.cublas import Cublas
 
 # A call is a list of integers, its slots. After these five comes one for each of the program's arguments:
 # the address of its element 0 or, if it is passed by value, its bits.

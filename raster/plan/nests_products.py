@@ -5,12 +5,12 @@ from math import prod
 
 from raster.ir.dtypes import FLOAT32, FLOAT64
 from raster.plan import nests
-from raster.plan.cublas import Cublas, plain_calls
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
 from raster.plan.nests import Nest
 from raster.plan.nodes import Load, Node, walk
-from raster.plan.products import Product, as_product
+from raster.plan.products.cublas import Cublas, plain_calls
+from raster.plan.products.recognise import Product, as_product
 
 BLAS = "blas"  # a feature of a Target that may use all the cores, as the library will
 _ROW_BYTES = 64  # of sums: two of AVX2's sixteen registers

@@ -9,7 +9,7 @@ from raster.errors import UnsupportedError
 from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
-from raster.plan import cublas, launches, nests_products, product_choices
+from raster.plan import launches, nests_products
 from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds import in_stages
@@ -20,6 +20,8 @@ from raster.plan.lower import Bindings, Lowering
 from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
 from raster.plan.persistent.choices import as_one_kernel
+from raster.plan.products import choices as product_choices
+from raster.plan.products import cublas
 from raster.plan.report import Plan
 from raster.plan.rows import in_row_chains
 from raster.plan.scans import choices as scans

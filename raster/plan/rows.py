@@ -16,7 +16,7 @@ from raster.plan.facts import Target
 from raster.plan.fuse import MAX_EXPRS, MAX_READS
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter, walk
 from raster.plan.overlap import colliding_axes, footprint, meet, racing_reads
-from raster.plan.products import as_product
+from raster.plan.products.recognise import as_product
 from raster.plan.reductions import resident
 from raster.plan.simplify import simplified
 

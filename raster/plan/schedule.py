@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from raster.plan import folds, maps, nests_products, product_choices
+from raster.plan import folds, maps, nests_products
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.nodes import Node
+from raster.plan.products import choices as product_choices
 from raster.plan.sharing import independent_groups, shared_launch
 
 

@@ -30,13 +30,13 @@ from raster.plan.linear import Linear
 from raster.plan.loops import over_iterations
 from raster.plan.nodes import Access, Mode, Node, Storage
 from raster.plan.overlap import reach
-from raster.plan.product_direct import DirectProduct
-from raster.plan.product_tiles import TiledProduct
+from raster.plan.products.direct import DirectProduct
+from raster.plan.products.tensor_cores import TensorTiles
+from raster.plan.products.tiles import TiledProduct
+from raster.plan.products.wgmma import Wgmma
 from raster.plan.reductions import Reduction, Rows
 from raster.plan.scans.schedules import Sweep, Walk
-from raster.plan.tensor_cores import TensorTiles
 from raster.plan.tiles import Tiled
-from raster.plan.wgmma import Wgmma
 
 # For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.
 _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {

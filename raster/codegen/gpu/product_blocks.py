@@ -13,7 +13,7 @@ from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import DType, is_float
 from raster.plan.exprs import cast
 from raster.plan.nodes import Fold
-from raster.plan.products import Axes, Product, Side
+from raster.plan.products.recognise import Axes, Product, Side
 
 Coordinates = dict[int, Affine]  # by axis
 

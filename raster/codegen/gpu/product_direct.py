@@ -19,8 +19,8 @@ from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import DType
 from raster.plan.facts import Target
 from raster.plan.nodes import Node
-from raster.plan.product_direct import DirectProduct, Share
-from raster.plan.products import Axes, Product, product_of
+from raster.plan.products.direct import DirectProduct, Share
+from raster.plan.products.recognise import Axes, Product, product_of
 
 
 def direct(node: Node, schedule: DirectProduct, row: Row, target: Target) -> str:

@@ -17,8 +17,8 @@ from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Node
-from raster.plan.product_tiles import Panel, TiledProduct
-from raster.plan.products import Axes, Product, Side, product_of
+from raster.plan.products.recognise import Axes, Product, Side, product_of
+from raster.plan.products.tiles import Panel, TiledProduct
 
 
 def tiled(node: Node, schedule: TiledProduct, row: Row, target: Target) -> str:

@@ -16,8 +16,8 @@ from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Run
 from raster.plan.nodes import Expr, Load, Lookup, Node, walk
 from raster.plan.overlap import reach
-from raster.plan.products import Axes, Product, Side
-from raster.plan.tensor_cores import PER_CHUNK, Operand, TensorTiles
+from raster.plan.products.recognise import Axes, Product, Side
+from raster.plan.products.tensor_cores import PER_CHUNK, Operand, TensorTiles
 
 _MARGIN = 3 * PER_CHUNK  # elements by which the window of a chunk may pass the chunk's first element
 _LENGTHY = 16  # instructions of epilogue for one element

@@ -12,10 +12,10 @@ from raster.ir.dtypes import BFLOAT16, DType
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
-from raster.plan.matrices import Matrices, Matrix
 from raster.plan.nodes import Load, Node
+from raster.plan.products.matrices import Matrices, Matrix
+from raster.plan.products.wgmma import BOX, TILE_M, Wgmma, stack
 from raster.plan.scratch import temporary
-from raster.plan.wgmma import BOX, TILE_M, Wgmma, stack
 
 _BAND_ROWS = 2048  # about the side of the square that a card's tiles cover at one time
 _CHEAP, _FEW_LOADS = 64, 4  # the most instructions and loads in an epilogue that is worth unrolling

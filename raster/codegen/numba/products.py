@@ -8,7 +8,7 @@ from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.exprs import cast
 from raster.plan.nests_products import ProductNest
-from raster.plan.products import Product, product_of
+from raster.plan.products.recognise import Product, product_of
 
 
 class ProductPrinter(NestPrinter):

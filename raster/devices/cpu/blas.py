@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Launcher
-from raster.plan.cublas import Cublas, Operand
+from raster.plan.products.cublas import Cublas, Operand
 
 
 def launcher(kernel: Kernel, call: Cublas) -> Launcher:

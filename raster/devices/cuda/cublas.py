@@ -17,7 +17,7 @@ from raster.devices.cuda import driver, nvrtc
 from raster.devices.cuda.replay import relaxed
 from raster.errors import DeviceError
 from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
-from raster.plan.cublas import Cublas, Operand
+from raster.plan.products.cublas import Cublas, Operand
 
 _PACKAGES = {12: "nvidia-cublas-cu12", 13: "nvidia-cublas"}  # for each major version of CUDA
 _TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}  # cudaDataType

@@ -19,8 +19,8 @@ from raster.devices.cuda.launch import launcher
 from raster.devices.cuda.replay import replaying, replaying_loop
 from raster.devices.cuda.tensor_maps import with_tensor_maps
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
-from raster.plan.cublas import FEATURE
 from raster.plan.facts import Target
+from raster.plan.products.cublas import FEATURE
 
 # CUdevice_attribute
 _MAX_THREADS, _SHARED_BYTES, _PROCESSORS, _MAJOR, _MINOR = 1, 8, 16, 75, 76

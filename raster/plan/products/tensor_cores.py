@@ -9,7 +9,7 @@ from raster.plan.exprs import cost, varying_axes
 from raster.plan.facts import Fragment, Target
 from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Load, Node, walk
-from raster.plan.products import Axes, Product, Side
+from raster.plan.products.recognise import Axes, Product, Side
 
 PER_CHUNK = CHUNK // 2  # elements
 _FEWEST = 8  # rows, columns and terms; with fewer, most of each fragment would be padding

@@ -9,10 +9,10 @@ from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.matrices import Matrices, Matrix, as_matrices
 from raster.plan.nodes import Apply, Expr, Node
 from raster.plan.overlap import reach, terms
-from raster.plan.products import Product
+from raster.plan.products.matrices import Matrices, Matrix, as_matrices
+from raster.plan.products.recognise import Product
 
 BOX = 64  # the side of the squares in which operands are fetched
 TILE_M = 2 * BOX

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from raster.plan.facts import Target
 from raster.plan.nodes import Node
-from raster.plan.product_blocks import affordable, reads_of, run_width, running_along
-from raster.plan.products import Axes, Product, product_of
+from raster.plan.products.blocks import affordable, reads_of, run_width, running_along
+from raster.plan.products.recognise import Axes, Product, product_of
 
 _THREADS = 256
 _BUSY_THREADS = 1024  # on each processor

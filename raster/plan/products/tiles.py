@@ -8,8 +8,8 @@ from typing import NamedTuple
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Node
-from raster.plan.product_blocks import affordable, reads_of, run_width, running_along
-from raster.plan.products import Axes, Product, Side, product_of
+from raster.plan.products.blocks import affordable, reads_of, run_width, running_along
+from raster.plan.products.recognise import Axes, Product, Side, product_of
 
 _NARROWEST = 8  # rows or columns
 _LISTED = 3

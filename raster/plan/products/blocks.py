@@ -8,7 +8,7 @@ from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import per_chunk
 from raster.plan.nodes import Access, Expr, Load, walk
-from raster.plan.products import Axes, Product, Side
+from raster.plan.products.recognise import Axes, Product, Side
 
 _MAX_TRIPS = 48_000  # some Vulkan drivers silently end a thread's loops after 65,535 trips in all
 _TRIPS_IN_AN_OP = 64

@@ -9,10 +9,10 @@ from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.lanes import by_stride
 from raster.plan.nodes import Access, Expr, Load, Mode, Node
-from raster.plan.products import Axes, Product, Side
+from raster.plan.products.recognise import Axes, Product, Side
+from raster.plan.products.tensor_cores import PER_CHUNK, candidates
 from raster.plan.scratch import temporary
 from raster.plan.simplify import simplified
-from raster.plan.tensor_cores import PER_CHUNK, candidates
 
 _WORTH_A_LAUNCH = 1 << 28  # multiplications
 _MANY_USES = 384  # of each element, which is three tiles

@@ -7,9 +7,9 @@ from raster.ir.dtypes import FLOATS, DType, widen
 from raster.plan.exprs import cast
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.matrices import Matrices, Matrix, as_matrices
 from raster.plan.nodes import Access, Node
-from raster.plan.products import Product
+from raster.plan.products.matrices import Matrices, Matrix, as_matrices
+from raster.plan.products.recognise import Product
 
 FEATURE = "cublas"  # of a Target on which the library is installed
 _MAX_BATCHES = 65_535  # some of its kernels count batches along a grid's short side

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from raster.plan import cublas, product_direct, product_tiles, tensor_cores, wgmma
 from raster.plan.facts import Target
 from raster.plan.folds import in_parts, in_stages, serial
 from raster.plan.launches import Schedule
 from raster.plan.nodes import Node
-from raster.plan.product_direct import DirectProduct
-from raster.plan.product_order import in_lookup_order
-from raster.plan.product_packing import packed_sides
-from raster.plan.product_tiles import TiledProduct
-from raster.plan.products import Product, as_product
+from raster.plan.products import cublas, tensor_cores, wgmma
+from raster.plan.products import direct as product_direct
+from raster.plan.products import tiles as product_tiles
+from raster.plan.products.direct import DirectProduct
+from raster.plan.products.order import in_lookup_order
+from raster.plan.products.packing import packed_sides
+from raster.plan.products.recognise import Product, as_product
+from raster.plan.products.tiles import TiledProduct
 
 
 def _in_registers(product: Product, target: Target) -> list[DirectProduct | TiledProduct]:

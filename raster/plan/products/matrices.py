@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access
-from raster.plan.products import Product, Side
+from raster.plan.products.recognise import Product, Side
 
 
 class Matrix(NamedTuple):

@@ -7,8 +7,8 @@ from raster.ir.dtypes import INT32, INT64
 from raster.plan.axes import picking
 from raster.plan.exprs import apply, cast, constant, cost, identity, varying_axes, where
 from raster.plan.nodes import Access, Expr, Fold, Index, Load, Lookup, Mode, Node, walk
-from raster.plan.product_blocks import reads_of
-from raster.plan.products import Product
+from raster.plan.products.blocks import reads_of
+from raster.plan.products.recognise import Product
 from raster.plan.scratch import temporary
 
 _CACHED_BYTES = 16 << 20  # weights up to this size stay in a cache in any order

@@ -1,0 +1,1 @@
+"""Recognising matrix products, and the schedules of the GPU kernels that take them."""

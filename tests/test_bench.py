@@ -91,11 +91,13 @@ def test_rows_have_the_specified_floors_and_goals():
 
 @pytest.mark.parametrize("halvings", [4, 7, 11])
 def test_rows_shrink_in_proportion(halvings):
-    def data(case):  # weights need not shrink with it
-        return case.inputs[0].size + np.prod(case.shape)
-
     for name, workload in WORKLOADS.items():
-        share = data(workload.case(halvings)) / data(workload.case(0))
+        # A cell's weights do not shrink with its steps, so there only the sequence counts.
+        small, full = (
+            case.inputs[0].nbytes if workload.recurrent else case.least_bytes
+            for case in (workload.case(halvings), workload.case(0))
+        )
+        share = small / full
         assert share == 1 if workload.measures_call else 0.3 < share * 2**halvings < 1.1, name
 
 

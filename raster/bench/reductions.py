@@ -92,7 +92,7 @@ def _layer_norm(xp: Any, x: Any, scale: Any, shift: Any) -> Any:
 
 
 def layer_norm(halvings: int) -> Case:
-    shape = cut((16384, 4096), halvings, (0,), (1,))
+    shape = cut((16384, 4096), halvings, (0, 1))
     inputs = random_inputs("float16", shape, shape[1:], shape[1:])
 
     @cache

@@ -71,6 +71,7 @@ def _throughput(panel: Any, report: Report, names: list[str]) -> None:
             panel.axvline(
                 rows[-1].copy_rate / 1e9, color=colour, ls="--", lw=0.9, zorder=1, label="copy rate"
             )
+    panel.set_xlim(left=0)
     panel.set_title("Throughput, and the time of a call", color=INK, fontsize=10.5, loc="left")
     panel.set_xlabel("GB/s of the least bytes that the work must move", color=INK, fontsize=9)
 
@@ -79,7 +80,10 @@ def _speedup(panel: Any, report: Report, names: list[str]) -> None:
     def label(row: Row) -> str:
         return f"{figure(row.speedup, 'x')} {row.best_peer}" if row.speedup else ""
 
-    _bars(panel, report, names, lambda row: row.speedup, label, lambda row: row.goal, "goal", INK, "|")
+    # Bars grow either way from level, on a scale where twice as fast is as long as half as fast.
+    panel.set_xscale("log", base=2)
+    _bars(panel, report, names, lambda row: row.speedup, label, lambda row: row.goal, "goal", INK, "|", 1)
+    panel.set_xlim(left=min(panel.get_xlim()[0], 0.5), right=max(panel.get_xlim()[1], 2))
     panel.axvline(1, color=GREY, lw=0.9, zorder=1)
     panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
     means = {
@@ -100,6 +104,7 @@ def _bars(
     mark_name: str,
     mark_colour: str,
     marker: str,
+    start: float = 0,
 ) -> None:
     """A bar for each row and device, a mark on it to compare with, and its label in a column at the right."""
     devices = report.by_series()
@@ -107,8 +112,10 @@ def _bars(
     for number, (device, rows) in enumerate(devices.items()):
         colour = COLOURS[number % len(COLOURS)]
         heights = [names.index(row.name) + (number - (len(devices) - 1) / 2) * thickness for row in rows]
-        lengths = [length(row) or 0 for row in rows]
-        panel.barh(heights, lengths, thickness * 0.9, color=colour, zorder=2, label=f"raster on {device}")
+        lengths = [(length(row) or start) - start for row in rows]
+        panel.barh(
+            heights, lengths, thickness * 0.9, start, color=colour, zorder=2, label=f"raster on {device}"
+        )
         marks = [(mark(row), y) for row, y in zip(rows, heights, strict=True) if mark(row)]
         if marks:
             size, edge = (8, mark_colour) if marker == "|" else (4.5, "white")
@@ -122,7 +129,6 @@ def _bars(
 
 
 def _style(panel: Any) -> None:
-    panel.set_xlim(left=0)
     panel.grid(axis="x", color=FAINT)
     panel.set_axisbelow(True)
     panel.tick_params(length=0, colors=INK)

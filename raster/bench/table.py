@@ -34,7 +34,6 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     peers = list(dict.fromkeys(peer for row in rows for peer in row.peers))
     means = {
         "workload": "geometric mean",
-        "of copy": _percent(geometric_mean(row.copy_share for row in rows)),
         "speed": figure(geometric_mean(row.speedup for row in rows), "x"),
         "goal": figure(geometric_mean(row.goal for row in rows), "x"),
     }

@@ -588,10 +588,11 @@ call = slots(memory.address, memory.address)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 for round in range(200):
     try:
-        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-3))
+        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-3), 1)  # again, if a finaliser swallows it
         while True:
             short(call, 0), gpu.flush(), long(call, 0), gpu.queue.submit()
     except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         gpu.upload(memory.address, np.int32([round]).view(np.uint8))
         short(call, 0)
         assert get(gpu, memory.address, 1) == round + 1

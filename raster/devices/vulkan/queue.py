@@ -9,6 +9,7 @@ background thread submits what is held.
 import atexit
 import threading
 from contextlib import suppress
+from queue import SimpleQueue
 from time import perf_counter, sleep
 
 from raster.devices.vulkan.api import create, ffi, lib
@@ -59,7 +60,9 @@ class Queue:
 
         self._burst_start: float | None = None
         self._hold_until = 0.0  # lies ahead only while `_watched` is set
-        self._watched = threading.Event()
+        self._watched = False
+        # Not a threading.Event, whose lock stays held for good if Ctrl-C strikes while it is being set.
+        self._wake: SimpleQueue[None] = SimpleQueue()
         self._exiting = False
         threading.Thread(target=self._watch, name=f"raster {context.name}", daemon=True).start()
         atexit.register(self._finish)
@@ -200,8 +203,9 @@ class Queue:
     def _hold(self, now: float) -> None:
         if self._burst_start is None:
             self._burst_start = now
-        if not self._watched.is_set():
-            self._watched.set()
+        if not self._watched:
+            self._wake.put(None)
+            self._watched = True
         moment = min(max(HOLD_SHARE * (now - self._burst_start), MIN_HOLD_SECONDS), MAX_HOLD_SECONDS)
         self._hold_until = now + moment
 
@@ -219,13 +223,15 @@ class Queue:
     def _watch(self) -> None:
         """Submit what is held once its caller has gone quiet."""
         with suppress(DeviceError):  # the context keeps it for the next caller
-            while self._watched.wait():
+            while True:
+                self._wake.get()
                 sleep(WATCH_SECONDS)
-                if perf_counter() > self._hold_until + MAX_HOLD_SECONDS:
-                    with self._lock:
-                        self._end_burst()
-                        self._watched.clear()
-                        self._submit()
+                while perf_counter() <= self._hold_until + MAX_HOLD_SECONDS:
+                    sleep(WATCH_SECONDS)
+                with self._lock:
+                    self._end_burst()
+                    self._watched = False
+                    self._submit()
 
     def _finish(self) -> None:
         """Drivers crash if they are unloaded while work runs. From here on every call waits."""

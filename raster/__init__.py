@@ -2,13 +2,14 @@
 
 from raster.devices.registry import devices
 from raster.errors import RasterError, UnsupportedError
-from raster.ir.commands import Binary, MatMul, Region, Select, Unary
+from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Unary
 from raster.ir.program import Loop, Program
 from raster.ir.views import Buffer, Iota, Lookup, View
 from raster.notation.jit import jit
 from raster.notation.loops import loop
 from raster.notation.primitives import astype, copy, matmul
 from raster.notation.tensor import Tensor, to_device
+from raster.ops.convolution import conv2d
 from raster.ops.creation import arange, empty, full, ones, zeros
 from raster.ops.elementwise import add, clip, subtract, where
 from raster.ops.images import depth_to_space, pack_nc4hw4, space_to_depth, unpack_nc4hw4, upsample_nearest2d
@@ -115,6 +116,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Binary",
     "Buffer",
+    "Conv2d",
     "Executor",
     "Iota",
     "Lookup",
@@ -151,6 +153,7 @@ __all__ = [
     "ceil",
     "clip",
     "concat",
+    "conv2d",
     "copy",
     "copysign",
     "cos",

@@ -7,12 +7,13 @@ import numpy as np
 
 from raster.errors import RasterIndexError, RasterMemoryError, RasterTypeError, RasterValueError
 from raster.ir.checks import Shape
-from raster.ir.commands import Command, MatMul, Region, Select, Source, kind_of
+from raster.ir.commands import Command, Conv2d, MatMul, Region, Select, Source, kind_of
 from raster.ir.custom import expanded
 from raster.ir.dtypes import BOOL, NAMES, DType, fold_dtype, promote
 from raster.ir.ops import signature
 from raster.ir.program import Loop, Program, Step, place
 from raster.ir.views import Buffer, Iota, Lookup, View
+from raster.ir.windows import Sweep
 from raster.reference_math import Array, apply, convert, exact, scalar
 from raster.reference_promises import ACTIONS, READ, Touch, check_parallel, check_unique
 
@@ -109,6 +110,8 @@ class _Interpreter:
             return np.where(condition, self.value(command.a, size, dtype), self.value(command.b, size, dtype))
         if isinstance(command, MatMul):
             return self.product(command, fold_dtype(dst, *kinds))
+        if isinstance(command, Conv2d):
+            return self.convolution(command, fold_dtype(dst, *kinds))
         dtype, result = signature(command.op, kinds, dst)
         return apply(command.op, [self.value(source, size, dtype) for source in command.sources], result)
 
@@ -121,6 +124,20 @@ class _Interpreter:
         if command.bias is not None:
             total += exact(self.value(command.bias, command.dst.size, dtype))
         return convert(total, dtype)
+
+    def convolution(self, command: Conv2d, dtype: DType) -> Array:
+        """One product for each tap of the window."""
+        (n, filters, *pixels), groups, depth = command.dst.size, command.groups, command.weight.size[1]
+        x, weight = (exact(self.value(v, v.size, dtype)).reshape(v.size) for v in (command.x, command.weight))
+        x = np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])  # the zeros that every tap in the padding reads
+        total = np.zeros(_count(command.dst.size), x.dtype).reshape(n, groups, -1, prod(pixels))
+        for row, column in np.ndindex(weight.shape[2:]):
+            seen = x[:, :, _pixels(command.sweeps[0], row)[:, None], _pixels(command.sweeps[1], column)]
+            taps = weight[:, :, row, column].reshape(groups, filters // groups, depth)
+            total += taps @ seen.reshape(n, groups, depth, prod(pixels))
+        if command.bias is not None:
+            total += exact(self.value(command.bias, (filters,), dtype)).reshape(groups, -1, 1)
+        return convert(total.ravel(), dtype)
 
     def value(self, source: Source, size: Shape, dtype: DType) -> Array:
         """A source, broadcast to `size` and converted to `dtype`."""
@@ -198,6 +215,12 @@ class _Interpreter:
 
     def where(self) -> str:
         return place(self.number, self.command) + (f" ({self.origin})" if self.origin else "")
+
+
+def _pixels(sweep: Sweep, tap: int) -> Array:
+    """Where one tap lands for each output along an axis; -1 in the padding."""
+    at = np.arange(sweep.outputs) * sweep.stride + (tap * sweep.dilation - sweep.before)
+    return np.where((at >= 0) & (at < sweep.pixels), at, -1)
 
 
 def _count(size: Shape) -> int:

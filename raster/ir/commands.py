@@ -8,10 +8,11 @@ import ml_dtypes
 import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
-from raster.ir.checks import brief, broadcasts, suggest
+from raster.ir.checks import Shape, brief, broadcasts, integer, suggest
 from raster.ir.dtypes import BOOL, DTYPES, FLOAT64, NAMES, DType, Scalar, fold_dtype, is_float, promote
 from raster.ir.ops import FOLDS, OPS, signature
 from raster.ir.views import Box, Buffer, Iota, Record, View
+from raster.ir.windows import Padding, Sweep, as_padding, as_pair, output_shape, sweeps
 
 Source = View | Iota | Scalar
 
@@ -107,6 +108,11 @@ class _Command(Record):
                 self._says(f"{name} must be a View, an Iota or a Python scalar, not {_describe(source)}")
             )
         self._settle(**{name: kind(scalar)})
+
+    def _check_boxes(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(operand := self.__dict__[name], Box):
+                raise RasterTypeError(self._says(f"{name} must be a View, not {_describe(operand)}"))
 
     def _check_elementwise(self, dst: View, accumulate: str | None) -> None:
         self._check_destination(dst, accumulate)
@@ -243,9 +249,7 @@ class MatMul(_Command):
             self._check_fit(fold_dtype(self.dst.dtype, *map(kind_of, self.sources)), self.bias)
 
     def _check_matrices(self) -> None:
-        for name, operand in ("a", self.a), ("b", self.b):
-            if not isinstance(operand, Box):
-                raise RasterTypeError(self._says(f"{name} must be a View, not {_describe(operand)}"))
+        self._check_boxes("a", "b")
         dst, a, b = self.dst.size, self.a.size, self.b.size
         if min(len(dst), len(a), len(b)) < 2:
             problem = "each needs at least two axes"
@@ -262,4 +266,53 @@ class MatMul(_Command):
         )
 
 
-Command = Region | Unary | Binary | Select | MatMul
+@dataclass(frozen=True, eq=False, repr=False)
+class Conv2d(_Command):
+    """The convolution of an NCHW `x` with an OIHW `weight`, as PyTorch's, plus a bias for each filter.
+
+    The padding is zeros. That of one axis is the same on both sides, or `(before, after)`.
+    """
+
+    dst: View
+    x: View | Iota
+    weight: View | Iota
+    bias: Source | None = None
+    stride: Shape = (1, 1)
+    padding: tuple[Padding, ...] = (0, 0)
+    dilation: Shape = (1, 1)
+    groups: int = 1
+
+    accumulate: ClassVar[None] = None
+    source_fields = ("x", "weight", "bias")
+
+    def __post_init__(self) -> None:
+        self._check_destination(self.dst, None)
+        self._check_boxes("x", "weight")
+        try:
+            self._check_geometry()
+        except (RasterTypeError, RasterValueError) as error:
+            raise type(error)(self._says(str(error))) from None
+        if self.bias is not None and not isinstance(self.bias, Box):
+            self._check_source("bias", self.dst)
+            self._check_fit(fold_dtype(self.dst.dtype, *map(kind_of, self.sources)), self.bias)
+
+    @property
+    def sweeps(self) -> tuple[Sweep, ...]:
+        return sweeps(self.x.size, self.weight.size, self.stride, self.padding, self.dilation)
+
+    def _key(self) -> tuple[Any, ...]:
+        return (*super()._key(), self.stride, self.padding, self.dilation, self.groups)
+
+    def _check_geometry(self) -> None:
+        self._settle(stride=as_pair(self.stride, "stride", 1), dilation=as_pair(self.dilation, "dilation", 1))
+        self._settle(padding=as_padding(self.padding), groups=integer(self.groups, "groups", 1))
+        x, weight = self.x.size, self.weight.size
+        shape = output_shape(x, weight, self.stride, self.padding, self.dilation, self.groups)
+        if shape != self.dst.size:
+            operands = f"{x} ({self.x.label}) convolved with {weight} ({self.weight.label})"
+            raise RasterValueError(f"{operands} gives {shape}, but the destination has size {self.dst.size}")
+        if isinstance(self.bias, Box) and not broadcasts(self.bias.size, shape[1:2]):
+            raise RasterValueError(f"bias ({self.bias.label}) has size {self.bias.size}, not {shape[1:2]}")
+
+
+Command = Region | Unary | Binary | Select | MatMul | Conv2d

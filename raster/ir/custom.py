@@ -11,7 +11,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from raster.errors import RasterValueError
-from raster.ir.commands import Binary, Command, MatMul, Region, Unary, kind_of
+from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Unary, kind_of
 from raster.ir.dtypes import NAMES, DType, Scalar, promote
 from raster.ir.ops import OPS
 from raster.ir.program import Loop, Program, Step, commands_of
@@ -61,7 +61,7 @@ def flaw(definition: Any, arity: int, dtype: DType) -> str | None:
     if not isinstance(definition, Program):
         return "is not a Program"
     for step in definition.steps:
-        if isinstance(step, Loop | MatMul) or getattr(step, "definition", None) is not None:
+        if isinstance(step, Loop | MatMul | Conv2d) or getattr(step, "definition", None) is not None:
             return "may hold only built-in elementwise commands"
         boxes = [x for x in (step.dst, *step.sources) if not isinstance(x, Scalar)]
         if any(isinstance(x, Iota) or x.size or x.lookups or x.buffer.count != 1 for x in boxes):

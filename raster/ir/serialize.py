@@ -11,7 +11,7 @@ from typing import Any
 from raster.errors import RasterError
 from raster.ir import json_text
 from raster.ir.checks import MAX_COMMANDS, MAX_NESTING, MAX_RANK, brief, suggest
-from raster.ir.commands import Binary, MatMul, Region, Select, Source, Unary
+from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Source, Unary
 from raster.ir.dtypes import NAMES, Scalar
 from raster.ir.program import Loop, Program, Step
 from raster.ir.tables import DamagedError, at, entries, table
@@ -20,7 +20,7 @@ from raster.ir.views import Buffer, Iota, Lookup, View
 FORMAT = "raster-program"
 VERSION = 1
 
-_STEPS: dict[str, Any] = {kind.__name__: kind for kind in (Region, Unary, Binary, Select, MatMul, Loop)}
+_STEPS: dict[str, Any] = {k.__name__: k for k in (Region, Unary, Binary, Select, MatMul, Conv2d, Loop)}
 _SCALARS = {"bool": bool, "int": int, "float": float}
 _NAN_BITS = re.compile(r"nan:([7f]ff[0-9a-f]{13})")
 _USUAL_NAN = "7ff8000000000000"

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from raster.ir.commands import Binary, Command, MatMul, Region, Select, Source, Unary, kind_of
+from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Select, Source, Unary, kind_of
 from raster.ir.dtypes import BOOL, INT64, UINT64, DType, Scalar, fold_dtype, is_float, promote
 from raster.ir.ops import LOOPING, OPS, signature
 from raster.ir.program import Program
 from raster.ir.views import Buffer, Iota, View
 from raster.plan.axes import picking
-from raster.plan.exprs import apply, cast, constant, identity, where
+from raster.plan.convolution import convolution
+from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
 from raster.plan.facts import Placement
 from raster.plan.layouts import without_layouts
 from raster.plan.nodes import Access, Argument, Expr, Fold, Index, Load, Lookup, Node, Storage
@@ -56,6 +57,8 @@ class Lowering:
         store = self._access(command.dst, sizes)
         if isinstance(command, MatMul):
             node = self._product(command, store)
+        elif isinstance(command, Conv2d):
+            node = self._convolution(command, store)
         else:
             node = Node(sizes, store, self._elementwise(command))
         value = node.value if command.accumulate else cast(node.value, store.storage.dtype)
@@ -119,6 +122,26 @@ class Lowering:
         store = with_k.access(store).rebuilt(with_k.expr)
         node = Node((*command.dst.size, k), store, value, folded=1)
         return node if k else without_fold_axes(node, value)
+
+    def _convolution(self, command: Conv2d, store: Access) -> Node:
+        dtype = fold_dtype(store.storage.dtype, *map(kind_of, command.sources))
+        bias: Expr | None = None
+        if isinstance(command.bias, Scalar):
+            bias = constant(command.bias, dtype, literal=False)
+        elif command.bias is not None:
+            bias = cast(self._source(command.bias, command.weight.size[:1]), dtype)
+        weight = cast(self._source(command.weight, command.weight.size), dtype)
+        return convolution(command, store, self._image(command.x), weight, bias)
+
+    def _image(self, source: View | Iota) -> Expr:
+        """As a load that is affine along rows and columns, so that a window can sweep over it."""
+        value = self._source(source, source.size)
+        if 0 in source.size or (isinstance(value, Load) and varying_axes(value.children).isdisjoint((2, 3))):
+            return value
+        held = temporary("image", value.dtype, source.size)
+        copy = Node(source.size, held, value, origins=(f"Conv2d ({self.label})",))
+        self._preparations.append(without_layouts(copy, self.count))
+        return Load(held)
 
     def _source(self, source: View | Iota, sizes: Sequence[int]) -> Expr:
         if isinstance(source, Iota):

@@ -15,7 +15,7 @@ TOLERANCE = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 FLOAT32_SHARE, TENSOR_CORE_SHARE = 0.8, 0.55  # Vulkan's, where arithmetic is the limit
 
 
-def _shrunk(full: Shape, halvings: int, elements: Callable[..., int], *groups: Shape) -> Shape:
+def shrunk(full: Shape, halvings: int, elements: Callable[..., int], *groups: Shape) -> Shape:
     """The sizes, cut until the operands have been halved so many times: no one axis is in them all."""
     shapes = (cut(full, cuts, *groups) for cuts in range(4 * halvings + 1))
     wanted = 1.05 * elements(*full) / 2**halvings
@@ -41,7 +41,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 def dense(dtype: str, full: Shape, halvings: int, *, arithmetic: bool = False) -> Case:
     """`full` is (batch, m, k, n). `arithmetic` says that operations, not bytes, are the limit."""
-    batch, m, k, n = _shrunk(full, halvings, lambda s, m, k, n: s * (m * k + k * n + m * n), (0,), (1, 2, 3))
+    batch, m, k, n = shrunk(full, halvings, lambda s, m, k, n: s * (m * k + k * n + m * n), (0,), (1, 2, 3))
     lead = (batch,) if full[0] > 1 else ()
     a, b = random_inputs(dtype, (*lead, m, k), (*lead, k, n))
 
@@ -64,7 +64,7 @@ def dense(dtype: str, full: Shape, halvings: int, *, arithmetic: bool = False) -
 
 def gather_bmm(halvings: int) -> Case:
     uses = 4  # of each matrix, on average
-    matrices, m, k, n = _shrunk(
+    matrices, m, k, n = shrunk(
         (256, 16, 512, 512), halvings, lambda w, m, k, n: w * (k * n + uses * m * (k + n)), (0,), (2, 3)
     )
     count = uses * matrices

@@ -8,6 +8,7 @@ import numpy as np
 
 import raster as rs
 from raster.bench.case import Case, Workload, cut
+from raster.bench.convolutions import CONVOLUTIONS
 from raster.bench.inputs import Shape, random_indices, random_inputs
 from raster.bench.products import PRODUCTS
 from raster.bench.recurrences import RECURRENCES
@@ -248,6 +249,7 @@ WORKLOADS = {
         *SCANS,
         *PRODUCTS,
         *RECURRENCES,
+        *CONVOLUTIONS,
         Workload("tiny_add_f32", tiny_add, goal=1.0, vulkan_seconds=15e-6, measures_call=True),
     )
 }

@@ -19,7 +19,10 @@ IN_CI = os.environ.get("CI", "").lower() in ("true", "1")
 NAMED = [name.strip() for name in os.environ.get("RASTER_TEST_DEVICES", "").split(",") if name.strip()]
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # The tests keep their kernels apart from the user's, from one run to the next.
+    os.environ["RASTER_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "kernels")
+    os.environ.pop("RASTER_CACHE_MB", None)
     # Before any test opens the device. In CI the layer is required: without it Vulkan refuses to open.
     if IN_CI or validation_layer_loads():
         os.environ.setdefault("RASTER_VULKAN_VALIDATION", "1")

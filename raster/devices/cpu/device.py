@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,10 +23,6 @@ from raster.plan.facts import Target
 from raster.plan.nests_products import BLAS
 
 _KEPT_KERNELS = 1024
-
-# kernel(table of words, slots, first group, one past the last). ctypes releases the GIL around the call.
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-Entry = Callable[[bytes, bytes, int, int], None]
 
 
 def count() -> int:
@@ -126,13 +121,10 @@ _compiling = threading.RLock()
 
 
 @lru_cache(maxsize=_KEPT_KERNELS)
-def _compiled(source: str) -> Entry:
-    from raster.codegen.numba.emit import compile_kernel  # Numba is slow to import
+def _compiled(source: str) -> Callable[[bytes, bytes, int, int], None]:
+    from raster.devices.cpu import objects  # LLVM is slow to import
 
-    compiled = compile_kernel(source)
-    entry: Any = _ENTRY(compiled.address)
-    entry.library = compiled.library
-    return entry
+    return objects.load(source)
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,7 +13,7 @@ from weakref import finalize
 
 from raster.codegen.kernel import Word
 from raster.devices.base import Launcher
-from raster.devices.cuda import driver, nvrtc
+from raster.devices.cuda import driver
 from raster.devices.cuda.replay import relaxed
 from raster.errors import DeviceError
 from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
@@ -28,10 +28,9 @@ _WORKSPACE_BYTES, _REDUCTIONS, _FIRST_ALIGNMENT = 1, 3, 5  # cublasLtMatmulPrefe
 _HEURISTIC_WORDS = 12  # cublasLtMatmulHeuristicResult_t, which starts with the algorithm
 
 
-def installed() -> bool:
-    """Without loading it, which is slow."""
+def installed(major: int) -> bool:
+    """For this version of CUDA. It is not loaded, which is slow."""
     try:
-        major = nvrtc.version()[0]
         return major in _PACKAGES and metadata.version(_PACKAGES[major]).startswith(f"{major}.")
     except metadata.PackageNotFoundError:
         return False

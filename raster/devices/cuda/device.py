@@ -13,6 +13,7 @@ import cupy
 import numpy as np
 
 from raster.codegen.kernel import Kernel
+from raster.devices import disk
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
 from raster.devices.cuda import cublas, driver, nvrtc
 from raster.devices.cuda.launch import launcher
@@ -52,6 +53,8 @@ class CudaDevice(Device):
         self.index, self.name = index, f"cuda:{index}" if index else "cuda"
         self._device = driver.query("cuDeviceGet", c_int, index)
         self._capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
+        # Precompiled kernels need no compiler.
+        self._compiles = nvrtc.installed() or not disk.holds_precompiled("cubin")
         self._check_libraries()
         self.context = c_void_p(driver.query("cuDevicePrimaryCtxRetain", c_void_p, self._device))
         self._memory = driver.query("cuDeviceTotalMem_v2", c_size_t, self._device)
@@ -59,14 +62,15 @@ class CudaDevice(Device):
         self._free_records: list[FaultRecord] = []
         self._loaded: list[Any] = []
         self._function = cache(self._compile)
-        long_parameters = driver.version() >= 12010 and nvrtc.version() >= (12, 1) and self._capability >= 70
+        release = nvrtc.version() if self._compiles else (driver.version() // 1000, 1)
+        long_parameters = driver.version() >= 12010 and release >= (12, 1) and self._capability >= 70
         self.target = Target(
             "cuda",
             processors=self._attribute(_PROCESSORS),
             max_threads=self._attribute(_MAX_THREADS),
             shared_bytes=self._attribute(_SHARED_BYTES),
             max_words=4000 if long_parameters else 500,
-            features=Target.features | ({FEATURE} if cublas.installed() else set()),
+            features=Target.features | ({FEATURE} if cublas.installed(release[0]) else set()),
             capability=self._capability,
             most_shared_bytes=self._attribute(_MOST_SHARED_BYTES),
         )
@@ -75,7 +79,9 @@ class CudaDevice(Device):
         return driver.query("cuDeviceGetAttribute", c_int, attribute, self._device)
 
     def _check_libraries(self) -> None:
-        if self._capability not in nvrtc.architectures() or nvrtc.version()[0] > driver.version() // 1000:
+        if self._compiles and (
+            self._capability not in nvrtc.architectures() or nvrtc.version()[0] > driver.version() // 1000
+        ):
             raise UnsupportedError(
                 f"NVRTC {nvrtc.version()[0]} cannot compile for sm_{self._capability} on a CUDA "
                 f"{driver.version() // 1000} driver; {nvrtc.INSTALL}"
@@ -93,7 +99,7 @@ class CudaDevice(Device):
             "model": model.value.decode(errors="replace"),
             "architecture": f"sm_{self._capability}",
             "driver": f"CUDA {major}.{minor // 10}",
-            "compiler": "NVRTC " + ".".join(map(str, nvrtc.version())),
+            "compiler": "NVRTC " + ".".join(map(str, nvrtc.version())) if self._compiles else "none",
             "memory": f"{self._memory / 2**30:.1f} GiB",
             "multiprocessors": str(self.target.processors),
             "threads per block": str(self.target.max_threads),
@@ -168,7 +174,14 @@ class CudaDevice(Device):
 
     def _compile(self, source: str, shared_bytes: int) -> int:
         """The kernel's CUfunction. It stays loaded for good, because a caller's CUDA graph may hold it."""
-        cubin = nvrtc.compile_cubin(source, self._capability)
+        try:
+            return self._load_cubin(nvrtc.cubin(source, self._capability), shared_bytes)
+        except DeviceError:  # as when it was precompiled for a newer driver
+            if not (disk.holds_precompiled("cubin") and nvrtc.installed()):
+                raise
+            return self._load_cubin(nvrtc.cubin(source, self._capability, fresh=True), shared_bytes)
+
+    def _load_cubin(self, cubin: bytes, shared_bytes: int) -> int:
         with TemporaryDirectory() as folder, cupy.cuda.Device(self.index), driver.current(self.context):
             path = Path(folder, f"{sha256(cubin).hexdigest()}.cubin")  # CuPy caches modules by their paths
             path.write_bytes(cubin)

@@ -1,7 +1,9 @@
 """CUDA source to a cubin. Needs no GPU."""
 
+from functools import partial
 from typing import Any
 
+from raster.devices import disk
 from raster.errors import DeviceError, UnsupportedError
 
 INSTALL = "install rasterloop[cuda13], or rasterloop[cuda12] for a driver older than 580"
@@ -23,6 +25,14 @@ def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
     return returned[1:]
 
 
+def installed() -> bool:
+    try:
+        _library()
+    except UnsupportedError:
+        return False
+    return True
+
+
 def version() -> tuple[int, ...]:
     return _checked(_library().nvrtcVersion())
 
@@ -32,12 +42,22 @@ def architectures() -> list[int]:
     return list(_checked(_library().nvrtcGetSupportedArchs())[0])
 
 
-def compile_cubin(source: str, arch: str | int) -> bytes:
-    """`arch` is "sm_90", or 90. Arithmetic is IEEE: no fast math, and subnormals are kept."""
-    nvrtc = _library()
+def cubin(source: str, capability: int, fresh: bool = False) -> bytes:
+    """From the disk cache if it is there, unless `fresh`."""
+    key = (source, _options(capability))
+    return disk.compiled("cubin", key, version, partial(compile_cubin, source, capability), fresh)
+
+
+def _options(arch: str | int) -> list[str]:
+    """Arithmetic is IEEE: no fast math, and subnormals are kept."""
     arch = arch if str(arch).startswith("sm_") else f"sm_{arch}"
     arch = "sm_90a" if arch == "sm_90" else arch  # the same chips, with their own instructions
-    options = [f"-arch={arch}", "-std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+    return [f"-arch={arch}", "-std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+
+
+def compile_cubin(source: str, arch: str | int) -> bytes:
+    """`arch` is "sm_90", or 90."""
+    nvrtc, options = _library(), _options(arch)
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"raster_kernel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])

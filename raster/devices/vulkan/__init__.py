@@ -3,7 +3,7 @@
 import threading
 
 from raster.devices.base import Device
-from raster.devices.vulkan.glslang import find_compiler
+from raster.devices.vulkan.glslang import require_kernels
 from raster.devices.vulkan.validation import validation_messages
 from raster.errors import UnsupportedError
 
@@ -18,7 +18,7 @@ def count() -> int:
     try:
         from raster.devices.vulkan.instance import usable_adapters
 
-        find_compiler()
+        require_kernels()
         with _lock:
             return len(usable_adapters())
     except UnsupportedError:
@@ -29,7 +29,7 @@ def open(index: int) -> Device:
     from raster.devices.vulkan.device import VulkanDevice
     from raster.devices.vulkan.instance import usable_adapters
 
-    find_compiler()
+    require_kernels()
     name = f"vulkan:{index}" if index else "vulkan"
     with _lock:
         adapters = usable_adapters()

@@ -165,6 +165,12 @@ class Adapter:
         api = f"Vulkan {version >> 22}.{version >> 12 & 0x3FF}.{version & 0xFFF}"
         return f"{text(properties.driverName)} {text(properties.driverInfo)}, {api}"
 
+    @cached_property
+    def identity(self) -> tuple[int, int, int, bytes]:
+        """The hardware and the build of its driver."""
+        core = self._core
+        return core.vendorID, core.deviceID, core.driverVersion, bytes(ffi.buffer(core.pipelineCacheUUID))
+
     def create_device(self) -> Handle:
         """A logical device with one queue. Robust buffer access stays off: it slows every load."""
         enabled = {*REQUIRED, *(feature for name in self._optional() for feature in OPTIONAL[name])}

@@ -7,9 +7,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from raster.codegen.kernel import ITERATION, ZERO, Kernel, Word
+from raster.devices.vulkan import glslang
 from raster.devices.vulkan.api import NULL, Handle, create, ffi, lib, new
 from raster.devices.vulkan.context import Context
-from raster.devices.vulkan.glslang import compile_spirv
+from raster.devices.vulkan.saved import saved_pipeline
 from raster.errors import UnsupportedError
 
 PUSH_BYTES = 128  # of push constants, which every device has
@@ -37,7 +38,10 @@ class Pipeline:
             )
             stage.pNext = size if subgroup else NULL
             info = new("ComputePipelineCreateInfo", stage=stage[0], layout=layout)
-            self.handle = create("vkCreateComputePipelines", "Pipeline", context.handle, NULL, 1, info, NULL)
+            with saved_pipeline(context, spirv, subgroup) as saved:
+                self.handle = create(
+                    "vkCreateComputePipelines", "Pipeline", context.handle, saved, 1, info, NULL
+                )
         finally:
             lib.vkDestroyShaderModule(context.handle, module, NULL)
         weakref.finalize(self, _destroy, context, self.handle).atexit = False
@@ -65,7 +69,7 @@ class Pipelines:
             if source not in self._cache:
                 # Cooperative matrices are dealt out to subgroups of the size that the target tells.
                 size = self._context.adapter.required_subgroup if "coopmat" in source else None
-                self._cache[source] = Pipeline(self._context, self.layout, compile_spirv(source), size)
+                self._cache[source] = Pipeline(self._context, self.layout, glslang.spirv(source), size)
             self._cache.move_to_end(source)
             while len(self._cache) > CACHED_PIPELINES:
                 self._cache.popitem(last=False)

@@ -1,7 +1,7 @@
 """Compiling generated source. This package is the only part of raster that imports Numba.
 
 A loop nest is a Python function of an Emitter. It runs once, and emits the LLVM code of its loops for
-Numba's code generator to optimise and load. Going around Numba's bytecode front end gives what its types
+Numba's code generator to optimise and compile. Going around Numba's bytecode front end gives what its types
 lack, such as vectors and 16-bit floats, and saves the time it takes to start and to infer types.
 """
 
@@ -20,8 +20,8 @@ _numbers = count()  # all of a process's kernels share one table of symbols
 
 
 class Compiled(NamedTuple):
-    address: int  # of `void kernel(int64 *table, int64 *slots, int64 first, int64 last)`
-    library: Any  # Numba's, which holds the object code
+    symbol: str  # of `void kernel(int64 *table, int64 *slots, int64 first, int64 last)`
+    code: bytes  # an object file
 
 
 def compile_kernel(source: str) -> Compiled:
@@ -31,6 +31,7 @@ def compile_kernel(source: str) -> Compiled:
     name = f"raster_kernel_{next(_numbers)}"
     with global_compiler_lock:
         library = cpu_target.target_context.codegen().create_library(name)
+        library.enable_object_caching()
         module = library.create_ir_module(name)
         entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 4), name)
         builder = ir.IRBuilder(entry.append_basic_block())
@@ -38,4 +39,5 @@ def compile_kernel(source: str) -> Compiled:
         Emitter(builder, table, slots).call(functions["kernel"], first, last)
         builder.ret_void()
         library.add_ir_module(module)
-        return Compiled(library.get_pointer_to_function(name), library)
+        _, _, (code, _) = library.serialize_using_object_code()
+        return Compiled(name, code)

@@ -1,0 +1,71 @@
+"""Kernels as machine code. Numba compiles them; loading one needs only LLVM, which imports far sooner."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from llvmlite import __version__ as LLVMLITE
+from llvmlite import binding as llvm
+
+from raster.devices import disk
+
+# kernel(table of words, slots, first group, one past the last). ctypes releases the GIL around the call.
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+Entry = Callable[[bytes, bytes, int, int], None]
+
+_EMITTING_CODE = ("codegen/numba/emit/*.py", "codegen/kernel.py", "ir/dtypes.py", "ir/ops.py")
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+def object_code(source: str) -> bytes:
+    """The kernel's symbol, a zero byte, and its object file."""
+
+    def compile() -> bytes:
+        from raster.codegen.numba.emit import compile_kernel  # Numba is slow to import
+
+        symbol, code = compile_kernel(source)
+        return symbol.encode() + b"\0" + code
+
+    key = (source, processor(), disk.fingerprint(*_EMITTING_CODE))
+    return disk.compiled("object", key, compiler, compile)
+
+
+def load(source: str) -> Entry:
+    """Each kernel has an engine of its own, so its code is freed with it."""
+    symbol, _, code = object_code(source).partition(b"\0")
+    if b"__svml" in code:  # Intel's vector functions, which Numba loads where they are installed
+        import_module("numba")
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    entry: Any = _ENTRY(engine.get_function_address(symbol.decode()))
+    entry.engine = engine
+    return entry
+
+
+@cache
+def processor() -> disk.Key:
+    """All that decides which instructions a kernel may hold."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every platform, and then goes by the name
+        features = ""
+    overrides = [os.environ.get(f"NUMBA_{name}") for name in ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX")]
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features, overrides
+
+
+@cache
+def compiler() -> disk.Key:
+    """Numba's version and settings, without importing it."""
+    spec: Any = find_spec("numba")
+    version = Path(spec.origin).with_name("_version.py").read_bytes()
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    return version, LLVMLITE, llvm.llvm_version_info, settings

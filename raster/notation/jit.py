@@ -68,6 +68,7 @@ def jit(
             return traceable(*args, **kwargs)
 
     wrapper.executor = lambda *args, **kwargs: calls.executor(args, kwargs)  # type: ignore[attr-defined]
+    wrapper._options = options  # type: ignore[attr-defined]
     return wrapper
 
 

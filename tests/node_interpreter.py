@@ -19,27 +19,36 @@ from raster.reference_math import apply, convert, exact
 from raster.runtime.operands import host_operand, placements
 
 
-def check_plan(program, arrays, target, *, tolerance=None, **options):
+def check_plan(program, arrays, target, *, tolerance=None, constants=(), **options):
     """Like harness.check, for the plan that `target` would get. Returns the plan."""
     expected, got = Guarded(arrays), Guarded(arrays)
     expects_fault = raises_index_error(lambda: reference.run(program, expected.arrays))
     names = [buffer.name for buffer in program.arguments]
     operands = [host_operand(got.arrays[name]) for name in names]
-    plan = make_plan(
-        program, target, placements(operands, [x in program.written for x in names]), Options(**options)
-    )
-    faulted = run_plan(plan, [(got.blocks[k], start) for k, start in map(got.spots.get, names)])
+    placed = placements(operands, [x in program.written for x in names])
+    plan = make_plan(program, target, placed, Options(**options), constants)
+    blocks = [(got.blocks[k], start) for k, start in map(got.spots.get, names)]
+    kept = {
+        x.storage: np.full(x.storage.high * x.storage.dtype.itemsize, 0xFF, np.uint8) for x in plan.packings
+    }
+    only_constants = [block if name in constants else None for name, block in zip(names, blocks, strict=True)]
+    assert not any(run_plan(packing.plan, only_constants, kept) for packing in plan.packings)
+    for block in kept.values():
+        block.flags.writeable = False
+    faulted = run_plan(plan, blocks, kept)
     assert faulted == expects_fault, f"IndexError is {faulted}, expected {expects_fault}"
     compare(got, expected, program.written, tolerance, f"the plan for {target.kind}")
     return plan
 
 
-def run_plan(plan, blocks):
+def run_plan(plan, blocks, kept=()):
     """`blocks` has, for each argument, its bytes and where element 0 is. Returns whether an index strayed."""
     arena = np.full(plan.scratch_bytes, 0xFF, np.uint8)
 
     @cache
     def elements(storage):
+        if storage in kept:
+            return kept[storage].view(storage.dtype)
         block, start = (arena, plan.arena[storage]) if storage.argument is None else blocks[storage.argument]
         start += storage.low * storage.dtype.itemsize
         return np.ndarray(storage.high - storage.low, storage.dtype, block, start)

@@ -65,11 +65,16 @@ class Kernel:
     library_call: Cublas | None = None  # made in place of a launch, on the addresses in `words`
 
 
+class Fixed(int):
+    """In an arena's table, the address of scratch that outlives the call, in place of an offset."""
+
+
 def storage_word(storage: Storage, arena: Mapping[Storage, int], address: int = 0, step: int = 0) -> Word:
     """The byte address of the element at `address + iteration * step`."""
     size = storage.dtype.itemsize
     if storage.argument is None:
-        return Word(ARENA, arena[storage] + address * size, step * size)
+        start = arena[storage]
+        return Word(ZERO if isinstance(start, Fixed) else ARENA, start + address * size, step * size)
     return Word(FIRST_ARGUMENT + storage.argument, address * size, step * size)
 
 

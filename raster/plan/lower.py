@@ -1,6 +1,6 @@
 """From commands to nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,20 +22,26 @@ from raster.plan.scratch import spill, temporary, without_fold_axes
 class Bindings:
     """The storage behind each of a program's buffers in one call."""
 
-    def __init__(self, program: Program, placements: Sequence[Placement] | None) -> None:
+    def __init__(
+        self, program: Program, placements: Sequence[Placement] | None, constants: Collection[str]
+    ) -> None:
         placements = placements or [Placement()] * len(program.arguments)
         self.placements = {b.name: p for b, p in zip(program.arguments, placements, strict=True)}
         self.storages = {b.name: Storage(b.name, b.dtype, 0, b.count) for b in program.buffers if b.scratch}
         for number, buffer in enumerate(program.arguments):
-            self.storages[buffer.name] = _argument(buffer, number, placements[number])
+            self.storages[buffer.name] = _argument(
+                buffer, number, placements[number], buffer.name in constants
+            )
 
 
-def _argument(buffer: Buffer, number: int, placement: Placement) -> Storage:
+def _argument(buffer: Buffer, number: int, placement: Placement, is_constant: bool) -> Storage:
     axes = placement.layout or ((buffer.count, 1),)
     low = sum((size - 1) * stride for size, stride in axes if stride < 0)
     high = sum((size - 1) * stride for size, stride in axes if stride > 0) + 1
     _, misalignment, group, origin, _ = placement
-    return Storage(buffer.name, buffer.dtype, low, high, number, misalignment, group, origin)
+    return Storage(
+        buffer.name, buffer.dtype, low, high, number, misalignment, group, origin, constant=is_constant
+    )
 
 
 class Lowering:

@@ -27,6 +27,7 @@ class Storage:
     misalignment: int = 0  # the byte address of element 0, modulo 16
     group: int | None = None  # equal for arguments whose bytes overlap
     origin: int = 0  # where element 0 lies within that group, in bytes
+    constant: bool = False  # one of the executor's constants, or scratch that is computed from those alone
 
 
 class _Interned(type):

@@ -1,7 +1,7 @@
 """The planner's passes in order: lower, batch, fuse, simplify, schedule."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 
@@ -10,6 +10,8 @@ from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
 from raster.plan import launches, nests_products
+from raster.plan.constants.folding import with_constants_folded
+from raster.plan.constants.packings import with_packings
 from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds import in_stages
@@ -38,23 +40,30 @@ def make_plan(
     target: Target,
     placements: Sequence[Placement] | None = None,
     options: Options = Options(),  # noqa: B008 (immutable)
+    constants: Collection[str] = (),
 ) -> Plan:
-    """The launches that run `program` on arguments that lie as `placements` say."""
+    """The launches that run `program` on arguments that lie as `placements` say.
+
+    `constants` names the buffers that are the same in every call.
+    """
     program = expanded(program)
     if not options.libraries:
         target = replace(target, features=target.features - {cublas.FEATURE})
     if options.deterministic or not options.libraries:  # a BLAS may share out its sums as threads come free
         target = replace(target, features=target.features - {nests_products.BLAS})
-    items = _batched(list(_lowered(program, Bindings(program, placements))))
-    items = fuse_epilogues(fuse(items, _is_scratch), _is_scratch)
+    items = _batched(list(_lowered(program, Bindings(program, placements, constants))))
+    items = fuse(items, _is_scratch)
+    items = fuse_epilogues(with_constants_folded(items) if constants else items, _is_scratch)
     stretches = list(_stretches(with_scans(items, target)))
     shared = _shared_storages(stretches)
     stages = [stage for stretch in stretches for stage in _stages(stretch, shared, target, options)]
+    if constants:
+        return with_packings(stages, lambda nodes, count: scheduled(nodes, count, target, options))
     return Plan(tuple(stages), *lay_out_arena(stages))
 
 
 def _is_scratch(storage: Storage) -> bool:
-    return storage.argument is None
+    return storage.argument is None and not storage.constant
 
 
 def _lowered(program: Program, bindings: Bindings) -> Iterator[LoweredLoop]:

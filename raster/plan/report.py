@@ -1,8 +1,9 @@
 """A finished plan, and how it prints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from raster.plan.exprs import varying_axes
 from raster.plan.launches import Launch, Piece, Sequence
@@ -26,6 +27,14 @@ class Dispatches:
                 yield from (launch for launch in stage.launches for _ in range(_parts(launch)))
 
 
+class Packing(NamedTuple):
+    """Scratch that is filled from constants before the first call, and lies outside the arena."""
+
+    storage: Storage
+    plan: "Plan"  # which may read the packings before this one
+    recipe: Hashable  # equal for the packings of one program that hold the same values
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     """The launches of one call. Print it to read them."""
@@ -33,6 +42,7 @@ class Plan:
     stages: tuple[Sequence, ...]
     arena: Mapping[Storage, int]  # where each scratch storage starts in the call's one allocation, in bytes
     scratch_bytes: int
+    packings: tuple[Packing, ...] = ()
 
     @property
     def launches(self) -> Dispatches:
@@ -58,6 +68,11 @@ class Plan:
             for launch in stage.launches:
                 number += 1
                 lines += [indent + line for line in _describe(number, launch)]
+        if self.packings:
+            kept = sum(x.storage.high * x.storage.dtype.itemsize for x in self.packings)
+            lines.append(f"once, from constants, {_bytes(kept)} that are kept:")
+            pieces = (p for x in self.packings for launch in x.plan.launches for p in launch.pieces)
+            lines += [f"     {_describe_piece(piece)}" for piece in pieces]
         return "\n".join(lines)
 
 

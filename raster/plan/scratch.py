@@ -1,13 +1,13 @@
 """Scratch that the planner adds for itself, and where all scratch lies in a call's arena."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
 from math import prod
 
 from raster.ir.dtypes import DType
 from raster.plan import launches
-from raster.plan.axes import dense_strides, reordered
+from raster.plan.axes import dense_strides, picking, reordered
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access, Expr, Load, Mode, Node, Storage
 
@@ -32,18 +32,33 @@ def spill(node: Node, expr: Expr, name: str, folds: bool = False) -> tuple[Node,
     return reordered(writer, [*kept, *range(rank, len(node.sizes))]), Load(store)
 
 
+def copied(
+    node: Node, expr: Expr, axes: Sequence[int], name: str, unit: int = 1, constant: bool = False
+) -> tuple[Node, Load]:
+    """As `spill`, into scratch that lies along `axes` in C order. Its rows start at multiples of `unit`."""
+    sizes = [node.sizes[axis] for axis in axes]
+    store = temporary(name, expr.dtype, [*sizes[:-1], *(-(-size // unit) * unit for size in sizes[-1:])])
+    store = store._replace(storage=replace(store.storage, constant=constant))
+    writer = Node(tuple(sizes), store, picking(axes).expr(expr), 0, Mode.DISTINCT, origins=node.origins)
+    strides = dict(zip(axes, store.strides, strict=True))
+    return writer, Load(store._replace(strides=tuple(strides.get(k, 0) for k in range(len(node.sizes)))))
+
+
 def without_fold_axes(node: Node, value: Expr) -> Node:
     """The node with a value that no longer holds its Fold."""
     return reordered(replace(node, value=value, folded=0), range(len(node.outer)))
 
 
-def lay_out_arena(stages: Sequence[launches.Sequence]) -> tuple[dict[Storage, int], int]:
+def lay_out_arena(
+    stages: Sequence[launches.Sequence], kept: Container[Storage] = ()
+) -> tuple[dict[Storage, int], int]:
     """Each scratch storage's byte offset, and the total. Storages with separate lifetimes share space."""
     first: dict[Storage, int] = {}
     last: dict[Storage, int] = {}
     for time, storage in _scratch_uses(stages):
-        first.setdefault(storage, time)
-        last[storage] = time
+        if storage not in kept:
+            first.setdefault(storage, time)
+            last[storage] = time
 
     offsets: dict[Storage, int] = {}
     live: list[tuple[int, int, int]] = []  # a heap of (last use, offset, size)

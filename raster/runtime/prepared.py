@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,7 +12,9 @@ from raster.devices.base import Launcher
 from raster.devices.registry import open_device
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement
+from raster.plan.nodes import Storage
 from raster.runtime.faults import faults_of, note_places
+from raster.runtime.kept import Kept
 
 if TYPE_CHECKING:
     from raster.plan.report import Plan
@@ -49,15 +51,27 @@ class Prepared:
     """Planned when first asked for its plan, and compiled when first asked to launch."""
 
     def __init__(
-        self, program: Program, device: str, placements: tuple[Placement, ...] | None, options: Options
+        self,
+        program: Program,
+        device: str,
+        placements: tuple[Placement, ...] | None,
+        options: Options,
+        kept: Kept | None = None,
     ) -> None:
         self.program, self.device, self.placements, self.options = program, device, placements, options
+        self.kept = kept
 
     @cached_property
     def plan(self) -> Plan:
         from raster.plan.planner import make_plan  # slow to import, and the reference does without
 
-        return make_plan(self.program, open_device(self.device).target, self.placements, self.options)
+        target, constants = open_device(self.device).target, self.kept.constants if self.kept else ()
+        return make_plan(self.program, target, self.placements, self.options, constants)
+
+    @cached_property
+    def arena(self) -> Mapping[Storage, int]:
+        """Where the plan's scratch lies. Asking packs the constants."""
+        return self.kept.arena(self.plan, self.device) if self.kept else self.plan.arena
 
     @cached_property
     def scratch_bytes(self) -> int:
@@ -81,7 +95,7 @@ class Prepared:
         note_places(plan.faults())
         dispatches: list[tuple[Launcher, int]] = []
         for stage in plan.stages:
-            kernels = [generate(launch, plan.arena, device.target) for launch in stage.launches]
+            kernels = [generate(launch, self.arena, device.target) for launch in stage.launches]
             is_loop = stage.count > 1
             dispatches += (
                 [(device.load_loop(kernels, stage.count), 0)] if is_loop else device.load_body(kernels)

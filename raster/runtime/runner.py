@@ -18,6 +18,7 @@ from raster.runtime.arrays import DeviceArray, allocate, operand_of
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
 from raster.runtime.frameworks import ForeignKind, TorchKind
+from raster.runtime.kept import Kept
 from raster.runtime.kinds import Kind
 from raster.runtime.operands import Operand, placements
 from raster.runtime.overwritten import overwritten
@@ -38,20 +39,8 @@ class Runner:
         self.written = [buffer.name in program.written for buffer in program.arguments]
         self.latest: Prepared | None = None
         self._plans: Bounded[Any, Prepared] = Bounded(_PLANS)
-        self._moved: dict[str, Mapping[str, DeviceArray]] = {}
-
-    def constants_on(self, device: str) -> Mapping[str, DeviceArray]:
-        if device in HOSTS or not self.constants:
-            return self.constants
-        if device not in self._moved:
-            from raster.runtime.transfer import to_device  # which builds on this module
-
-            moved = {
-                name: array if array.device == device else to_device(array, device)
-                for name, array in self.constants.items()
-            }
-            self._moved.setdefault(device, moved)
-        return self._moved[device]
+        self._kept = Kept(program, constants)
+        self.constants_on = self._kept.constants_on
 
     def operands(self, values: Mapping[str, Any]) -> list[Operand]:
         """One for each of the program's arguments, checked."""
@@ -63,7 +52,7 @@ class Runner:
 
     def prepared(self, device: str, placed: tuple[Placement, ...] | None) -> Prepared:
         key = (device, placed, current_options(self.deterministic))
-        return self._plans.get(key) or self._plans.remember(key, Prepared(self.program, *key))
+        return self._plans.get(key) or self._plans.remember(key, Prepared(self.program, *key, self._kept))
 
     def prepared_for(self, device: str, operands: Sequence[Operand]) -> Prepared:
         """What `run` would launch, with nothing allocated or copied."""

@@ -1,41 +1,52 @@
-"""Copying the unaligned sides of a large 16-bit product into padded scratch first.
+"""Copying a side of a product into the layout that its kernel wants.
 
-Every tile that uses a side would otherwise realign it again, which costs more than the multiplying.
+A constant side is copied once, so any gain is worth having. Of the others, only the unaligned sides of a
+large 16-bit product are: every tile that uses one would realign it again, which costs more than multiplying.
 """
 
+from collections.abc import Iterator
 from math import prod
 
-from raster.plan.axes import picking
+from raster.plan.constants.derived import is_constant
 from raster.plan.facts import Target
-from raster.plan.lanes import by_stride
-from raster.plan.nodes import Access, Expr, Load, Mode, Node
+from raster.plan.lanes import by_stride, per_chunk
+from raster.plan.nodes import Expr, Load, Node
+from raster.plan.products import cublas, direct, tensor_cores, tiles
 from raster.plan.products.recognise import Axes, Product, Side
-from raster.plan.products.tensor_cores import PER_CHUNK, candidates
-from raster.plan.scratch import temporary
+from raster.plan.scratch import copied
 from raster.plan.simplify import simplified
 
-_WORTH_A_LAUNCH = 1 << 28  # multiplications
+_WORTH_A_LAUNCH, _WORTH_COMPILING = 1 << 28, 1 << 18  # multiplications
 _MANY_USES = 384  # of each element, which is three tiles
-_LINE = 64  # elements in a cache line
+_LINE = 128  # bytes in a cache line
 
 
 def packed_sides(product: Product, target: Target) -> list[Node] | None:
     """The copies and then the product that reads them, or None if it is better to copy nothing."""
-    best = next(candidates(product, target), None) if product.multiplications >= _WORTH_A_LAUNCH else None
-    if best is None:
-        return None
     copies: list[Node] = []
     packed: dict[Expr, Expr] = {}
-    for side, operand, own, other in (
-        (product.a, best.a, product.m, product.n),
-        (product.b, best.b, product.n, product.m),
-    ):
-        run = product.k if operand.along_k else own
-        if not operand.aligned and other.size >= _MANY_USES and _may_pack(side, run, product.node):
+    for side, run in _misfits(product, target) if product.multiplications >= _WORTH_COMPILING else ():
+        if _may_pack(side, run, product.node):
             copy, packed[side.value] = _packed(side, run.numbers[0], product.node)
             copies.append(copy)
     node = product.node.rewritten(lambda expr: packed.get(expr, expr))
     return [*map(simplified, copies), simplified(node)] if copies else None
+
+
+def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
+    """The sides that are worth copying, and the axes along which each should then run."""
+    a, b, m, n, k = product.a, product.b, product.m, product.n, product.k
+    if best := next(tensor_cores.candidates(product, target), None):
+        is_large = product.multiplications >= _WORTH_A_LAUNCH
+        for side, operand, own, other in (a, best.a, m, n), (b, best.b, n, m):
+            if not operand.aligned and (is_constant(side.value) or (is_large and other.size >= _MANY_USES)):
+                yield side, k if operand.along_k else own
+    elif direct.suits(product) or cublas.ahead(product, target):
+        return
+    elif tiled := next(tiles.candidates(product, target), None):
+        for side, panel, own in (a, tiled.a, m), (b, tiled.b, n):
+            if panel.along_k and is_constant(side.value):  # it would be turned on its way to shared memory
+                yield side, own
 
 
 def _may_pack(side: Side, run: Axes, node: Node) -> bool:
@@ -49,9 +60,6 @@ def _may_pack(side: Side, run: Axes, node: Node) -> bool:
 def _packed(side: Side, fastest: int, node: Node) -> tuple[Node, Load]:
     assert side.access
     axes = [*(axis for axis in reversed(by_stride(side.access)) if axis != fastest), fastest]
-    sizes = [node.sizes[axis] for axis in axes]
-    unit = _LINE if sizes[-1] > 4 * _LINE else PER_CHUNK
-    store = temporary("aligned copy", side.dtype, [*sizes[:-1], -(-sizes[-1] // unit) * unit])
-    copy = Node(tuple(sizes), store, picking(axes).expr(side.value), 0, Mode.DISTINCT, origins=node.origins)
-    strides = dict(zip(axes, store.strides, strict=True))
-    return copy, Load(Access(store.storage, 0, tuple(strides.get(k, 0) for k in range(len(node.sizes)))))
+    line = _LINE // side.dtype.itemsize
+    unit = line if node.sizes[fastest] > 4 * line else per_chunk(side.access)
+    return copied(node, side.value, axes, "aligned copy", unit)

@@ -1,9 +1,12 @@
 """The planner's two inputs besides the program: what the device is, and how a call's arrays lie."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from raster.plan.nodes import Layout
+
+if TYPE_CHECKING:
+    from raster.plan.decisions import Picks
 
 
 class Fragment(NamedTuple):
@@ -46,6 +49,7 @@ class Placement(NamedTuple):
 
 class Options(NamedTuple):
     deterministic: bool = False
-    # Take this candidate (modulo their number) in place of the best. For the tuner and for tests.
+    # Take this candidate (modulo their number) in place of the best, at every decision. For tests.
     choice: int = 0
     libraries: bool = True  # False leaves cuBLAS out, to measure our own kernels
+    picks: "Picks | None" = None  # the tuner's choice at each decision

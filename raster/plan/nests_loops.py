@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from raster.plan import nests
+from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece
 from raster.plan.nests_products import nest_candidates
@@ -30,7 +31,7 @@ def in_one_kernel(body: Sequence[Node], count: int, target: Target, options: Opt
     if work > _HEAVY * width:
         return None
     choices = (nest_candidates(_typical_slice(node) if width > 1 else node, target) for node in body)
-    pieces = (Piece(node, each[options.choice % len(each)]) for node, each in zip(body, choices, strict=True))
+    pieces = (Piece(x, decide("nest", [x], each, options)) for x, each in zip(body, choices, strict=True))
     return Launch(tuple(pieces), min(width, nests.threads_for(work * count, target)), count=count)
 
 

@@ -1,8 +1,9 @@
 """From nodes to launches: choose each node's schedule, and let independent neighbours share a kernel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from raster.plan import folds, maps, nests_products
+from raster.plan.decisions import decide, position
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.nodes import Node
@@ -21,14 +22,18 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
 
 def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:
     """The launches for simplified nodes that run `count` times over."""
-    pieces = (Piece(node, _chosen(node, target, options)) for node in nodes)
+    pieces = (Piece(node, decide("node", [node], _distinct(node, target), options)) for node in nodes)
     groups = independent_groups(pieces, count, target)
     # Weaving replaces the pieces' schedules, so a forced choice goes without it.
-    return tuple(shared_launch(group, target, weaves=not options.choice) for group in groups)
+    return tuple(
+        shared_launch(group, target, weaves=not any(position("node", [x.node], options) for x in group))
+        for group in groups
+    )
 
 
-def _chosen(node: Node, target: Target, options: Options) -> Schedule:
-    if not options.choice:
-        return next(iter(candidates(node, target)))
-    every = list(dict.fromkeys(candidates(node, target)))
-    return every[options.choice % len(every)]
+def _distinct(node: Node, target: Target) -> Iterator[Schedule]:
+    seen: list[Schedule] = []
+    for schedule in candidates(node, target):
+        if schedule not in seen:
+            seen.append(schedule)
+            yield schedule

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 
 from raster.plan import nests
+from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece
 from raster.plan.nodes import Node
@@ -27,8 +28,7 @@ def launches(
     scan: Scan, target: Target, options: Options, plain: Callable[[Node], Sequence[Launch]]
 ) -> Iterator[Launch]:
     """`plain` schedules a node that is not a scan."""
-    every = ways(scan, target, options)
-    for step in every[options.choice % len(every)]:
+    for step in decide("scan", [scan], ways(scan, target, options), options):
         if isinstance(step, Piece):
             yield Launch((step,))
         elif isinstance(step, Scan):

@@ -41,6 +41,8 @@ def test_a_block_runs(code, tmp_path, monkeypatch):
     constants = {node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)}
     for device in constants & {"vulkan", "cuda"}:
         require(device)
+    if "import torch" in code:
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     exec(compile(code, "example.py", "exec"), {"__name__": "example"})
 
@@ -73,7 +75,7 @@ def test_the_reference_page_has_the_true_parameters():
     for name, listed in re.findall(r"`(\w+)\(((?!\.\.\.).*?)\)`", API):
         if name in rs.__all__:
             true = [x for x in inspect.signature(getattr(rs, name)).parameters if x not in ("out", "origin")]
-            shown = re.findall(r"(?:^|, )(\w+)", listed)
+            shown = re.findall(r"(?:^|, )([a-z_]\w*)", listed)
             assert shown == true[: len(shown)], name
             assert set(true[len(shown) :]) <= {"device", "definition"}, name
 

@@ -114,7 +114,9 @@ class Results:
         else:
             k = len(self._outputs)
             self._outputs[buffer] = output = self.trace.buffer("result", buffer.count, buffer.dtype)
-            self.allocated[output.name] = array.shape if whole else (buffer.count,), buffer.dtype
+            # Its shape decides whether it can be an image, and a view counts in C order whatever that is.
+            shape = array.shape if array.size == buffer.count else (buffer.count,)
+            self.allocated[output.name] = shape, buffer.dtype
         if whole:
             return (lambda args, kwargs, results: results[k]) if k else _first
         part = _part(array, view.strides, view.offset if array.size else 0)

@@ -18,6 +18,7 @@ from raster.notation.shapes import as_int
 from raster.notation.trace import thread
 from raster.runtime import transfer
 from raster.runtime.arrays import DeviceArray
+from raster.runtime.images import ImageArray
 from raster.runtime.kinds import is_array
 
 _SHOWN, _EDGE = 1000, 3  # as NumPy: past this many elements, a repr shows only the ends of each axis
@@ -39,11 +40,6 @@ class Tensor(DeviceArray, Strided):
 
     __slots__ = ()
 
-    @property
-    def storage(self) -> str:
-        """How the device holds it: "buffer"."""
-        return "buffer"
-
     def to(self, device: str) -> Tensor:
         """A copy on another device, or this Tensor if it is there already."""
         return self if device == "auto" or resolve(device) == self.device else to_device(self, device)
@@ -62,7 +58,7 @@ class Tensor(DeviceArray, Strided):
 
     def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
         address = self.address + shift * self.dtype.itemsize
-        cls: Any = ReadOnlyTensor if read_only else type(self)
+        cls: Any = self.public_read_only if read_only else type(self)
         view: Self = cls(self.device, self.owner, address, shape, strides, self.dtype)
         return view
 
@@ -138,7 +134,8 @@ class Tensor(DeviceArray, Strided):
             edgeitems=_EDGE,
         )
         shape = f", shape={self.shape}" if summary or not self.size else ""
-        return f"Tensor({values}{shape}, dtype={self.dtype.name}, device={self.device!r})"
+        storage = ", storage='image'" if self.storage == "image" else ""
+        return f"Tensor({values}{shape}, dtype={self.dtype.name}, device={self.device!r}{storage})"
 
     def _corners(self) -> Any:
         """The ends of each long axis, with one element between them for NumPy to leave out."""
@@ -156,11 +153,25 @@ class ReadOnlyTensor(Tensor):
     frozen = "read-only"
 
 
+class ImageTensor(ImageArray, Tensor):
+    """A Tensor whose `storage` is "image", or any view of one."""
+
+    __slots__ = ()
+
+
+class ReadOnlyImageTensor(ImageTensor):
+    __slots__ = ()
+    frozen = "read-only"
+
+
 DeviceArray.public, DeviceArray.public_read_only = Tensor, ReadOnlyTensor
+ImageArray.public, ImageArray.public_read_only = ImageTensor, ReadOnlyImageTensor
 
 
 def to_device(array: Any, device: str, storage: str = "buffer") -> Tensor:
     """A dense copy of any kind of array, or of a list or a number, as a Tensor on `device`.
+
+    On Vulkan, `storage="image"` holds a 4-d (NCHW) tensor as an image of RGBA texels.
 
     ```python
     import numpy as np, raster as rs
@@ -171,9 +182,9 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> Tensor:
     """
     if storage == "image":
         raise UnsupportedError("storage='image' is not available in this release; use storage='buffer'")
-    if storage != "buffer":
+    if not isinstance(storage, str) or storage not in ("buffer", "image"):
         raise RasterValueError(f"storage must be 'buffer' or 'image', not {brief(storage)}")
-    return cast(Tensor, transfer.to_device(array if is_array(array) else as_numpy(array), device))
+    return cast(Tensor, transfer.to_device(array if is_array(array) else as_numpy(array), device, storage))
 
 
 def as_numpy(values: Any, dtype: DType | None = None) -> Any:

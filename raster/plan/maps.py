@@ -21,6 +21,7 @@ from raster.plan.lanes import (
 )
 from raster.plan.linear import Linear
 from raster.plan.nodes import Load, Mode, Node, walk
+from raster.plan.texels import owns_texels, texel_block
 from raster.plan.tiles import Tiled, TileSize, tiled
 
 THREADS = 256
@@ -36,7 +37,7 @@ _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
 def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
     threads = min(THREADS, target.max_threads)
-    plain = Linear(single(node), threads, 1)
+    plain = Linear(texel_block(node) if node.store.storage.image else single(node), threads, 1)
     if prod(node.sizes) < _SMALL:
         yield plain
     if not node.sizes:
@@ -46,6 +47,7 @@ def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
         ranked = _atomic(node, target, threads)
     for schedule in ranked:
         fits = not isinstance(schedule, Tiled) or _tile_fits(schedule, target)
+        fits = fits and owns_texels(node, schedule.lanes)
         if fits and schedule.points_to_a_thread * cost(node.exprs) <= _MAX_WORK:
             yield schedule
     yield plain
@@ -83,6 +85,8 @@ def crossing_loads(node: Node) -> list[Load]:
 
 def store_lanes(node: Node) -> list[Lanes]:
     """Ways to make the stores wide, best first."""
+    if node.store.storage.image:
+        return [texel_block(node)]
     width = node.store.storage.dtype.itemsize
     block = block_for(node, [node.store])
     reached = store_bytes(node, block)

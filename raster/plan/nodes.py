@@ -15,6 +15,13 @@ from raster.ir.dtypes import INT64, DType
 Layout = tuple[tuple[int, int], ...]  # (size, stride) for each axis of an array, outermost first
 
 
+class ImagePlace(NamedTuple):
+    """Where an argument lies in the image that holds it."""
+
+    shape: tuple[int, ...]  # of the whole image, NCHW
+    start: int  # the position of the argument's element 0, in that order
+
+
 @dataclass(frozen=True, eq=False)
 class Storage:
     """A buffer as one call supplies it. Addresses count elements from the array's first element."""
@@ -28,6 +35,7 @@ class Storage:
     group: int | None = None  # equal for arguments whose bytes overlap
     origin: int = 0  # where element 0 lies within that group, in bytes
     constant: bool = False  # one of the executor's constants, or scratch that is computed from those alone
+    image: ImagePlace | None = None  # its addresses then count along rows of texels; see texels.py
 
 
 class _Interned(type):

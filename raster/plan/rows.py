@@ -51,6 +51,8 @@ class _Chains:
         chain = self.nodes.get(end)
         if chain is None or chain.mode is not Mode.DISTINCT or _is_matrix_product(chain):
             return
+        if chain.store.storage.image:  # only a map can leave each texel to one thread
+            return
         members, passed = {end}, list[Node]()
         for position in reversed(range(max(end - _HORIZON, 0), end)):
             writer = self.nodes.get(position)

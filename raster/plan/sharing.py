@@ -12,6 +12,7 @@ from raster.plan.launches import Launch, Piece
 from raster.plan.linear import Linear
 from raster.plan.nodes import Apply, Argument, Const, Index, Mode, Node
 from raster.plan.overlap import Footprint, footprint, meet, memory, reach
+from raster.plan.texels import keeps_lanes
 from raster.plan.tiles import Tiled
 from raster.plan.weave import woven
 
@@ -48,7 +49,7 @@ class _Group:
     def take(self, piece: Piece) -> bool:
         node, schedule = piece
         copies = schedule.points_to_a_thread if isinstance(schedule, Linear | Tiled) else 1
-        shares = node.is_map and node.mode is Mode.DISTINCT
+        shares = node.is_map and node.mode is Mode.DISTINCT and not keeps_lanes(node)
         row_words = max(self.row_words, _most_words(node))
         kind = (copies, *((expr.op, expr.dtype) for expr in node.exprs if isinstance(expr, Apply)))
         code = self.code + (0 if kind in self.kinds else cost(node.exprs) * copies)

@@ -54,6 +54,9 @@ def _rows(node: Node) -> object:
 def _side_by_side(nodes: Sequence[Node]) -> bool:
     if any(node.store.lookups or node.store.layout for node in nodes):
         return False
+    # The threads of a workgroup must agree on which image they use.
+    if any(access.storage.image for node in nodes for access in (node.store, *node.reads)):
+        return False
     return all(
         a.store.offset + _width(a) == b.store.offset and _rows(a) == _rows(b) for a, b in pairwise(nodes)
     )

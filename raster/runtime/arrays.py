@@ -25,6 +25,7 @@ class DeviceArray:
     # A read-only view has a class of its own, because a call's key holds the class already.
     public_read_only: ClassVar[type[DeviceArray]]
     frozen: ClassVar[str | None] = None  # why it cannot be written
+    storage: ClassVar[str] = "buffer"  # how the device holds it, or "image"
 
     def __init__(
         self, device: str, owner: Any, address: int, shape: Shape, strides: Shape, dtype: DType
@@ -55,7 +56,7 @@ class DeviceArray:
         # An address means nothing in another process, nor in a deep copy.
         from raster.runtime.transfer import to_device
 
-        return to_device, (self.numpy(), self.device)
+        return to_device, (self.numpy(), self.device, self.storage)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """DLPack has no way to share Vulkan memory, so that leaves as a copy on the host."""
@@ -92,8 +93,9 @@ DeviceArray.public = DeviceArray
 
 def operand_of(array: DeviceArray) -> Operand:
     strides = tuple(stride * array.dtype.itemsize for stride in array.strides)
+    image = array.owner.shape if array.storage == "image" else None
     return Operand(
-        array.device, array.address, array.shape, strides, array.dtype, array.owner, None, array.frozen
+        array.device, array.address, array.shape, strides, array.dtype, array.owner, None, array.frozen, image
     )
 
 

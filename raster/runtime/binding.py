@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from raster.devices.registry import open_device
 from raster.ir.dtypes import DType
 from raster.runtime.arguments import choose_device
+from raster.runtime.images import IMAGE
 from raster.runtime.keys import Path, array_paths, fetch
 from raster.runtime.kinds import TENSOR, Kind, describe
 from raster.runtime.operands import Operand, Shape
@@ -72,6 +73,8 @@ class Binding:
             like = arrays[first][1]
             self.kind, self.like, self.result_device = like.kind or TENSOR, paths[first], like.device
             self.waits = is_borrowed(like)
+            if any(operand.image for _, operand in arrays):
+                self.kind = IMAGE
         self.allocators = [
             self.kind.allocator(shape, dtype, self.result_device) for shape, dtype in recipe.results.values()
         ]

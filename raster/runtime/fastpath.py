@@ -208,7 +208,7 @@ class _Writer:
         # Results and constants are the engine's own memory, which overlaps nothing.
         ours = self.results.keys() | self.binding.constants.keys()
         given = [i for i in filled if self.buffers[i].name not in ours]
-        spans = {i: self.operands[i]._replace(address=0).span for i in given}
+        spans = {i: self.operands[i]._replace(address=0).reach for i in given}
         for i in filter(self.written.__getitem__, given):
             for j in given:
                 if j > i or not self.written[j]:

@@ -100,7 +100,8 @@ class NumPyKind(Kind):
 
 class TensorKind(Kind):
     address = "{}.address"
-    facts = ("{}.shape", "{}.strides", "{}.dtype", "{}.device")
+    facts: tuple[str, ...] = ("{}.shape", "{}.strides", "{}.dtype", "{}.device")
+    array_class = DeviceArray
 
     def read(self, array: Any, label: str) -> Operand:
         return operand_of(array)._replace(kind=self)
@@ -116,7 +117,7 @@ class TensorKind(Kind):
 
     def view(self, array: Any, view: Operand) -> Any:
         strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
-        tensor = DeviceArray.public_read_only if view.frozen else DeviceArray.public
+        tensor = self.array_class.public_read_only if view.frozen else self.array_class.public
         return tensor(view.device, view.owner, view.address, view.shape, strides, view.dtype)
 
 
@@ -126,12 +127,12 @@ NUMPY, TENSOR = NumPyKind(), TensorKind()
 @cache
 def kind_of_type(cls: Any) -> Kind | None:
     """A framework is only looked at if the caller has imported it."""
-    from raster.runtime import frameworks  # which builds on Kind
+    from raster.runtime import frameworks, images  # which build on Kind
 
     if issubclass(cls, np.ndarray):
         return NUMPY
     if issubclass(cls, DeviceArray):
-        return TENSOR
+        return images.IMAGE if cls.storage == "image" else TENSOR
     if issubclass(cls, np.generic):
         return None
     if (torch := sys.modules.get("torch")) and issubclass(cls, torch.Tensor):

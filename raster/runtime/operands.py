@@ -13,7 +13,8 @@ from raster.devices.registry import HOSTS
 from raster.ir import geometry
 from raster.ir.dtypes import DType
 from raster.plan.facts import Placement
-from raster.plan.nodes import Layout
+from raster.plan.nodes import ImagePlace, Layout
+from raster.plan.texels import DESCRIPTOR_SHIFT
 
 if TYPE_CHECKING:
     from raster.runtime.kinds import Kind
@@ -51,6 +52,7 @@ class Operand(NamedTuple):
     owner: Any = None  # keeps the memory alive
     kind: Kind | None = None
     frozen: str | None = None  # why it cannot be written
+    image: Shape | None = None  # the shape of the image that it is a view of
 
     @property
     def size(self) -> int:
@@ -102,6 +104,20 @@ class Operand(NamedTuple):
                 high += (size - 1) * stride
         return low, high + self.dtype.itemsize
 
+    @property
+    def image_place(self) -> ImagePlace | None:
+        if self.image is None or not self.size:
+            return None
+        return ImagePlace(self.image, self.address % (1 << DESCRIPTOR_SHIFT) // self.dtype.itemsize)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The span that writing it may disturb. Texels hold channels that lie far apart: so a whole image."""
+        if (place := self.image_place) is None:
+            return self.span
+        low = self.address - place.start * self.dtype.itemsize
+        return low, low + prod(place.shape) * self.dtype.itemsize
+
     def bits(self) -> NDArray[Any]:
         """A NumPy view as unsigned integers. Of GPU memory, only its geometry may be used."""
         if not self.size:
@@ -151,7 +167,7 @@ def alias_groups(
 
     `meet` may clear a pair whose ranges overlap. Operands that stand apart are in no group.
     """
-    spans = sorted((operand.span, i) for i, operand in enumerate(operands) if operand.size)
+    spans = sorted((operand.reach, i) for i, operand in enumerate(operands) if operand.size)
     group: dict[int, set[int]] = {}
     reaching: list[tuple[int, int]] = []
     for (low, high), i in spans:
@@ -178,4 +194,7 @@ def placements(operands: Sequence[Operand], written: Sequence[bool]) -> tuple[Pl
         for i in members:
             origin = operands[i].address - operands[members[0]].address
             found[i] = Placement(operands[i].layout, operands[i].address % 16, number, origin)
-    return tuple(found)
+    return tuple(
+        placed._replace(image=operand.image_place) if operand.image else placed
+        for placed, operand in zip(found, operands, strict=True)
+    )

@@ -13,15 +13,20 @@ from raster.ir.program import Program
 from raster.ir.views import Buffer
 from raster.runtime.arrays import DeviceArray, empty, host_empty
 from raster.runtime.faults import faults_of
+from raster.runtime.images import image_allocator
 from raster.runtime.kinds import TENSOR, describe
 from raster.runtime.operands import Operand, Shape, host_operand
 from raster.runtime.runner import Runner, allocating
 
 
-def to_device(array: Any, device: str) -> DeviceArray:
+def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
     """A dense copy of any kind of array. "auto" is where it already is."""
     source = describe(array)
     device = source.device if device == "auto" else resolve(device)
+    if storage == "image":
+        result = image_allocator(source.shape, source.dtype, device)()
+        _copy(describe(result), source if source.device == device else describe(to_device(array, device)))
+        return result
     result = empty(source.shape, source.dtype, device)
     if source.device == device or (source.on_host and device in HOSTS):
         _copy(describe(result), source)

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
+from raster.codegen.gpu import texels
 from raster.codegen.gpu.bits import CARRIERS, NOTHING, Bits, Stretch, cover, element, packed
 from raster.codegen.gpu.points import Points, RunPoints
 from raster.codegen.gpu.text import Affine, Body, dot, variable
@@ -36,10 +38,13 @@ def through_layout(body: Body, access: Access, position: Affine) -> Affine:
         "Index", f"Index({body.row.word(Word(ZERO, access.offset, access.step), (access, 'first'))})"
     )
     coordinates = body.unravel(position.plus(variable(first)), [size for size, _ in access.layout])
-    return variable(body.index(dot(coordinates, [stride for _, stride in access.layout])))
+    offset = variable(body.index(dot(coordinates, [stride for _, stride in access.layout])))
+    image = access.storage.image
+    return texels.from_nchw(body, image.shape, offset) if image else offset
 
 
 def address(body: Body, access: Access, offset: Affine) -> str:
+    assert not access.storage.image, "a texel has no address"
     width, base = access.storage.dtype.itemsize, pointer(body, access)
     if offset == Affine():
         return body.let("u64", f"bare_address({base})")
@@ -64,6 +69,8 @@ def _alike(places: Sequence[Place]) -> dict[Place, dict[int, int]]:
 
 def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:
     """Every lane's element, by the widest loads that fit. A lane that is not valid reads zero."""
+    if access.storage.image:
+        return [partial(Bits, *bits) for bits in texels.load(body, access, places)]
     found: dict[int, Pending] = {}
     width = access.storage.dtype.itemsize
     for base, lanes in _alike(places).items():

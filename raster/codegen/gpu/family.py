@@ -1,6 +1,6 @@
 """What the printers of all kernel families share."""
 
-from raster.codegen.gpu import accesses
+from raster.codegen.gpu import accesses, texels
 from raster.codegen.gpu.accesses import Place
 from raster.codegen.gpu.points import Points, RunPoints
 from raster.codegen.gpu.text import Body
@@ -39,7 +39,9 @@ def store_places(node: Node, values: Values) -> list[Place]:
 def store(node: Node, values: Values) -> None:
     at = values.points
     bits = [values.bits(node.value, lane) for lane in range(at.count)]
-    if isinstance(at, RunPoints) and at.loose:
+    if node.store.storage.image:
+        texels.store(values.body, node, store_places(node, values), bits)
+    elif isinstance(at, RunPoints) and at.loose:
         accesses.store_overhanging(values.body, node.store, at, bits)
     else:
         accesses.store(values.body, node.store, store_places(node, values), bits)

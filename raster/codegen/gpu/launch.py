@@ -36,6 +36,7 @@ from raster.plan.products.tiles import TiledProduct
 from raster.plan.products.wgmma import Wgmma
 from raster.plan.reductions import Reduction, Rows
 from raster.plan.scans.schedules import Sweep, Walk
+from raster.plan.texels import DESCRIPTOR_SHIFT
 from raster.plan.tiles import Tiled
 
 # For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.
@@ -96,6 +97,10 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         "ATOMICS": int(nodes[0].mode is Mode.ATOMIC),
     }
     memory = kernel_file("cuda_kernels/memory.cuh" if target.kind == "cuda" else "vk_kernels/memory.glsl")
+    if any(access.storage.image for node in nodes for access in (node.store, *node.reads)):
+        memory += entries.defines({"DESCRIPTOR_SHIFT": DESCRIPTOR_SHIFT}) + kernel_file(
+            "vk_kernels/images.glsl"
+        )
     shared = entries.defines(constants) + memory + kernel_file("common_kernels/access.inc")
     return Kernel(
         scalars.library(target, code) + shared + code + entry.code,
@@ -121,6 +126,8 @@ def _fits_32_bits(piece: Piece, groups: int) -> bool:
         low, high = reach(access, node.sizes)
         numbers += [high - low, *(abs(stride) for stride in access.strides)]
         numbers += [number for lookup in access.lookups for number in (abs(lookup.stride), lookup.extent)]
+        if access.storage.image:  # whose offsets are indices too
+            numbers.append(access.storage.high)
         if access.layout:
             numbers += [prod(size for size, _ in access.layout), access.storage.high - access.storage.low]
     return max(numbers) < _NARROW
@@ -129,6 +136,8 @@ def _fits_32_bits(piece: Piece, groups: int) -> bool:
 def _span(access: Access, node: Node, arena: Mapping[Storage, int]) -> Span:
     storage = access.storage
     low, high = (storage.low, storage.high) if access.step or access.layout else reach(access, node.sizes)
+    if storage.image:  # texels hold channels that lie far apart, so barriers go by whole images
+        low, high = -storage.image.start, prod(storage.image.shape) - storage.image.start
     first, end = storage_word(storage, arena, low), storage_word(storage, arena, high)
     return Span(first.slot, first.add, end.add)
 

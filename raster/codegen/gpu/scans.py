@@ -191,6 +191,7 @@ def _fetch_function(node: Scan, schedule: Sweep, row: Row) -> str:
     body = Body(row)
     at = _chunk(body, node, schedule, ())
     dense = [x for x in forwards(node).sources if abs(x.strides[-1]) == 1 and not (x.lookups or x.layout)]
+    dense = [x for x in dense if not x.storage.image]
     fetches = [f"prefetch({accesses.address(body, x, at.offset(x.strides, 0))})" for x in dense]
     body.do(f"return {' | '.join(fetches) or '0u'}")
     return body.function("u32 OWN(fetch_chunk)(ROW_PARAMETER, Index line, Index chunk)")

@@ -101,7 +101,8 @@ class Values:
 
     def _load(self, load: Load) -> list[Pending]:
         access, points = load.access, self.points
-        if isinstance(points, RunPoints) and points.loose and not access.layout and load not in self._indices:
+        plain = not access.layout and not access.storage.image
+        if isinstance(points, RunPoints) and points.loose and plain and load not in self._indices:
             pace = points.pace(access.strides)
             if pace in (1, -1) and varying_axes(access.children).isdisjoint(points.run.axes):
                 first = self._looked_up(access, points.sweep(access.strides, pace), 0)

@@ -61,6 +61,13 @@ OPTIONAL = {
         "vulkanMemoryModel",
         "vulkanMemoryModelDeviceScope",
     ),
+    "images": (
+        "shaderStorageImageArrayDynamicIndexing",
+        "runtimeDescriptorArray",
+        "descriptorBindingPartiallyBound",
+        "descriptorBindingStorageImageUpdateAfterBind",
+        "descriptorBindingUpdateUnusedWhilePending",
+    ),
     "bfloat16_matrix": ("shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"),
 }
 
@@ -129,6 +136,17 @@ class Adapter:
             self._properties("PhysicalDeviceVulkan11Properties").maxMemoryAllocationSize,
             self._properties("PhysicalDeviceVulkan13Properties").maxBufferSize,
         )
+
+    @property
+    def max_images(self) -> int:
+        """That a kernel can choose among."""
+        limits = self._properties("PhysicalDeviceVulkan12Properties")
+        most = min(
+            limits.maxPerStageDescriptorUpdateAfterBindStorageImages,
+            limits.maxDescriptorSetUpdateAfterBindStorageImages,
+            limits.maxPerStageUpdateAfterBindResources,
+        )
+        return most if "images" in self._optional() else 0
 
     def target(self) -> Target:
         return Target(

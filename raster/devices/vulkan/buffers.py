@@ -19,7 +19,7 @@ _USAGE = (
     | lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
-_OUT_OF_MEMORY = (
+OUT_OF_MEMORY = (
     lib.VK_ERROR_OUT_OF_DEVICE_MEMORY,
     lib.VK_ERROR_OUT_OF_HOST_MEMORY,
     lib.VK_ERROR_TOO_MANY_OBJECTS,
@@ -59,7 +59,7 @@ class Buffer:
             self._bind(location)
         except CallError as error:
             self.destroy()
-            if error.result in _OUT_OF_MEMORY:
+            if error.result in OUT_OF_MEMORY:
                 raise RasterMemoryError(
                     f"device {context.name} has no room for {size} bytes: {error}"
                 ) from None

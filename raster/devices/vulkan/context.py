@@ -4,6 +4,7 @@ import os
 
 from raster.devices.vulkan import api
 from raster.devices.vulkan.adapter import Adapter
+from raster.devices.vulkan.descriptors import Descriptors
 from raster.devices.vulkan.instance import FORKED, refuse_after_fork
 from raster.errors import DeviceError
 
@@ -18,6 +19,7 @@ class Context:
         self.adapter = adapter
         self.name = name
         self.handle = adapter.create_device()
+        self.descriptors = Descriptors(adapter, self.handle)
         # Why the device is unusable. Test it before taking a lock: a fork may have left that locked.
         self.failure: str | None = None
         if hasattr(os, "register_at_fork"):

@@ -385,7 +385,7 @@ def test_a_jit_function_inside_another_is_inlined():
     outer = rs.jit(lambda x: inner(inner(x, 2), 0.25) + 1)
     assert outer(np.float32([4])) == 3
     executor = outer.executor(np.float32([4, 8]))
-    assert len(executor.plan.launches) == 1 and executor._runner.deterministic
+    assert len(executor.plan.launches) == 1 and executor._runner.options.deterministic
 
 
 def test_a_trace_is_an_ordinary_program():

@@ -123,6 +123,8 @@ def test_a_large_product_is_one_launch_of_the_kernel_that_suits_it(program, kind
         (product("int8", 2, 70_001, 3, into="int32"), 3),
         (gathered("float32", 2, 20, 2048, 20, 4), 2),
         (gathered("float32", 2, 20, 2051, 20, 4), 1),
+        (gathered("float32", 2, 3, 16_411, 5, 4), 2),
+        (gathered("float32", 2, 3, 33_004, 2, 4, "skip"), 2),
     ],
 )
 def test_a_long_k_with_few_outputs_is_split(program, launches):
@@ -171,6 +173,20 @@ def test_experts_takes_two_launches_and_copies_no_weights(sizes, target):
     plan = make_plan(as_program([replace(multiply, dst=sums), rs.Unary("silu", multiply.dst, sums)]), target)
     assert len(plan.launches) <= 2
     assert plan.scratch_bytes < k * n * 2
+
+
+@pytest.mark.parametrize("target", [CUDA, VULKAN], ids=["cuda", "vulkan"])
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 1, 3), (8, 1, 64), (3, 20, 20), (64, 200, 512)])
+def test_experts_takes_two_launches_at_any_k(sizes, target):
+    count, m, n = sizes
+    for k in 2051, 16_385, 20_001, 32_776, 49_152, 70_001, 300_007:
+        plan = make_plan(as_program(gathered("float16", count, m, k, n, 4)), target)
+        assert len(plan.launches) <= 2, k
+
+
+def test_the_terms_left_over_from_a_long_k(gpu):
+    program = gathered("float32", 2, 3, 16_411, 5, 4)
+    check(program, inputs(program), gpu)
 
 
 def test_a_new_batch_size_compiles_nothing():

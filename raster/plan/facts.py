@@ -52,4 +52,5 @@ class Options(NamedTuple):
     # Take this candidate (modulo their number) in place of the best, at every decision. For tests.
     choice: int = 0
     libraries: bool = True  # False leaves cuBLAS out, to measure our own kernels
+    reduced_precision: bool = False  # float32 products may round their factors
     picks: "Picks | None" = None  # the tuner's choice at each decision

@@ -152,6 +152,7 @@ def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Op
     for part in parts:
         _check_features(part, target)
     for part in in_row_chains(list(map(simplified, parts)), stretch.count, target, shared):
+        part = product_choices.at_precision(part, target, options)
         yield from product_choices.stages(part, target) or in_stages(in_slabs(part), target)
 
 

@@ -28,6 +28,7 @@ class Executor:
 
     `device="auto"` is wherever the arrays are. `constants` binds copies of arrays that are only read, which
     the call then leaves out. `deterministic=True` gives the same bits on every run.
+    `precision="reduced"` lets float32 products and convolutions round their inputs for tensor cores.
 
     ```python
     import numpy as np, raster as rs
@@ -57,7 +58,8 @@ class Executor:
             raise UnsupportedError(f"this release cannot tune (tune={tune!r}); use tune='none'")
         device = device if isinstance(device, str) and device == "auto" else resolve(device)
         bound = _bind(program, {} if constants is None else constants, device)
-        self._runner = Runner(program, device, bound, flag(deterministic, "deterministic"))
+        reduced = precision == "reduced"
+        self._runner = Runner(program, device, bound, flag(deterministic, "deterministic"), reduced)
         self._calls = Calls(self._recipe, BUFFERS)
 
     def __call__(self, /, **arrays: Any) -> None:

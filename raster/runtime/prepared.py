@@ -43,8 +43,8 @@ def own_kernels() -> Iterator[None]:
         _libraries.pop()
 
 
-def current_options(deterministic: bool) -> Options:
-    return Options(deterministic, _choices[-1], _libraries[-1])
+def current_options(asked: Options) -> Options:
+    return asked._replace(choice=_choices[-1], libraries=_libraries[-1])
 
 
 class Prepared:

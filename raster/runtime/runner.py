@@ -12,7 +12,7 @@ from raster.devices.registry import HOSTS, open_device
 from raster.errors import DeviceError, RasterError, RasterMemoryError
 from raster.ir.dtypes import UINT8
 from raster.ir.program import Program
-from raster.plan.facts import Placement
+from raster.plan.facts import Options, Placement
 from raster.runtime.arguments import checked_operand
 from raster.runtime.arrays import DeviceArray, allocate, operand_of
 from raster.runtime.bounded import Bounded
@@ -32,9 +32,15 @@ class Runner:
     """An Executor's state."""
 
     def __init__(
-        self, program: Program, device: str, constants: Mapping[str, DeviceArray], deterministic: bool
+        self,
+        program: Program,
+        device: str,
+        constants: Mapping[str, DeviceArray],
+        deterministic: bool,
+        reduced_precision: bool = False,
     ) -> None:
-        self.program, self.device, self.deterministic = program, device, deterministic
+        self.program, self.device = program, device
+        self.options = Options(deterministic, reduced_precision=reduced_precision)
         self.constants = constants
         self.written = [buffer.name in program.written for buffer in program.arguments]
         self.latest: Prepared | None = None
@@ -51,7 +57,7 @@ class Runner:
         return [(f"constant {name!r}", operand_of(array)) for name, array in self.constants.items()]
 
     def prepared(self, device: str, placed: tuple[Placement, ...] | None) -> Prepared:
-        key = (device, placed, current_options(self.deterministic))
+        key = (device, placed, current_options(self.options))
         return self._plans.get(key) or self._plans.remember(key, Prepared(self.program, *key, self._kept))
 
     def prepared_for(self, device: str, operands: Sequence[Operand]) -> Prepared:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from raster.plan.facts import Target
+from raster.plan.facts import Options, Target
 from raster.plan.folds import in_parts, in_stages, serial
 from raster.plan.launches import Schedule
 from raster.plan.nodes import Node
@@ -12,7 +12,9 @@ from raster.plan.products import tiles as product_tiles
 from raster.plan.products.direct import DirectProduct
 from raster.plan.products.order import in_lookup_order
 from raster.plan.products.packing import packed_sides
-from raster.plan.products.recognise import Product, as_product
+from raster.plan.products.precision import reduced
+from raster.plan.products.recognise import Product, as_product, product_of
+from raster.plan.products.splitting import in_two_launches
 from raster.plan.products.tiles import TiledProduct
 
 
@@ -51,18 +53,46 @@ def candidates(node: Node, target: Target, others: Iterable[Schedule]) -> Iterat
 
 def stages(node: Node, target: Target) -> list[Node] | None:
     """The nodes that run a simplified product, or None to leave it to be staged like any other fold."""
-    product = as_product(node) if target.kind != "cpu" else None
-    if product is None or _is_small(product):
+    if target.kind == "cpu":
         return None
-    if (needed := serial(node, target).parts) > 1 and not _stays_whole(product, target):
-        return _short_enough(in_parts(node, max(needed, _parts_to_fill(product, target))), target)
+    product = as_product(node)
+    if product is None or _is_small(product):
+        return _gathered_fold(node, target) if node.lookups else None
+    if not node.lookups and (packed := packed_sides(product, target)):  # gathered ones may not do both
+        *copies, last = packed
+        return [*copies, *(_split(product_of(last), target) or [last])]
+    if split := _split(product, target):
+        return split
     if not any(_kernels(product, target)):
         return None
-    if (parts := _parts_to_fill(product, target)) > 1:
+    return in_lookup_order(product) or packed_sides(product, target) or [node]
+
+
+def _gathered_fold(node: Node, target: Target) -> list[Node] | None:
+    split = in_stages(node, target)
+    if len(split) <= 2:
+        return None
+    return _short_enough(in_two_launches(node, split, split[-1].fold_steps), target)
+
+
+def _split(product: Product, target: Target) -> list[Node] | None:
+    """The product in parts of k, if that is too long for a thread or would leave processors idle."""
+    node = product.node
+    if (needed := serial(node, target).parts) > 1 and not _stays_whole(product, target):
+        parts = max(needed, _parts_to_fill(product, target))
+        split = _short_enough(in_parts(node, parts), target)
+        return _short_enough(in_two_launches(node, split, parts), target)
+    if any(_kernels(product, target)) and (parts := _parts_to_fill(product, target)) > 1:
         split = in_parts(node, parts)
         if len(split) == 2 or not node.lookups:  # a gathered product never spends a launch on a remainder
             return _short_enough(split, target)
-    return in_lookup_order(product) or packed_sides(product, target) or [node]
+    return None
+
+
+def at_precision(node: Node, target: Target, options: Options) -> Node:
+    """The simplified node, with its factors rounded if it is a product that may and should have them so."""
+    product = as_product(node) if options.reduced_precision else None
+    return node if product is None or _is_small(product) else reduced(product, target)
 
 
 def _stays_whole(product: Product, target: Target) -> bool:

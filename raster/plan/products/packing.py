@@ -2,6 +2,7 @@
 
 A constant side is copied once, so any gain is worth having. Of the others, only the unaligned sides of a
 large 16-bit product are: every tile that uses one would realign it again, which costs more than multiplying.
+The same holds for sides that every tile would round.
 """
 
 from collections.abc import Iterator
@@ -9,9 +10,10 @@ from math import prod
 
 from raster.plan.constants.derived import is_constant
 from raster.plan.facts import Target
-from raster.plan.lanes import by_stride, per_chunk
+from raster.plan.lanes import CHUNK, by_stride
 from raster.plan.nodes import Expr, Load, Node
 from raster.plan.products import cublas, direct, tensor_cores, tiles
+from raster.plan.products.precision import unrounded
 from raster.plan.products.recognise import Axes, Product, Side
 from raster.plan.scratch import copied
 from raster.plan.simplify import simplified
@@ -51,15 +53,16 @@ def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
 
 def _may_pack(side: Side, run: Axes, node: Node) -> bool:
     """Gathered matrices and overlapping windows are read where they lie: their copies could be huge."""
-    access = side.access
+    access = unrounded(side).access
     if access is None or access.lookups or len(run.numbers) > 1 or not access.strides[run.numbers[0]]:
         return False
     return prod(node.sizes[axis] for axis in by_stride(access)) <= access.storage.high - access.storage.low
 
 
 def _packed(side: Side, fastest: int, node: Node) -> tuple[Node, Load]:
-    assert side.access
-    axes = [*(axis for axis in reversed(by_stride(side.access)) if axis != fastest), fastest]
+    access = unrounded(side).access
+    assert access
+    axes = [*(axis for axis in reversed(by_stride(access)) if axis != fastest), fastest]
     line = _LINE // side.dtype.itemsize
-    unit = line if node.sizes[fastest] > 4 * line else per_chunk(side.access)
+    unit = line if node.sizes[fastest] > 4 * line else CHUNK // side.dtype.itemsize
     return copied(node, side.value, axes, "aligned copy", unit)

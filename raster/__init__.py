@@ -8,6 +8,7 @@ from raster.ir.views import Buffer, Iota, Lookup, View
 from raster.notation.jit import jit
 from raster.notation.loops import loop
 from raster.notation.primitives import astype, copy, matmul
+from raster.notation.scopes import label, untraced
 from raster.notation.tensor import Tensor, to_device
 from raster.ops.convolution import conv2d
 from raster.ops.creation import arange, empty, full, ones, zeros
@@ -185,6 +186,7 @@ __all__ = [
     "isinf",
     "isnan",
     "jit",
+    "label",
     "less",
     "less_equal",
     "log",
@@ -253,6 +255,7 @@ __all__ = [
     "trunc",
     "trunc_divide",
     "unpack_nc4hw4",
+    "untraced",
     "upsample_nearest2d",
     "where",
     "zeros",

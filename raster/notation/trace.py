@@ -70,6 +70,7 @@ class Trace:
         self.layouts: dict[str, ArgumentLayout] = {}  # of each array argument
         self.shared: dict[Hashable, Any] = {}  # what is made once, however often the function asks for it
         self.assembly: Assembly | None = None  # the latest, until anything older is written
+        self.label: str | None = None  # what `rs.label` puts in place of the user's line
         self._names: set[str] = set()
 
     def refuse(self, message: str, origin: str | None = None) -> TraceError:
@@ -80,6 +81,8 @@ class Trace:
 
     def origin(self) -> str:
         """The user's file and line; for an operator that was called directly, its name."""
+        if self.label is not None:
+            return self.label
         frame = _users_frame(self.entry)
         return self.name if frame is None else line_of(frame)
 
@@ -135,10 +138,20 @@ class Trace:
 
 def contents_of(array: Any) -> Any:
     """What changes when a captured array does. On the host the bits tell, and PyTorch counts writes."""
+    if (immutable := _bytes_behind(array)) is not None:
+        return immutable
     found = describe(array)
     if found.on_host:
         return found.bits().tobytes()
     return found.device, found.address, found.shape, found.strides, getattr(array, "_version", None)
+
+
+def _bytes_behind(array: Any) -> bytes | None:
+    """The `bytes` that an array is all of, in order. Those cannot change, so they need no copy."""
+    base = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base if type(base) is bytes and array.flags.c_contiguous and array.nbytes == len(base) else None
 
 
 class _Thread(threading.local):

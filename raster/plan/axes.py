@@ -15,6 +15,11 @@ class Remap(NamedTuple):
     moves: tuple[Move, ...]  # where one step along each new axis goes
     start: Move = ()  # where the new origin lies
 
+    def keeps(self, rank: int) -> bool:
+        """Whether the new coordinates are just the old ones, of which there are `rank`."""
+        same_axes = self.moves == tuple([((axis, 1),) for axis in range(rank)])
+        return same_axes and not any(distance for _, distance in self.start)
+
     def affine(self, offset: int, strides: Sequence[int]) -> tuple[int, tuple[int, ...]]:
         def distance(move: Move) -> int:
             return sum([strides[axis] * times for axis, times in move])

@@ -10,7 +10,7 @@ from raster.plan.compose import Box, Split, access_axes, fits, locate, split_to_
 from raster.plan.destinations import spelt_out
 from raster.plan.epilogues import with_epilogue
 from raster.plan.exprs import cost
-from raster.plan.nodes import Access, Expr, Fold, Load, Node, Repeat, Storage, walk
+from raster.plan.nodes import Access, Expr, Load, Node, Repeat, Storage, walk
 from raster.plan.overlap import Footprint, colliding_axes, footprint, meet, memory, racing_reads
 from raster.plan.simplify import simplified
 
@@ -189,11 +189,11 @@ class _Substitution:
         self.complete = False  # some reader evaluates every point, so no stray index goes unseen
 
     def pays(self) -> bool:
+        if self.evaluations <= _REUSE * prod(self.writer.sizes):
+            return True
         price = cost(self.writer.exprs) + 2 * max(len(self.writer.reads) - 1, 0)
         return (
-            price <= (_CHEAP_IN_FOLD if self.in_fold else _CHEAP)
-            or self.evaluations <= _REUSE * prod(self.writer.sizes)
-            or self.evaluations * price <= _NEGLIGIBLE
+            price <= (_CHEAP_IN_FOLD if self.in_fold else _CHEAP) or self.evaluations * price <= _NEGLIGIBLE
         )
 
     def into(self, reader: Node) -> Node | None:
@@ -226,7 +226,7 @@ class _Substitution:
     def _value_at(self, read: Access, reader: Node) -> Expr:
         remap = self._locate(read, reader)
         assert isinstance(remap, Remap)
-        in_fold = Load(read) in walk(expr for expr in reader.exprs if isinstance(expr, Fold))
+        in_fold = Load(read) in walk(reader.folds)
         self.evaluations += prod(reader.sizes if in_fold else reader.outer)
         self.in_fold |= in_fold
         value = self.writer.value
@@ -237,4 +237,4 @@ class _Substitution:
             return Load(moved._replace(storage=source.storage, step=source.step, layout=source.layout))
         moving = [size if stride else 1 for size, stride in zip(reader.sizes, read.strides, strict=True)]
         self.complete |= prod(moving) == prod(self.writer.sizes) and not colliding_axes(read, moving)
-        return remap.expr(value)
+        return value if remap.keeps(len(self.writer.sizes)) else remap.expr(value)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from raster.plan import folds, maps, nests_products
+from raster.plan.alike import OnceForAlike
 from raster.plan.decisions import decide, position
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
@@ -22,7 +23,13 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
 
 def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:
     """The launches for simplified nodes that run `count` times over."""
-    pieces = (Piece(node, decide("node", [node], _distinct(node, target), options)) for node in nodes)
+
+    def chosen(node: Node) -> Schedule:
+        return decide("node", [node], _distinct(node, target), options)
+
+    # A listing must hear of every node that a decision shapes.
+    choose = chosen if len(nodes) == 1 or (options.picks and options.picks.listing) else OnceForAlike(chosen)
+    pieces = (Piece(node, choose(node)) for node in nodes)
     groups = independent_groups(pieces, count, target)
     # Weaving replaces the pieces' schedules, so a forced choice goes without it.
     return tuple(

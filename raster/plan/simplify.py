@@ -1,6 +1,6 @@
 """The fewest axes, in the order of the destination's memory."""
 
-from raster.plan.axes import Remap, picking
+from raster.plan.axes import Remap
 from raster.plan.nodes import Apply, Expr, Fold, Index, Mode, Node
 
 
@@ -9,9 +9,11 @@ def simplified(node: Node) -> Node:
 
     The node's points may be visited in any order, except along the axes of Mode.ORDERED.
     """
+    sizes, store = node.sizes, node.store.strides
+    if len(sizes) == 1 and sizes[0] > 1 and store[0] >= 0 and not node.folded and not node.folds:
+        return node  # the commonest, in programs of many commands
     if node.fold_steps == 1 and node.folds:
         node = node.rewritten(_with_one_term)
-    sizes, store = node.sizes, node.store.strides
     operands = [store, *(read.strides for read in node.reads)]
     operands += [expr.strides for expr in node.exprs if isinstance(expr, Index)]
 
@@ -41,7 +43,7 @@ def simplified(node: Node) -> Node:
         tuple(((axis, sign[axis]),) for _, axis in runs),
         tuple((axis, sizes[axis] - 1) for axis in outer if sign[axis] < 0),
     )
-    if remap == picking(range(len(sizes))):
+    if remap.keeps(len(sizes)):
         return node
     return remap.node(node, (size for size, _ in runs), folded=len(fold_runs))
 

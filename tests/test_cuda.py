@@ -215,3 +215,49 @@ def test_a_thread_that_has_never_used_cuda():
 def test_more_arguments_than_a_small_parameter_block_holds(torch):
     parts = [torch.full((3,), float(i), device="cuda") for i in range(600)]
     assert torch.equal(rs.concat(parts), torch.cat(parts))
+
+
+def running_sum(x):
+    """One launch a row."""
+    y = rs.empty(x.shape, x.dtype)
+    y[0] = x[0]
+    for i in range(1, len(x)):
+        y[i] = x[i] + y[i - 1]
+    return y
+
+
+def test_many_launches_replay_on_any_stream_and_enter_a_capture(torch):
+    function, stream = rs.jit(running_sum), torch.cuda.Stream()
+
+    def work(stream):
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(BUSY)  # so that every replay is given new arrays while the last still waits
+            inputs = [torch.randint(99, (20, 64), device="cuda") for _ in range(6)]
+            results = [function(x) for x in inputs]
+            return all(torch.equal(y, x.cumsum(0)) for x, y in zip(inputs, results, strict=True))
+
+    assert work(stream)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, [None, None, stream, stream, torch.cuda.Stream(), torch.cuda.Stream()]))
+    x, graph = torch.zeros(20, 64, dtype=torch.int64, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        y = function(x)
+    function = None
+    rs.jit(lambda x: x * 77 - 5)(x)  # loading a kernel destroys what has been dropped
+    x.random_(99)
+    graph.replay()
+    assert torch.equal(y, x.cumsum(0))
+
+
+def test_replayed_products_follow_their_arrays(torch):
+    @rs.jit
+    def layers(x, w):
+        for _ in range(10):
+            x = rs.tanh(x @ w)
+        return x
+
+    pairs = [torch.randn(2, 1024, 1024, device="cuda").half() / 32 for _ in range(4)]
+    for (x, w), result in zip(pairs, [layers(*pair) for pair in pairs], strict=True):
+        for _ in range(10):
+            x = torch.tanh(x.float() @ w.float()).half()
+        torch.testing.assert_close(result, x, atol=2e-3, rtol=2e-2)

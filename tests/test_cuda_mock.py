@@ -1,6 +1,7 @@
 """What the CUDA device says to the driver, checked without a GPU. Kernels are recorded and not run."""
 
 import ctypes
+import itertools
 import sys
 import threading
 from collections import defaultdict
@@ -11,14 +12,16 @@ import numpy as np
 import pytest
 
 import raster as rs
-from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, ZERO, Kernel, Word
+from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, PART, ZERO, Kernel, Word
 from raster.devices import registry
-from raster.devices.cuda import driver, nvrtc
+from raster.devices.cuda import driver, nvrtc, replay
 from raster.devices.cuda.replay import REPEATS
+from raster.devices.stages import Stage
 from raster.runtime import dlpack, faults, frameworks, transfer
 
+A, B = FIRST_ARGUMENT, FIRST_ARGUMENT + 1
 CONTEXT, FUNCTION = 0x7F00_0000_0010, 0x7F00_0000_0020  # past 32 bits, as real handles are
-SIDE, OTHER, PRIVATE, GRAPH = range(0x7F00_0000_0030, 0x7F00_0000_0070, 0x10)
+SIDE, OTHER = 0x7F00_0000_0030, 0x7F00_0000_0040
 
 
 class LaunchConfig(ctypes.Structure):
@@ -29,6 +32,15 @@ class LaunchConfig(ctypes.Structure):
         ("stream", ctypes.c_uint64),
         ("attributes", ctypes.c_uint64),
         ("attribute_count", ctypes.c_uint),
+    )
+
+
+class KernelNode(ctypes.Structure):
+    _fields_ = (
+        ("function", ctypes.c_uint64),
+        *LaunchConfig._fields_[:3],
+        ("parameters", ctypes.c_uint64),
+        ("unused", ctypes.c_uint64 * 3),
     )
 
 
@@ -47,8 +59,7 @@ class Driver:
             "cuDeviceTotalMem_v2": 80 << 30,
             "cuMemHostAlloc": self.page.ctypes.data,
             "cuEventCreate": 1,
-            "cuStreamCreate": PRIVATE,
-            "cuGraphInstantiateWithFlags": GRAPH,
+            "cuModuleGetFunction": FUNCTION,
         }.items():
             self.offer(name, 1, lambda out, value=value: self.put(out, value))
         self.offer("cuMemHostGetDevicePointer_v2", 2, self.put)
@@ -59,13 +70,19 @@ class Driver:
         self.offer("cuStreamIsCapturing", 2, lambda s, out: self.put(out, s == self.capturing, ctypes.c_int))
         self.offer("cuEventRecord", 2, lambda event, stream: self.note("record", stream))
         self.offer("cuStreamWaitEvent", 1, lambda stream: self.note("follow", stream))
-        for name in "cuEventDestroy_v2", "cuStreamDestroy_v2", "cuThreadExchangeStreamCaptureMode":
+        for name in "cuEventDestroy_v2", "cuThreadExchangeStreamCaptureMode":
             self.offer(name, 0, lambda: 0)
-        for name in "cuGraphDestroy", "cuGraphExecDestroy":
-            self.offer(name, 0, lambda: 0)
-        self.offer("cuStreamBeginCapture_v2", 1, lambda stream: self.note("begin", stream))
-        self.offer("cuStreamEndCapture", 1, lambda stream: self.note("end", stream))
-        self.offer("cuGraphLaunch", 2, lambda *a: self.note("replay", *a) if self.stack else 201)
+        self.alive, self.numbers = {}, itertools.count(0x7F00_0001_0000)  # modules and graphs, by handle
+        self.offer("cuModuleLoadData", 1, lambda out: self.make(out, "module"))
+        self.offer("cuGraphCreate", 1, lambda out: self.make(out, {}))
+        self.offer("cuGraphAddKernelNode_v2", 5, self.add_node)
+        self.offer(
+            "cuGraphInstantiateWithFlags", 2, lambda out, graph: self.make(out, dict(self.alive[graph]))
+        )
+        self.offer("cuGraphExecKernelNodeSetParams_v2", 3, self.update_node)
+        self.offer("cuGraphLaunch", 2, self.replay)
+        for name in "cuGraphDestroy", "cuGraphExecDestroy", "cuModuleUnload":
+            self.offer(name, 1, self.alive.__delitem__)
         self.offer("cuStreamSynchronize", 1, lambda stream: self.note("wait", stream))
         self.offer("cuCtxSynchronize", 0, lambda: self.note("wait", "all"))
         self.offer("cuMemcpyHtoDAsync_v2", 4, self.copy)
@@ -97,11 +114,42 @@ class Driver:
         if self.stack[-1:] != [CONTEXT] or self.failure:
             return self.failure or 201
         config = LaunchConfig.from_address(config)
-        first = ctypes.c_uint64.from_address(parameters).value
-        words = list((ctypes.c_uint64 * self.word_count).from_address(first))
+        words = self.words(parameters)
         rest = (config.shared, config.attributes, config.attribute_count, extra)
         self.launches.append((function, list(config.grid), list(config.block), rest, words))
         self.log.append(("launch", config.stream))
+
+    def words(self, parameters):
+        return list((ctypes.c_uint64 * self.word_count).from_address(self.get(parameters)))
+
+    def get(self, address):
+        return ctypes.c_uint64.from_address(address).value
+
+    def make(self, out, contents):
+        self.put(out, handle := next(self.numbers))
+        self.alive[handle] = contents
+
+    def node(self, address):
+        node = KernelNode.from_address(address)
+        rest = (node.shared, *node.unused)
+        return node.function, list(node.grid), list(node.block), rest, self.words(node.parameters)
+
+    def add_node(self, out, graph, after, count, address):
+        nodes = self.alive[graph]
+        if [self.get(after) for _ in range(count)] != list(nodes)[-1:]:  # a chain
+            return 1
+        self.put(out, handle := next(self.numbers))
+        nodes[handle] = self.node(address)
+
+    def update_node(self, graph, handle, address):
+        self.alive[graph][handle] = self.node(address)
+        return self.note("update")
+
+    def replay(self, graph, stream):
+        if self.stack[-1:] != [CONTEXT] or stream == self.capturing:
+            return 201
+        self.launches += self.alive[graph].values()
+        self.log.append(("replay", stream))
 
 
 def fake_cupy():
@@ -122,7 +170,6 @@ def fake_cupy():
             )
 
     stream = SimpleNamespace(ptr=0)
-    function = SimpleNamespace(kernel=SimpleNamespace(ptr=FUNCTION))
     cuda = SimpleNamespace(
         alloc=alloc,
         get_current_stream=lambda index: stream,
@@ -130,8 +177,7 @@ def fake_cupy():
         Stream=SimpleNamespace(null=nullcontext()),
         runtime=SimpleNamespace(getDeviceCount=lambda: 1),
     )
-    module = SimpleNamespace(get_function={"raster_kernel": function}.get)
-    return SimpleNamespace(ndarray=ndarray, cuda=cuda, stream=stream, RawModule=lambda path: module)
+    return SimpleNamespace(ndarray=ndarray, cuda=cuda, stream=stream)
 
 
 @pytest.fixture
@@ -149,8 +195,8 @@ def mock(monkeypatch):
     monkeypatch.setattr(registry, "_started", set())
     monkeypatch.setattr(faults, "_faults", {})
     fake.device = registry.open_device("cuda")
-    load = fake.device.load
-    fake.device.load = lambda kernel: setattr(fake, "word_count", len(kernel.words)) or load(kernel)
+    find = fake.device._function
+    fake.device._function = lambda kernel: setattr(fake, "word_count", len(kernel.words)) or find(kernel)
     yield fake
     del sys.modules["raster.devices.cuda.device"]
     frameworks.cupy_kind.cache_clear()
@@ -178,26 +224,80 @@ def test_only_the_same_launch_on_the_default_stream_is_replayed(mock):
     run, slots = mock.device.load(Kernel("source", (Word(FIRST_ARGUMENT),), 1)), [0, 0, 0, 0, 0, 256]
     for _ in range(REPEATS):
         run(slots, 0)
-    assert mock.log == [("launch", 0)] * REPEATS + [("begin", PRIVATE), ("launch", PRIVATE), ("end", PRIVATE)]
+    assert mock.log == [("launch", 0)] * REPEATS
     mock.log.clear()
     run(slots, 0)  # with no context
     mock.stack.append(CONTEXT)
     run(slots, 0)
     run(slots, SIDE)
     run([*slots[:-1], 512], 0)
-    assert mock.log == [("launch", 0), ("replay", GRAPH, 0), ("launch", SIDE), ("launch", 0)]
+    assert mock.log == [("launch", 0), ("replay", 0), ("launch", SIDE), ("launch", 0)]
+    assert [launch[-1] for launch in mock.launches[-4:]] == [[256], [256], [256], [512]]
 
 
-def test_a_loop_that_comes_back_is_one_graph(mock):
-    run = mock.device.load_loop([Kernel("source", (Word(FIRST_ARGUMENT, step=8),), 1)], 3)
-    slots = [0, 0, 0, 0, 0, 256]
-    for _ in range(2):
-        run(slots, 0)
-    mock.stack.append(CONTEXT)
-    run(slots, 0)
-    recording = [("begin", PRIVATE), *[("launch", PRIVATE)] * 3, ("end", PRIVATE)]
-    assert mock.log == [("launch", 0)] * 6 + recording + [("replay", GRAPH, 0)]
-    assert [launch[-1][0] for launch in mock.launches] == [256, 264, 272] * 3
+def words_of(stages, slots):
+    """What each launch should be given."""
+    for kernels, count in stages:
+        for iteration, kernel in itertools.product(range(count), kernels):
+            for part in range(kernel.parts):
+                yield [word.value([0, iteration, part, *slots[3:]]) for word in kernel.words]
+
+
+def kernel_on(slot, step=0, parts=1):
+    return Kernel("source", (Word(slot, -8, step), Word(ITERATION), Word(PART, 7)), 70_000, 64, parts)
+
+
+@pytest.mark.parametrize("count", [2, 5, 40, 41, 200])
+@pytest.mark.parametrize("stream", [0, SIDE])
+def test_replays_get_each_calls_arguments(mock, monkeypatch, count, stream):
+    monkeypatch.setattr(sys.modules["raster.devices.cuda.device"], "LAUNCHES_IN_A_GRAPH", 32)
+    monkeypatch.setattr(replay, "STRETCHES", 6)
+    stages = [
+        Stage([kernel_on(A)] * 5),
+        Stage([kernel_on(A, -4), kernel_on(B, 8, 2)], count),
+        Stage([kernel_on(B)]),
+    ]
+    run = mock.device.load_program(stages)
+    for arguments in (256, 512), (256, 512), (256, 2**63), (0, 768), (0, 768):
+        mock.launches.clear()
+        run(slots := [0] * A + list(arguments), stream)
+        assert [launch[-1] for launch in mock.launches] == list(words_of(stages, slots))
+        assert {str(launch[:3]) for launch in mock.launches} == {str((FUNCTION, [70_000, 1, 1], [64, 1, 1]))}
+    assert ("replay", stream) in mock.log and mock.stack == []
+
+
+def test_a_replay_updates_only_the_launches_whose_arguments_changed(mock):
+    run = mock.device.load_program([Stage([kernel_on(A)] * 9 + [kernel_on(B)] * 2)])
+
+    def said(stream, b):
+        mock.log.clear()
+        run([0] * A + [256, b], stream)
+        return mock.log
+
+    for stream in 0, SIDE:
+        assert said(stream, 512) == [("launch", stream)] * 11
+        assert said(stream, 512) == [("replay", stream)]
+        assert said(stream, 768) == [("update",)] * 2 + [("replay", stream)]
+    mock.capturing = SIDE
+    assert said(SIDE, 512) == [("launch", SIDE)] * 11
+    mock.capturing = None
+    assert said(SIDE, 768) == [("replay", SIDE)]
+
+
+def test_kernels_and_graphs_are_destroyed_unless_a_callers_graph_holds_them(mock):
+    def use(number):
+        run = mock.device.load_program(
+            [Stage([Kernel(f"source {number}", (Word(A),), 1)], number % 2 * 9 + 1)]
+        )
+        for _ in range(2):
+            run([0] * A + [256], SIDE)
+
+    for number in range(30):
+        mock.capturing = SIDE if number < 4 else None
+        use(number)
+        mock.device._compiled.cache_clear()
+    mock.device.load(Kernel("another", (), 1))
+    assert list(mock.alive.values()) == ["module"] * 5
 
 
 def test_failures_are_raised(mock):

@@ -1,10 +1,12 @@
 // Arguments, threads and memory, under the names that the common kernels use.
 layout(local_size_x = THREADS) in;
-#if WORDS <= 16
-layout(push_constant) uniform Arguments { u64 word[WORDS]; } arguments;
-#define WORD(k) arguments.word[k]
-#else
+// Words come as push constants, or in a table if they are too many or the dispatch is to be replayed.
 layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer Table { u64 word[WORDS]; };
+#if WORDS <= 16
+layout(constant_id = 0) const bool TABLED = false;
+layout(push_constant) uniform Arguments { u64 word[WORDS]; } arguments;
+#define WORD(k) (TABLED ? Table(arguments.word[0]).word[k] : arguments.word[k])
+#else
 layout(push_constant) uniform Arguments { Table table; } arguments;
 #define WORD(k) arguments.table.word[k]
 #endif

@@ -27,6 +27,7 @@ class Case:
     bytes_read: int | None = None  # where that is not every input once
     bytes_updated: int = 0  # where the result is the first input, changed in place
     operations: int = 0  # where arithmetic, not memory, is the limit
+    results_kept: int = 0  # our latest results that stay alive, so that each call gets another address
 
     @property
     def dtype(self) -> DType:
@@ -44,6 +45,7 @@ class Workload:
     # Builds the case with its work halved so many times. Each call plans afresh.
     case: Callable[[int], Case]
     goal: float = 0.97  # on CUDA, as a multiple of the best peer's speed
+    cuda_seconds: float | None = None  # a goal in place of that
     vulkan_share: float = 0.9  # of that goal
     vulkan_seconds: float | None = None  # a goal in place of the share
     measures_call: bool = False  # the time is the host's, so it says nothing of bandwidth

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -122,7 +123,13 @@ def _bind(contender: Contender, case: Case, inputs: Sequence[Any]) -> Callable[[
         launches = case.ours.executor(*inputs).plan.distinct_launches()
         contender.called_cublas = any(isinstance(x.pieces[0].schedule, Cublas) for x in launches)
     _clear_pool(contender, case)
-    return partial(case.ours, *inputs)
+    call = partial(case.ours, *inputs)
+    return partial(_keeping, deque(maxlen=case.results_kept), call) if case.results_kept else call
+
+
+def _keeping(results: deque[Any], call: Callable[[], Any]) -> Any:
+    results.append(call())
+    return results[-1]
 
 
 def _clear_pool(contender: Contender, case: Case) -> None:

@@ -33,8 +33,8 @@ class Setting:
             return min(times) / CPU_ROW_GOAL if times else None
         if self.halvings:
             return None
-        if kind == "vulkan" and workload.vulkan_seconds:
-            return workload.vulkan_seconds
+        if seconds := {"cuda": workload.cuda_seconds, "vulkan": workload.vulkan_seconds}.get(kind):
+            return seconds
         if not peers or self.peer_device == "cpu":
             return None
         return min(peers.values()) / (workload.goal * (workload.vulkan_share if kind == "vulkan" else 1))

@@ -10,6 +10,7 @@ import raster as rs
 from raster.bench.case import Case, Workload, cut
 from raster.bench.convolutions import CONVOLUTIONS
 from raster.bench.inputs import Shape, random_indices, random_inputs
+from raster.bench.launches import MANY_LAUNCHES
 from raster.bench.products import PRODUCTS
 from raster.bench.recurrences import RECURRENCES
 from raster.bench.reductions import REDUCTIONS
@@ -250,6 +251,7 @@ WORKLOADS = {
         *PRODUCTS,
         *RECURRENCES,
         *CONVOLUTIONS,
+        MANY_LAUNCHES,
         Workload("tiny_add_f32", tiny_add, goal=1.0, vulkan_seconds=15e-6, measures_call=True),
     )
 }

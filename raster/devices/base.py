@@ -1,28 +1,19 @@
 """What the runtime asks of a device."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.codegen.kernel import ITERATION, PART, Kernel
+from raster.codegen.kernel import Kernel
+from raster.devices.stages import Launcher as Launcher
+from raster.devices.stages import Stage, load_program
 from raster.plan.facts import Target
 
 Bytes = NDArray[np.uint8]  # flat and contiguous
-
-# Queues one dispatch, given the call's slots and a stream (CUDA's handle; other devices ignore it).
-Launcher = Callable[[list[int], int], None]
-
-
-def run_iterations(
-    body: Sequence[tuple[Launcher, int]], iterations: range, slots: list[int], stream: int
-) -> None:
-    for slots[ITERATION] in iterations:
-        for run, slots[PART] in body:
-            run(slots, stream)
 
 
 class Memory(Protocol):
@@ -72,16 +63,19 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, kernel: Kernel) -> Launcher:
-        """Compile the kernel, or find it by its source."""
+        """What queues one dispatch. Compiles the kernel, or finds it by its source."""
 
-    def load_loop(self, kernels: Sequence[Kernel], count: int) -> Launcher:
-        """What queues the kernels in order, `count` times over."""
-        return partial(run_iterations, self.load_body(kernels), range(count))
+    def load_program(self, stages: Sequence[Stage]) -> Launcher:
+        """What queues all the stages, replaying those that the device can record."""
+        return load_program(self, stages)
 
-    def load_body(self, kernels: Sequence[Kernel]) -> list[tuple[Launcher, int]]:
-        """Each dispatch of the kernels, with its part."""
-        loaded = [(self.load(kernel), kernel.parts) for kernel in kernels]
-        return [(run, part) for run, parts in loaded for part in range(parts)]
+    def share_of_recording(self, kernel: Kernel) -> float:
+        """How much of one recording a dispatch of the kernel fills. Above 1, it is launched directly."""
+        return math.inf
+
+    def record(self, stages: Sequence[Stage]) -> Launcher:
+        """What replays stages that fit one recording, with whatever slots each call brings."""
+        raise NotImplementedError
 
     @abstractmethod
     def flush(self) -> None:

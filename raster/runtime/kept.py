@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from raster.codegen.kernel import ARENA, FIRST_ARGUMENT, PART, Fixed
+from raster.codegen.kernel import ARENA, FIRST_ARGUMENT, Fixed
 from raster.devices.registry import HOSTS, open_device
+from raster.devices.stages import Stage
 from raster.ir.program import Program
 from raster.plan.nodes import Storage
 from raster.runtime.arrays import DeviceArray, allocate
@@ -55,8 +56,7 @@ class Kept:
         kernels = [generate(launch, arena, device.target) for launch in plan.distinct_launches()]
         slots = self._slots(name)
         _scratch, slots[ARENA] = _aligned(name, plan.scratch_bytes)
-        for run, slots[PART] in device.load_body(kernels):
-            run(slots, 0)
+        device.load_program([Stage(kernels)])(slots, 0)
         device.flush()
         device.synchronize()
         return owner, address

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from raster.codegen.kernel import FAULTS, ITERATION, PART
+from raster.codegen.kernel import FAULTS
 from raster.devices.base import Launcher
 from raster.devices.registry import open_device
+from raster.devices.stages import Stage
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement
 from raster.plan.nodes import Storage
@@ -93,19 +94,8 @@ class Prepared:
 
         device, plan = open_device(self.device), self.plan
         note_places(plan.faults())
-        dispatches: list[tuple[Launcher, int]] = []
-        for stage in plan.stages:
-            kernels = [generate(launch, self.arena, device.target) for launch in stage.launches]
-            is_loop = stage.count > 1
-            dispatches += (
-                [(device.load_loop(kernels, stage.count), 0)] if is_loop else device.load_body(kernels)
-            )
-        if len(dispatches) == 1:
-            return dispatches[0][0]
-
-        def launch_all(slots: list[int], stream: int) -> None:
-            for run, slots[PART] in dispatches:
-                slots[ITERATION] = 0
-                run(slots, stream)
-
-        return launch_all
+        stages = [
+            Stage([generate(launch, self.arena, device.target) for launch in stage.launches], stage.count)
+            for stage in plan.stages
+        ]
+        return device.load_program(stages)

@@ -14,7 +14,6 @@ from weakref import finalize
 from raster.codegen.kernel import Word
 from raster.devices.base import Launcher
 from raster.devices.cuda import driver
-from raster.devices.cuda.replay import relaxed
 from raster.errors import DeviceError
 from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from raster.plan.products.cublas import Cublas, Operand
@@ -76,7 +75,7 @@ class _Description:
 def launcher(call: Cublas, addresses: tuple[Word, ...], context: c_void_p) -> Launcher:
     double = call.left.dtype == FLOAT64
     one, zero = (byref((c_double if double else c_float)(factor)) for factor in (1, 0))
-    with driver.current(context), relaxed():
+    with driver.current(context), driver.relaxed():
         handle = _handle(context.value)
         kinds = (_COMPUTE_64F, _TYPES[FLOAT64]) if double else (_COMPUTE_32F, _TYPES[FLOAT32])
         product = _Description("MatmulDesc", *kinds)

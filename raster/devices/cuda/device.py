@@ -1,12 +1,10 @@
 """One NVIDIA GPU, in the primary context that CuPy, PyTorch and JAX use too."""
 
 import ctypes
+import math
 from collections.abc import Sequence
-from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from functools import cache
-from hashlib import sha256
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from ctypes import c_int, c_size_t, c_uint64, c_void_p
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import cupy
@@ -16,9 +14,12 @@ from raster.codegen.kernel import Kernel
 from raster.devices import disk
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher
 from raster.devices.cuda import cublas, driver, nvrtc
+from raster.devices.cuda.graphs import Stretch
+from raster.devices.cuda.handles import Function, Handles
 from raster.devices.cuda.launch import launcher
-from raster.devices.cuda.replay import replaying, replaying_loop
+from raster.devices.cuda.replay import LAUNCHES_IN_A_GRAPH, WORDS_IN_A_GRAPH, Recording, replaying
 from raster.devices.cuda.tensor_maps import with_tensor_maps
+from raster.devices.stages import Stage
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.facts import Target
 from raster.plan.products.cublas import FEATURE
@@ -26,11 +27,11 @@ from raster.plan.products.cublas import FEATURE
 # CUdevice_attribute
 _MAX_THREADS, _SHARED_BYTES, _PROCESSORS, _MAJOR, _MINOR = 1, 8, 16, 75, 76
 _MOST_SHARED_BYTES = 97  # CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _POINTER_DEVICE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 _PAGE = 4096
+KEPT_KERNELS = 1024  # besides those that a plan or a caller's graph holds
 
 
 class _Block:
@@ -60,8 +61,8 @@ class CudaDevice(Device):
         self._memory = driver.query("cuDeviceTotalMem_v2", c_size_t, self._device)
         self._alone = driver.query("cuDeviceGetCount", c_int) == 1
         self._free_records: list[FaultRecord] = []
-        self._loaded: list[Any] = []
-        self._function = cache(self._compile)
+        self._handles = Handles()
+        self._compiled = lru_cache(KEPT_KERNELS)(self._compile)
         release = nvrtc.version() if self._compiles else (driver.version() // 1000, 1)
         long_parameters = driver.version() >= 12010 and release >= (12, 1) and self._capability >= 70
         self.target = Target(
@@ -160,20 +161,30 @@ class CudaDevice(Device):
     def load(self, kernel: Kernel) -> Launcher:
         if kernel.library_call:
             return cublas.launcher(kernel.library_call, kernel.words, self.context)
-        run = launcher(kernel, self._function(kernel.source, kernel.dynamic_shared_bytes), self.context)
+        run = launcher(kernel, self._function(kernel), self.context)
         if kernel.tensor_maps:
             run = with_tensor_maps(run, kernel.tensor_maps, self.context)
         # A kernel that fills the card hides the host's cost, and one that steps never repeats its arguments.
         small = kernel.groups <= self.target.processors and not any(word.step for word in kernel.words)
-        return replaying(run, self.context) if small and self._alone else run
+        if small and self._alone and kernel.parts == 1:
+            return replaying(run, partial(self._stretch, [Stage([kernel])]), self.context)
+        return run
 
-    def load_loop(self, kernels: Sequence[Kernel], count: int) -> Launcher:
-        if not self._alone or any(kernel.library_call for kernel in kernels):
-            return super().load_loop(kernels, count)
-        return replaying_loop(self.load_body(kernels), count, self.context)
+    def share_of_recording(self, kernel: Kernel) -> float:
+        if kernel.library_call:  # a graph could not give it new arrays
+            return math.inf
+        return max(1 / LAUNCHES_IN_A_GRAPH, len(kernel.words) / WORDS_IN_A_GRAPH)
 
-    def _compile(self, source: str, shared_bytes: int) -> int:
-        """The kernel's CUfunction. It stays loaded for good, because a caller's CUDA graph may hold it."""
+    def record(self, stages: Sequence[Stage]) -> Launcher:
+        return Recording(self._stretch(stages))
+
+    def _stretch(self, stages: Sequence[Stage]) -> Stretch:
+        return Stretch(stages, self._function, self.context, self._handles)
+
+    def _function(self, kernel: Kernel) -> Function:
+        return self._compiled(kernel.source, kernel.dynamic_shared_bytes)
+
+    def _compile(self, source: str, shared_bytes: int) -> Function:
         try:
             return self._load_cubin(nvrtc.cubin(source, self._capability), shared_bytes)
         except DeviceError:  # as when it was precompiled for a newer driver
@@ -181,18 +192,9 @@ class CudaDevice(Device):
                 raise
             return self._load_cubin(nvrtc.cubin(source, self._capability, fresh=True), shared_bytes)
 
-    def _load_cubin(self, cubin: bytes, shared_bytes: int) -> int:
-        with TemporaryDirectory() as folder, cupy.cuda.Device(self.index), driver.current(self.context):
-            path = Path(folder, f"{sha256(cubin).hexdigest()}.cubin")  # CuPy caches modules by their paths
-            path.write_bytes(cubin)
-            try:
-                function = cupy.RawModule(path=str(path)).get_function("raster_kernel").kernel
-            except RuntimeError as error:
-                raise DeviceError(f"{self.name!r} could not load a kernel: {error}") from error
-            if shared_bytes:
-                driver.call("cuFuncSetAttribute", c_void_p(function.ptr), _DYNAMIC_SHARED_BYTES, shared_bytes)
-        self._loaded.append(function)
-        return function.ptr
+    def _load_cubin(self, cubin: bytes, shared_bytes: int) -> Function:
+        with driver.current(self.context):
+            return Function(self._handles, cubin, shared_bytes)
 
     def flush(self) -> None:
         """Launches need no push."""
@@ -211,7 +213,7 @@ class CudaDevice(Device):
         A stream that is being captured cannot meet the others; whoever replays the graph orders it.
         """
         with driver.current(self.context):
-            if self._capturing(first) or self._capturing(then):
+            if driver.capturing(first) or driver.capturing(then):
                 return
             event = c_void_p(driver.query("cuEventCreate", c_void_p, _NO_TIMING))
             try:
@@ -219,13 +221,6 @@ class CudaDevice(Device):
                 driver.call("cuStreamWaitEvent", c_void_p(then), event, 0)
             finally:
                 driver.call("cuEventDestroy_v2", event)
-
-    @staticmethod
-    def _capturing(stream: int) -> bool:
-        status = c_int()
-        if stream > 1:  # the legacy stream is never captured, and asking about it can be an error
-            driver.call("cuStreamIsCapturing", c_void_p(stream), byref(status))
-        return bool(status.value)
 
     @staticmethod
     def index_of(address: int) -> int:

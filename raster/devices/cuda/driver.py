@@ -12,6 +12,7 @@ from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 
 OLDEST = 12000
 OUT_OF_MEMORY = 2
+_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 @cache
@@ -35,7 +36,11 @@ def _name(cuda: Any, status: int) -> str:
 
 
 def call(function: str, *arguments: Any) -> None:
-    if status := getattr(library(), function)(*arguments):
+    check(getattr(library(), function)(*arguments), function)
+
+
+def check(status: int, function: str) -> None:
+    if status:
         error = RasterMemoryError if status == OUT_OF_MEMORY else DeviceError
         raise error(f"CUDA's {function} failed with {_name(library(), status)}")
 
@@ -60,3 +65,22 @@ def current(context: c_void_p) -> Iterator[None]:
         yield
     finally:
         query("cuCtxPopCurrent_v2", c_void_p)
+
+
+@contextmanager
+def relaxed() -> Iterator[None]:
+    """Keep this thread's calls from spoiling a capture that is under way."""
+    mode = c_int(_RELAXED)
+    call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", byref(mode))
+
+
+def capturing(stream: int) -> bool:
+    """Whether the caller is capturing this stream in a graph."""
+    status = c_int()
+    if stream > 1:  # the legacy stream is never captured, and asking about it can be an error
+        call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    return bool(status.value)

@@ -10,6 +10,7 @@ from typing import Any
 from raster.codegen.kernel import ITERATION, ZERO, Kernel, Word
 from raster.devices.base import Launcher
 from raster.devices.cuda import driver
+from raster.devices.cuda.handles import Function
 
 # A block is a CUlaunchConfig followed by the kernel's one parameter.
 _GEOMETRY = struct.Struct("<3I 3I I 4x")  # grid, threads and dynamic shared bytes: the same for every launch
@@ -18,15 +19,17 @@ _MASK = 2**64 - 1
 
 # Each launch borrows a block, so that threads share none. The driver has copied it when the call returns.
 _TEMPLATE = """\
-def bind(pack, launch, function, retry, new_block, constants):
+def bind(pack, launch, function, retry, new_block, constants, ask_capturing, keep):
     ({constants}) = constants
     spare = []
     def run(slots, stream):
         try:
-            memory, config, parameters = block = spare.pop()
+            memory, config, parameters, question = block = spare.pop()
         except IndexError:
-            memory, config, parameters = block = new_block()
+            memory, config, parameters, question = block = new_block()
         pack(memory, {start}, stream, {words})
+        if stream and (ask_capturing(*question) or question[1][0]):
+            keep()
         if launch(config, function, parameters, None):
             retry(config, parameters)
         spare.append(block)
@@ -34,18 +37,19 @@ def bind(pack, launch, function, retry, new_block, constants):
 """
 
 
-def launcher(kernel: Kernel, function: int, context: c_void_p) -> Launcher:
-    """`function` is the kernel's CUfunction in `context`."""
-    handle = c_void_p(function)
+def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
+    handle = function.handle
     constants: list[int] = []
     words = [_expression(word, constants) for word in kernel.words or (Word(ZERO),)]
     header = _GEOMETRY.size + struct.calcsize(_STREAM)
     geometry = (kernel.groups, 1, 1, kernel.threads, 1, 1, kernel.dynamic_shared_bytes)
 
-    def new_block() -> tuple[Any, Any, Any]:
+    def new_block() -> tuple[Any, ...]:
         memory = (ctypes.c_uint64 * (header // 8 + len(words)))()
         _GEOMETRY.pack_into(memory, 0, *geometry)
-        return memoryview(memory).cast("B"), byref(memory), byref(c_void_p(addressof(memory) + header))
+        question = c_void_p.from_buffer(memory, _GEOMETRY.size), (ctypes.c_int * 1)()  # a stream, its status
+        parameters = byref(c_void_p(addressof(memory) + header))
+        return memoryview(memory).cast("B"), byref(memory), parameters, question
 
     def retry(config: Any, parameters: Any) -> None:
         # Asking which context is current would cost every launch, and the driver refuses a wrong one anyway.
@@ -54,7 +58,8 @@ def launcher(kernel: Kernel, function: int, context: c_void_p) -> Launcher:
 
     pack = struct.Struct(f"{_STREAM}{len(words)}Q").pack_into
     bind = _binder(", ".join(words), len(constants))
-    return bind(pack, driver.library().cuLaunchKernelEx, handle, retry, new_block, constants)
+    launch, ask_capturing = driver.library().cuLaunchKernelEx, driver.library().cuStreamIsCapturing
+    return bind(pack, launch, handle, retry, new_block, constants, ask_capturing, function.keep)
 
 
 def _expression(word: Word, constants: list[int]) -> str:

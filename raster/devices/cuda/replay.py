@@ -1,38 +1,65 @@
-"""Small launches that keep recurring are replayed from graphs, which costs the host half as much.
+"""When to launch from a CUDA graph: for a stretch of many launches, and for a small launch that recurs."""
 
-Allocators hand out the same addresses on every trip round a caller's loop, so the same arguments do recur.
-Only the default stream replays. It cannot be captured, whereas a graph launched into a capture is an error,
-and one graph launched on two streams would make them take turns.
-"""
+from collections.abc import Callable
+from contextlib import suppress
+from ctypes import c_void_p
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from ctypes import byref, c_int, c_uint64, c_void_p
-from functools import partial
-
-from raster.codegen.kernel import ITERATION, PART
-from raster.devices.base import Launcher, run_iterations
+from raster.codegen.kernel import ITERATION
+from raster.devices.base import Launcher
 from raster.devices.cuda import driver
+from raster.devices.cuda.graphs import Launches, Stretch
 from raster.errors import RasterError
 
-REPEATS = 64  # before recording, which costs what some tens of replays save
-_GRAPHS, _COUNTED = 128, 512  # for each launcher
-_LOOP_REPEATS, _LOOP_GRAPHS = 2, 4  # a loop's graphs save far more, and are far larger
-_LAUNCHES_IN_A_GRAPH, _STRETCHES = 4096, 32
-_NON_BLOCKING, _RELAXED = 1, 2  # CU_STREAM_NON_BLOCKING, CU_STREAM_CAPTURE_MODE_RELAXED
+LAUNCHES_IN_A_GRAPH, WORDS_IN_A_GRAPH = 1024, 1 << 17
+STREAMS, STRETCHES = 16, 64  # that have graphs of their own, for each recording
 
-_dropped: list[int | None] = []
+REPEATS = 64  # of a single launch before recording, which costs what some tens of replays save
+_GRAPHS, _COUNTED = 128, 512  # for each single launch
 
 
-class _Graph(c_void_p):
-    def __del__(self, drop: Callable[[int | None], None] = _dropped.append) -> None:
-        # The garbage collector may strike during the caller's capture, which destroying it would spoil.
-        drop(self.value)
+class Recording:
+    """Launches a stretch directly the first time on each stream, and from a graph after that.
+
+    One graph on two streams would make them take turns, so each has its own. So has each stretch of a long
+    loop, which then needs no new arguments while the arrays stay where they are.
+    """
+
+    def __init__(self, stretch: Stretch) -> None:
+        self._stretch = stretch
+        self._streams: dict[int, dict[int, Launches]] = {}
+
+    def __call__(self, slots: list[int], stream: int) -> None:
+        with driver.current(self._stretch.context):
+            if driver.capturing(stream):  # the caller's graph takes the launches themselves
+                for function in self._stretch.functions:
+                    function.keep()
+                return Launches(self._stretch).launch(slots, stream)
+            kept = self._kept(stream)
+            first = slots[ITERATION]
+            key = first if first in kept or len(kept) < STRETCHES else -1
+            launches = kept.pop(key, None)  # borrowed, because graphs are not thread-safe
+            if launches is None:
+                launches = Launches(self._stretch)
+            elif launches.graph is None:
+                with suppress(RasterError):  # plain launches do the same work, and report a broken device
+                    launches.record()
+            (launches.launch if launches.graph is None else launches.replay)(slots, stream)
+            kept[key] = launches
+
+    def _kept(self, stream: int) -> dict[int, Launches]:
+        if stream not in self._streams and len(self._streams) >= STREAMS:
+            self._streams.clear()
+        return self._streams.setdefault(stream, {})
 
 
-def replaying(run: Launcher, context: c_void_p, repeats: int = REPEATS, kept: int = _GRAPHS) -> Launcher:
-    """`context` must be the only GPU's: unlike a kernel, a graph is not refused on another's stream."""
-    graphs: dict[tuple[int, ...], _Graph] = {}
+def replaying(run: Launcher, stretch: Callable[[], Stretch], context: c_void_p) -> Launcher:
+    """A single launch, replayed once the same arguments keep coming, which costs the host half as much.
+
+    Allocators hand out the same addresses on every trip round a caller's loop, so they do. Only the default
+    stream replays, since it cannot be captured and there is no time to ask. Nor is there to switch contexts,
+    so `context` must be the only GPU's: unlike a kernel, a graph is not refused on another's stream.
+    """
+    graphs: dict[tuple[int, ...], Launches] = {}
     counts: dict[tuple[int, ...], int] = {}
     replay = driver.library().cuGraphLaunch
 
@@ -40,78 +67,24 @@ def replaying(run: Launcher, context: c_void_p, repeats: int = REPEATS, kept: in
         if len(counts) >= _COUNTED:
             counts.clear()
         counts[slots] = count = counts.get(slots, 0) + 1
-        if count == repeats:
-            if len(graphs) >= kept:
+        if count == REPEATS:
+            if len(graphs) >= _GRAPHS:
                 graphs.clear()
-            with suppress(RasterError):  # plain launches do the same work, and report a broken device
-                graphs[slots] = _record(run, list(slots), context)
+            with suppress(RasterError), driver.current(context):
+                launches = Launches(stretch())
+                launches.set(list(slots))
+                launches.record()
+                graphs[slots] = launches
 
     def launch(slots: list[int], stream: int) -> None:
         if stream:
             return run(slots, stream)
-        graph = graphs.pop(key := tuple(slots), None)  # borrowed, because graphs are not thread-safe
-        if graph is None:
+        recorded = graphs.pop(key := tuple(slots), None)
+        if recorded is None:
             run(slots, 0)
             return note(key)
-        if replay(graph, None):  # refused, as in a thread that has no context yet
+        if replay(recorded.graph, None):  # refused, as in a thread that has no context yet
             run(slots, 0)
-        graphs[key] = graph
+        graphs[key] = recorded
 
     return launch
-
-
-def replaying_loop(body: Sequence[tuple[Launcher, int]], count: int, context: c_void_p) -> Launcher:
-    """Each stretch of the iterations is one graph, unless there are too many to keep."""
-    length = max(_LAUNCHES_IN_A_GRAPH // len(body), 1)
-    if count > length * _STRETCHES:
-        return partial(run_iterations, body, range(count))
-
-    def stretch(first: int) -> Launcher:
-        run = partial(run_iterations, body, range(first, min(first + length, count)))
-        return replaying(run, context, _LOOP_REPEATS, _LOOP_GRAPHS)
-
-    stretches = [stretch(first) for first in range(0, count, length)]
-
-    def launch(slots: list[int], stream: int) -> None:
-        for run in stretches:
-            slots[ITERATION] = slots[PART] = 0  # the slots name the graph
-            run(slots, stream)
-
-    return launch
-
-
-def _record(run: Launcher, slots: list[int], context: c_void_p) -> _Graph:
-    with driver.current(context), relaxed():
-        with suppress(IndexError):
-            while True:
-                driver.call("cuGraphExecDestroy", c_void_p(_dropped.pop()))
-        recorded = _capture(run, slots)
-        try:
-            return _Graph(driver.query("cuGraphInstantiateWithFlags", c_void_p, recorded, c_uint64(0)))
-        finally:
-            driver.call("cuGraphDestroy", recorded)
-
-
-def _capture(run: Launcher, slots: list[int]) -> c_void_p:
-    handle = driver.query("cuStreamCreate", c_void_p, _NON_BLOCKING)
-    stream, recorded = c_void_p(handle), c_void_p()
-    try:
-        driver.call("cuStreamBeginCapture_v2", stream, _RELAXED)
-        try:
-            run(slots, handle)
-        finally:
-            driver.call("cuStreamEndCapture", stream, byref(recorded))
-    finally:
-        driver.call("cuStreamDestroy_v2", stream)
-    return recorded
-
-
-@contextmanager
-def relaxed() -> Iterator[None]:
-    """Keep this thread's calls from spoiling a capture that another has under way."""
-    mode = c_int(_RELAXED)
-    driver.call("cuThreadExchangeStreamCaptureMode", byref(mode))
-    try:
-        yield
-    finally:
-        driver.call("cuThreadExchangeStreamCaptureMode", byref(mode))

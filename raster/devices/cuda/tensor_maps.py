@@ -14,7 +14,7 @@ _ADDRESSES = 64  # remembered for each map
 
 
 def with_tensor_maps(run: Launcher, maps: Sequence[TensorMap], context: c_void_p) -> Launcher:
-    encoders = [(tensor_map.address, _encoder(tensor_map, context)) for tensor_map in maps]
+    encoders = [(tensor_map.address, encoder(tensor_map, context)) for tensor_map in maps]
 
     def launch(slots: list[int], stream: int) -> None:
         extended = slots.copy()
@@ -25,7 +25,7 @@ def with_tensor_maps(run: Launcher, maps: Sequence[TensorMap], context: c_void_p
     return launch
 
 
-def _encoder(tensor_map: TensorMap, context: c_void_p) -> Callable[[int], list[int]]:
+def encoder(tensor_map: TensorMap, context: c_void_p) -> Callable[[int], list[int]]:
     _, sizes, strides, box = tensor_map
     rank = len(sizes)
     shape = (c_uint64 * rank)(*sizes), (c_uint64 * rank)(*strides), (c_uint32 * rank)(*box)

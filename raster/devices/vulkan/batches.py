@@ -9,8 +9,10 @@ from typing import Any
 from raster.devices.vulkan.api import NULL, Handle, Struct, chain, create, ffi, lib, new
 from raster.devices.vulkan.buffers import Buffer
 from raster.devices.vulkan.context import LOST, Context
-from raster.devices.vulkan.pipelines import Pipeline
 
+# What one batch holds, which keeps a submission short of a driver's watchdog.
+BATCH_COMMANDS = 256
+BATCH_BYTES = 16 << 30  # touched by its commands
 TABLE_BYTES = 65536  # for the argument tables of one batch; the most that vkCmdUpdateBuffer takes
 TABLE_ALIGNMENT = 16
 # A wait first polls for this long on a discrete GPU, as CUDA does, since waking from sleep is slow.
@@ -38,7 +40,11 @@ class Barrier:
 
 
 BETWEEN_COMMANDS = Barrier((_COMPUTE | _TRANSFER, _WRITES), (_COMPUTE | _TRANSFER, _READS | _WRITES))
-_AFTER_TABLES = Barrier(
+BETWEEN_KERNELS = Barrier(
+    (_COMPUTE, lib.VK_ACCESS_SHADER_WRITE_BIT),
+    (_COMPUTE, lib.VK_ACCESS_SHADER_READ_BIT | lib.VK_ACCESS_SHADER_WRITE_BIT),
+)
+AFTER_TABLES = Barrier(
     (_TRANSFER, lib.VK_ACCESS_TRANSFER_WRITE_BIT), (_COMPUTE, lib.VK_ACCESS_SHADER_READ_BIT)
 )
 _BEFORE_HOST = Barrier(
@@ -105,7 +111,7 @@ class Batch:
         self._info = new("SubmitInfo", signalSemaphoreCount=1, pSignalSemaphores=timeline.semaphore)
         chain(self._info, self._signal)
         self.tables = bytearray()
-        self.pipelines: list[Pipeline] = []  # kept alive while the commands may run
+        self.kept: list[object] = []  # pipelines and recordings, alive while the commands may run
 
     def _new_commands(self) -> Handle:
         info = new("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
@@ -116,7 +122,7 @@ class Batch:
         self._context.check(lib.vkBeginCommandBuffer(self.commands, _BEGIN), "vkBeginCommandBuffer")
         self._number[0] = number
         self.tables.clear()
-        self.pipelines.clear()
+        self.kept.clear()
 
     def add_table(self, words: bytes) -> bytes:
         """Returns the table's address, as the kernel's push constant."""
@@ -151,6 +157,6 @@ class Batch:
                 len(tables),
                 tables,
             ),
-            (lib.vkCmdPipelineBarrier2, prologue, _AFTER_TABLES.info),
+            (lib.vkCmdPipelineBarrier2, prologue, AFTER_TABLES.info),
             (lib.vkEndCommandBuffer, prologue),
         ]

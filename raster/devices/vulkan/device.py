@@ -5,14 +5,14 @@ from functools import cached_property, partial
 
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory
+from raster.devices.stages import Stage
 from raster.devices.vulkan.adapter import Adapter
-from raster.devices.vulkan.batches import TABLE_BYTES
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.faults import FaultRecords
-from raster.devices.vulkan.loops import LoopBody
 from raster.devices.vulkan.pipelines import Dispatch, Pipelines
 from raster.devices.vulkan.pool import Pool
-from raster.devices.vulkan.queue import BATCH_COMMANDS, Queue
+from raster.devices.vulkan.queue import Queue
+from raster.devices.vulkan.recordings import Recording, share_of_recording
 from raster.devices.vulkan.staging import Downloader, Uploader
 
 
@@ -74,12 +74,14 @@ class VulkanDevice(Device):
         dispatch = Dispatch(kernel, self.pipelines.get(kernel.source), self.max_groups)
         return partial(self.queue.dispatch, dispatch)
 
-    def load_loop(self, kernels: Sequence[Kernel], count: int) -> Launcher:
-        dispatches = [Dispatch(k, self.pipelines.get(k.source), self.max_groups) for k in kernels]
-        body = LoopBody(kernels, dispatches)
-        if len(body.entries) > BATCH_COMMANDS or body.table_bytes > TABLE_BYTES:
-            return super().load_loop(kernels, count)
-        return partial(self.queue.loop, body, count)
+    def share_of_recording(self, kernel: Kernel) -> float:
+        return share_of_recording(kernel)
+
+    def record(self, stages: Sequence[Stage]) -> Launcher:
+        table = self.queue.replay_table.address
+        return partial(
+            self.queue.replay, Recording(self._context, self.pipelines, stages, self.max_groups, table)
+        )
 
     def flush(self) -> None:
         self.queue.flush()

@@ -19,6 +19,9 @@ class Hazards:
     def clear(self) -> None:
         self._written, self._read, self._unfiled = [], [], []
 
+    def everything_written(self) -> None:
+        self._written, self._read, self._unfiled = [0, 2**64], [], []
+
     def conflict(self, reads: Spans, writes: Spans, slots: list[int]) -> bool:
         if meets(self._written, writes, slots) or meets(self._written, reads, slots):
             return True

@@ -16,11 +16,17 @@ from raster.errors import UnsupportedError
 PUSH_BYTES = 128  # of push constants, which every device has
 CACHED_PIPELINES = 1024
 
+# Sets TABLED in memory.glsl.
+_FIRST_CONSTANT, _TRUE = ffi.new("VkSpecializationMapEntry*", (0, 0, 4)), ffi.new("VkBool32*", 1)
+_TABLED = ffi.new("VkSpecializationInfo*", (1, _FIRST_CONSTANT, 4, _TRUE))
+
 
 class Pipeline:
     """Destroyed with its last reference. The cache, launchers and unfinished batches hold those."""
 
-    def __init__(self, context: Context, layout: Handle, spirv: bytes, subgroup: int | None) -> None:
+    def __init__(
+        self, context: Context, layout: Handle, spirv: bytes, subgroup: int | None, tabled: bool
+    ) -> None:
         code = ffi.from_buffer("uint32_t[]", spirv)
         module = context.create(
             "ShaderModule", new("ShaderModuleCreateInfo", codeSize=len(spirv), pCode=code)
@@ -37,8 +43,9 @@ class Pipeline:
                 "PipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=subgroup or 0
             )
             stage.pNext = size if subgroup else NULL
+            stage.pSpecializationInfo = _TABLED if tabled else NULL
             info = new("ComputePipelineCreateInfo", stage=stage[0], layout=layout)
-            with saved_pipeline(context, spirv, subgroup) as saved:
+            with saved_pipeline(context, spirv, (subgroup, tabled)) as saved:
                 self.handle = create(
                     "vkCreateComputePipelines", "Pipeline", context.handle, saved, 1, info, NULL
                 )
@@ -61,19 +68,21 @@ class Pipelines:
         info = new("PipelineLayoutCreateInfo", pushConstantRangeCount=1, pPushConstantRanges=push)
         self.layout = context.create("PipelineLayout", info)
         self._lock = threading.Lock()
-        self._cache: OrderedDict[str, Pipeline] = OrderedDict()
+        self._cache: OrderedDict[tuple[str, bool], Pipeline] = OrderedDict()
 
-    def get(self, source: str) -> Pipeline:
+    def get(self, source: str, tabled: bool = False) -> Pipeline:
+        """A `tabled` one is pushed the address of its words, however few they are."""
+        key = source, tabled
         self._context.require_usable()
         with self._lock:
-            if source not in self._cache:
+            if key not in self._cache:
                 # Cooperative matrices are dealt out to subgroups of the size that the target tells.
                 size = self._context.adapter.required_subgroup if "coopmat" in source else None
-                self._cache[source] = Pipeline(self._context, self.layout, glslang.spirv(source), size)
-            self._cache.move_to_end(source)
+                self._cache[key] = Pipeline(self._context, self.layout, glslang.spirv(source), size, tabled)
+            self._cache.move_to_end(key)
             while len(self._cache) > CACHED_PIPELINES:
                 self._cache.popitem(last=False)
-            return self._cache[source]
+            return self._cache[key]
 
 
 class Dispatch:

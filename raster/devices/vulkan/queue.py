@@ -8,18 +8,27 @@ background thread submits what is held.
 
 import atexit
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from time import perf_counter, sleep
 
-from raster.devices.vulkan.api import create, ffi, lib
-from raster.devices.vulkan.batches import BETWEEN_COMMANDS, TABLE_BYTES, Batch, Timeline
+from raster.devices.vulkan.api import Handle, create, ffi, lib
+from raster.devices.vulkan.batches import (
+    AFTER_TABLES,
+    BATCH_BYTES,
+    BATCH_COMMANDS,
+    BETWEEN_COMMANDS,
+    TABLE_BYTES,
+    Batch,
+    Timeline,
+)
 from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.hazards import Hazards
-from raster.devices.vulkan.loops import LoopBody
 from raster.devices.vulkan.pipelines import Dispatch, Pipeline, Pipelines
 from raster.devices.vulkan.ranges import Spans
+from raster.devices.vulkan.recordings import Recording
 from raster.errors import DeviceError
 
 # "A moment" is this share of the burst's age. So a GPU that needs 1.25 times as long for a call as the
@@ -30,10 +39,7 @@ MAX_HOLD_SECONDS = 500e-6
 BUSY_BATCHES = 2  # one running and one behind it: the GPU has work to go on with
 WATCH_SECONDS = 2e-3  # between the background thread's looks, each of which takes the GIL from the caller
 
-# Bounds on queued work. They also keep one submission short of a driver's watchdog.
 MAX_BATCHES = 8  # recording waits for the oldest of these to finish
-BATCH_COMMANDS = 256
-BATCH_BYTES = 16 << 30  # touched by its commands
 
 _bind, _push, _dispatch = lib.vkCmdBindPipeline, lib.vkCmdPushConstants, lib.vkCmdDispatch
 _barrier = lib.vkCmdPipelineBarrier2
@@ -48,6 +54,7 @@ class Queue:
         self._layout = pipelines.layout
         self._handle = create("vkGetDeviceQueue", "Queue", context.handle, context.adapter.queue_family, 0)
         self.timeline = Timeline(context)
+        self.replay_table = Buffer(context, TABLE_BYTES, Location.DEVICE)  # replays take turns with it
         tables = Buffer(context, MAX_BATCHES * TABLE_BYTES, Location.DEVICE)
         self._batches = [Batch(context, self.timeline, tables, i * TABLE_BYTES) for i in range(MAX_BATCHES)]
         self._lock = threading.Lock()
@@ -78,31 +85,35 @@ class Queue:
                 words = batch.add_table(words)
             self._order(batch, dispatch.reads, dispatch.writes, slots)
             if self._bound is not dispatch.pipeline:
-                batch.pipelines.append(dispatch.pipeline)
+                batch.kept.append(dispatch.pipeline)
                 self._bound = dispatch.pipeline
                 _bind(commands, _BIND_POINT, dispatch.pipeline.handle)
             _push(commands, self._layout, _STAGE, 0, len(words), words)
             _dispatch(commands, dispatch.columns, dispatch.rows, 1)
 
-    def loop(self, body: LoopBody, count: int, slots: list[int], stream: int = 0) -> None:
-        """One iteration of `body` must fit in a batch."""
+    def replay(self, recording: Recording, slots: list[int], stream: int = 0) -> None:
+        """It waits for all earlier commands, and all later ones wait for it."""
         self._context.require_usable()
-        done = 0
-        while done < count:
-            with self._lock:
-                batch = self._batch_with_room(body.touched_bytes, body.table_bytes)
-                room = min(
-                    self._commands_left // len(body.entries),
-                    self._bytes_left // max(body.touched_bytes, 1),
-                    (TABLE_BYTES - len(batch.tables)) // max(body.table_bytes, 1),
-                )
-                iterations = range(done, min(done + max(room, 1), count))
-                self._commands_left -= len(iterations) * len(body.entries)
-                self._bytes_left -= (len(iterations) - 1) * body.touched_bytes
-                self._bound = None
-                self._hazards.add(body.reads, body.writes, slots)
-                body.record(batch, self._layout, slots, iterations)
-            done = iterations.stop
+        table = recording.words.values(slots).tobytes()
+        with self._lock:
+            batch = self._batch_with_room(recording.touched_bytes, 0)
+            self._commands_left -= recording.length - 1
+            self._hazards.everything_written()
+            self._bound = None
+            batch.kept.append(recording)
+            _barrier(batch.commands, BETWEEN_COMMANDS.info)
+            lib.vkCmdUpdateBuffer(batch.commands, self.replay_table.handle, 0, len(table), table)
+            _barrier(batch.commands, AFTER_TABLES.info)
+            lib.vkCmdExecuteCommands(batch.commands, 1, recording.commands)
+
+    def fenced(self, record: Callable[[Handle], None]) -> None:
+        """Have `record` add a command to the open command buffer, behind all the work so far."""
+        self._context.require_usable()
+        with self._lock:
+            batch = self._batch_with_room(0, 0)
+            _barrier(batch.commands, BETWEEN_COMMANDS.info)
+            self._hazards.clear()
+            record(batch.commands)
 
     def copy(
         self, target: Buffer, target_address: int, source: Buffer, source_address: int, nbytes: int
@@ -218,7 +229,7 @@ class Queue:
         self._hazards.clear()
         self._bound = None
         for batch in self._batches:
-            batch.pipelines.clear()
+            batch.kept.clear()
 
     def _watch(self) -> None:
         """Submit what is held once its caller has gone quiet."""

@@ -10,9 +10,9 @@ from raster.devices.vulkan.context import Context
 
 
 @contextmanager
-def saved_pipeline(context: Context, spirv: bytes, subgroup: int | None) -> Iterator[Handle]:
+def saved_pipeline(context: Context, spirv: bytes, variant: tuple[int | None, bool]) -> Iterator[Handle]:
     """A VkPipelineCache for creating one pipeline. Sharing one would mean rewriting it for every kernel."""
-    key = (sha256(spirv).hexdigest(), subgroup, context.adapter.identity)
+    key = (sha256(spirv).hexdigest(), *variant, context.adapter.identity)
     found = disk.read("pipeline", key, precompiled=True) or disk.read("pipeline", key) or b""
     initial = ffi.from_buffer(found)
     info = new("PipelineCacheCreateInfo", initialDataSize=len(found), pInitialData=initial)

@@ -33,6 +33,7 @@ from raster.plan.schedule import launches as scheduled
 from raster.plan.scratch import lay_out_arena
 from raster.plan.simplify import simplified
 from raster.plan.slabs import in_slabs
+from raster.plan.windows import choices as window_choices
 
 
 def make_plan(
@@ -152,6 +153,9 @@ def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Op
     for part in parts:
         _check_features(part, target)
     for part in in_row_chains(list(map(simplified, parts)), stretch.count, target, shared):
+        if staged := window_choices.stages(part, target):
+            yield from staged
+            continue
         part = product_choices.at_precision(part, target, options)
         yield from product_choices.stages(part, target) or in_stages(in_slabs(part), target)
 

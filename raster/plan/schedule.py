@@ -1,6 +1,7 @@
 """From nodes to launches: choose each node's schedule, and let independent neighbours share a kernel."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from raster.plan import folds, maps, nests_products
 from raster.plan.alike import OnceForAlike
@@ -10,6 +11,7 @@ from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.nodes import Node
 from raster.plan.products import choices as product_choices
 from raster.plan.sharing import independent_groups, shared_launch
+from raster.plan.windows import blocks as window_blocks
 
 
 def candidates(node: Node, target: Target) -> Iterable[Schedule]:
@@ -18,7 +20,8 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
         return nests_products.candidates(node, target)
     if node.is_map:
         return maps.candidates(node, target)
-    return product_choices.candidates(node, target, others=folds.candidates(node, target))
+    general = product_choices.candidates(node, target, others=folds.candidates(node, target))
+    return chain(window_blocks.candidates(node, target), general)
 
 
 def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:

@@ -18,6 +18,7 @@ from raster.codegen.gpu import (
     scans,
     tensor_cores,
     wgmma,
+    windows,
 )
 from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
@@ -38,6 +39,7 @@ from raster.plan.reductions import Reduction, Rows
 from raster.plan.scans.schedules import Sweep, Walk
 from raster.plan.texels import DESCRIPTOR_SHIFT
 from raster.plan.tiles import Tiled
+from raster.plan.windows.blocks import WindowBlocks
 
 # For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.
 _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
@@ -47,6 +49,7 @@ _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
     TensorTiles: tensor_cores.tensor_tiles,
     DirectProduct: product_direct.direct,
     TiledProduct: product_tiles.tiled,
+    WindowBlocks: windows.window,
     Serial: folds.serial,
     Reduction: reductions.reduction,
     Rows: reductions.rows,

@@ -13,6 +13,8 @@ from raster.ir.dtypes import BOOL, SIGNED, widen
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, walk
 
+_ALREADY_NARROW = ("cast", "where", "minimum", "maximum")
+
 
 class Values:
     """Lanes share whatever comes out as the same text, so an index that they share is loaded once."""
@@ -36,7 +38,7 @@ class Values:
     def value(self, expr: Expr, lane: int) -> str:
         if (expr, lane) not in self.known:
             text = self._computed(expr, lane)
-            if isinstance(expr, Apply) and expr.op not in ("cast", "where"):
+            if isinstance(expr, Apply) and expr.op not in _ALREADY_NARROW:
                 text = scalars.narrow(expr.dtype, text)
             self.known[expr, lane] = self.body.let(scalars.register(expr.dtype), text)
         return self.known[expr, lane]

@@ -3,9 +3,11 @@
 from math import prod
 
 import numpy as np
+import pytest
 from harness import FULL, check
 
 import raster as rs
+from raster.bench.setting import is_gpu
 from raster.devices.registry import open_device
 from raster.ir.program import as_program
 from raster.plan.facts import Options
@@ -44,6 +46,12 @@ def gathered(dtype, count, m, k, n, choices, bounds="raise"):
 def around(*edges):
     """The sizes at and next to each edge."""
     return sorted({size for edge in edges for size in (edge - 1, edge, edge + 1) if size > 0})
+
+
+def leave_to_real_gpus(device):
+    """Skip on a driver that runs on the CPU, which takes about a second to compile each product kernel."""
+    if not is_gpu(device):
+        pytest.skip("only a real GPU takes the whole sweep")
 
 
 def inputs(program, **given):

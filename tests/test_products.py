@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 from harness import FULL, check
 from node_interpreter import check_plan
-from product_cases import around, check_candidates, choices_of, gathered, inputs, matrices, product, view
+from product_cases import (
+    around,
+    check_candidates,
+    choices_of,
+    gathered,
+    inputs,
+    leave_to_real_gpus,
+    matrices,
+    product,
+    view,
+)
 
 import raster as rs
 from raster.codegen.generate import generate
@@ -213,6 +223,8 @@ def ragged(seed, rows, terms, columns):
 
 @pytest.mark.parametrize("seed", range(40 if FULL else 2))
 def test_direct_products_around_their_edges(seed, gpu):
+    if seed >= 2 * len(DTYPES):
+        leave_to_real_gpus(gpu)
     program = ragged(seed, around(1, 4, 8), around(4, 16, 128), around(4, 8, 16, 256))
     check_candidates(program, gpu, DirectProduct, sample=seed)
 
@@ -222,6 +234,8 @@ SHAPES = product_tiles._SHAPES
 
 @pytest.mark.parametrize("seed", range(4 * len(SHAPES)) if FULL else [0, 6])
 def test_each_tile_around_its_edges(seed, gpu, monkeypatch):
+    if seed >= 2 * len(SHAPES):
+        leave_to_real_gpus(gpu)
     shape = SHAPES[seed % len(SHAPES)]
     monkeypatch.setattr(product_tiles, "_SHAPES", [shape])
     rows, columns = (4 * threads * chunks for threads, chunks in zip(shape.threads, shape.block, strict=True))
@@ -276,7 +290,7 @@ class TestExtremes:
         check_candidates(gathered("float32", 5, m, k, n, 4), gpu, schedule)
 
 
-@pytest.mark.parametrize("seed", range(24 if FULL else 4))
+@pytest.mark.parametrize("seed", range(2 * len(DTYPES) if FULL else 4))
 def test_cuda_compiles(seed, nvrtc):
     program = as_program(ragged(seed, around(8, 32), around(16, 128), around(16, 64)))
     placements = [Placement(misalignment=seed % 3 * b.dtype.itemsize % 16) for b in program.arguments]

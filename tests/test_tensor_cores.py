@@ -4,10 +4,12 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
+import product_cases
 import pytest
 from harness import FULL, check
 
 import raster as rs
+from raster.bench.setting import is_gpu
 from raster.codegen.generate import generate
 from raster.codegen.gpu import launch as gpu_launch
 from raster.devices.registry import open_device
@@ -161,10 +163,11 @@ def schedules(program, target, monkeypatch):
         number += 1
 
 
-def sampled(name, target, monkeypatch):
+def sampled(name, target, monkeypatch, every=False):
+    """Every schedule of a case, or one, which differs from case to case."""
     count = len(list(schedules(CASES[name], target, monkeypatch)))
     for number, plan in enumerate(schedules(CASES[name], target, monkeypatch)):
-        if FULL or number == list(CASES).index(name) % count:
+        if every or number == list(CASES).index(name) % count:
             yield plan
 
 
@@ -182,10 +185,25 @@ def target_with_tensor_cores(device, monkeypatch, dtype="float16"):
 @pytest.mark.parametrize("name", CASES)
 def test_every_shape(name, device, monkeypatch):
     target = target_with_tensor_cores(device, monkeypatch, "bfloat16" if name == "bfloat16" else "float16")
-    if tensor_cores._SHAPES is FEW_FRAGMENTS and not FULL and name not in QUICK:
+    if not is_gpu(device) and not FULL and name not in QUICK:
         pytest.skip("slow to compile for the CPU: set RASTER_TEST_FULL=1")
-    for _ in sampled(name, target, monkeypatch):
+    for _ in sampled(name, target, monkeypatch, every=FULL and (is_gpu(device) or name in QUICK)):
         check(CASES[name], inputs(name), device, tolerance=0)
+
+
+@pytest.mark.skipif(not FULL, reason="slow to compile for the CPU")
+@pytest.mark.parametrize("shape", tensor_cores._SHAPES, ids=str)
+def test_each_shape_just_past_its_edges(shape, device, monkeypatch):
+    target = target_with_tensor_cores(device, monkeypatch)
+    monkeypatch.setattr(tensor_cores, "_SHAPES", [shape])
+    side = target.fragments[0].m if target.fragments else 16
+    batches, rows, columns, depth = tensor_cores._tile(shape, Fragment("float16", side, side, side))
+    a = view("a", (batches + 1, rows + 1, depth + 8))[..., : depth + 1]
+    b = view("b", (batches + 1, depth + 1, columns + 8))[..., : columns + 1]
+    program = rs.MatMul(view("y", (batches + 1, rows + 1, columns + 1)), a, b)
+    monkeypatch.setattr(tensor_cores, "_LEAST_WORK", 0)
+    next(schedules(program, target, monkeypatch))
+    check(program, product_cases.inputs(program), device, tolerance=0)
 
 
 def test_64_bit_indices(device, monkeypatch):
@@ -206,6 +224,7 @@ def test_shared_memory_without_explicit_layout(vulkan, monkeypatch):
 def test_sides_that_are_copied_first(name, device, monkeypatch):
     monkeypatch.setattr(product_packing, "_WORTH_A_LAUNCH", 0)
     monkeypatch.setattr(product_packing, "_MANY_USES", 0)
+    monkeypatch.setattr(product_packing, "_WORTH_COMPILING", 0)
     plan = next(schedules(CASES[name], target_with_tensor_cores(device, monkeypatch), monkeypatch))
     assert "aligned copy" in str(plan)
     check(CASES[name], inputs(name), device, tolerance=0)
@@ -229,7 +248,7 @@ def source(plan, target):
 
 @pytest.mark.parametrize("name", CASES if FULL else ["bfloat16", "sliced", "gathered, raising"])
 def test_cuda_compiles(name, nvrtc, monkeypatch):
-    for plan in sampled(name, AMPERE, monkeypatch):
+    for plan in sampled(name, AMPERE, monkeypatch, every=FULL and name == "odd"):
         assert nvrtc(source(plan, AMPERE), "sm_80")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from raster.plan.nodes import Layout
+from raster.plan.nodes import ImagePlace, Layout
 
 if TYPE_CHECKING:
     from raster.plan.decisions import Picks
@@ -45,6 +45,7 @@ class Placement(NamedTuple):
     group: int | None = None  # equal for arguments whose byte ranges overlap
     origin: int = 0  # the byte address of element 0, less that of the group's first member
     by_value: bool = False  # a one-element buffer that is only read, passed as its bits
+    image: ImagePlace | None = None  # it is a view of this image, and the rest counts in NCHW order
 
 
 class Options(NamedTuple):

@@ -38,7 +38,7 @@ def _argument(buffer: Buffer, number: int, placement: Placement, is_constant: bo
     axes = placement.layout or ((buffer.count, 1),)
     low = sum((size - 1) * stride for size, stride in axes if stride < 0)
     high = sum((size - 1) * stride for size, stride in axes if stride > 0) + 1
-    _, misalignment, group, origin, _ = placement
+    misalignment, group, origin = placement.misalignment, placement.group, placement.origin
     return Storage(
         buffer.name, buffer.dtype, low, high, number, misalignment, group, origin, constant=is_constant
     )

@@ -21,6 +21,7 @@ from raster.plan.loops import LoweredLoop, plan_loop
 from raster.plan.lower import Bindings, Lowering
 from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
+from raster.plan.onto_images import onto_images
 from raster.plan.persistent.choices import as_one_kernel
 from raster.plan.products import choices as product_choices
 from raster.plan.products import cublas
@@ -48,6 +49,7 @@ def make_plan(
     `constants` names the buffers that are the same in every call.
     """
     program = expanded(program)
+    _check_widths(program, target, placements, constants)
     if not options.libraries:
         target = replace(target, features=target.features - {cublas.FEATURE})
     if options.deterministic or not options.libraries:  # a BLAS may share out its sums as threads come free
@@ -55,7 +57,7 @@ def make_plan(
     items = _batched(list(_lowered(program, Bindings(program, placements, constants))))
     items = fuse(items, _is_scratch)
     items = fuse_epilogues(with_constants_folded(items) if constants else items, _is_scratch)
-    stretches = list(_stretches(with_scans(items, target)))
+    stretches = list(_stretches(with_scans(onto_images(items, placements), target)))
     shared = _shared_storages(stretches)
     stages = [stage for stretch in stretches for stage in _stages(stretch, shared, target, options)]
     if constants:
@@ -158,6 +160,19 @@ def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Op
             continue
         part = product_choices.at_precision(part, target, options)
         yield from product_choices.stages(part, target) or in_stages(in_slabs(part), target)
+
+
+def _check_widths(
+    program: Program, target: Target, placements: Sequence[Placement] | None, constants: Collection[str]
+) -> None:
+    """A device that binds its buffers holds only 32-bit words."""
+    for number, buffer in enumerate(program.arguments if "bindings" in target.features else ()):
+        is_ours = buffer.name in constants or (placements and placements[number].by_value)
+        if buffer.dtype.itemsize != 4 and not is_ours:
+            raise UnsupportedError(
+                f"buffer {buffer.name!r} is {buffer.dtype}, but 'kompute' has only 32-bit types "
+                "(float32, int32 and uint32); convert it, or use 'vulkan'"
+            )
 
 
 def _check_features(node: Node, target: Target) -> None:

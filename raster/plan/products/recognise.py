@@ -5,6 +5,7 @@ so a contraction of tensors is a product, and so is a convolution, whose `a` is 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -88,6 +89,7 @@ def as_product(node: Node) -> Product | None:
     return Product(node, fold, a, b, axes(outer - m - n), axes(m), axes(n), axes(k))
 
 
+@lru_cache(maxsize=8)  # each candidate schedule asks again
 def product_of(node: Node) -> Product:
     """For a node that was given a product kernel."""
     product = as_product(node)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 
 import raster as rs
-from raster import files
+from raster import deploy, files
 from raster.bench import command as bench
 from raster.devices.registry import KINDS, open_device
 from raster.errors import RasterMemoryError, RasterTypeError, RasterValueError
@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
             "program", type=Path, metavar="PROGRAM.json", help="as Program.to_json() writes it"
         )
         command.add_argument(
-            "--device", default="cpu", metavar="NAME", help="one that `raster devices` lists (default: cpu)"
+            "--device", metavar="NAME", help="one that `raster devices` lists (default: cpu)"
         )
 
     add(
@@ -115,6 +115,26 @@ def _parser() -> argparse.ArgumentParser:
         "--inputs", type=Path, metavar="IN.npz", help="arrays by buffer name, as np.savez writes them"
     )
     runner.add_argument("--out", type=Path, metavar="OUT.npz", required=True, help="where the results go")
+    runner.add_argument(
+        "--profile", type=Path, metavar="FILE", help="print each launch's time, and save a trace for Perfetto"
+    )
+    bench.add_tune(runner)
+    compiler = add(
+        "compile",
+        deploy.compile_program,
+        "compile a program ahead of time",
+        "With RASTER_CACHE_DIR=DIR it then runs on dense, separate arrays without compiling.",
+    )
+    add_program(compiler)
+    deploy.add_compile_arguments(compiler)
+    deploy.add_cache_arguments(
+        add(
+            "cache",
+            deploy.cache,
+            "show or clear the cache of kernels and tuning choices",
+            "RASTER_CACHE_DIR moves it, and RASTER_CACHE_MB bounds it.",
+        )
+    )
     bench.add_arguments(
         add(
             "bench",
@@ -152,36 +172,40 @@ def _print_device(out: Console, name: str, model: str, facts: dict[str, str]) ->
 
 
 def explain(arguments: argparse.Namespace, out: Console, err: Console) -> int:
-    out.print(str(rs.Executor(_read_program(arguments.program), arguments.device).plan))
+    out.print(str(rs.Executor(files.read_program(arguments.program), deploy.device_of(arguments)).plan))
     return 0
 
 
 def run(arguments: argparse.Namespace, out: Console, err: Console) -> int:
-    program = _read_program(arguments.program)
+    program = files.read_program(arguments.program)
     written = [buffer.name for buffer in program.arguments if buffer.name in program.written]
     for name in written:
         files.check_npz_name(name)
-    files.check_writable(arguments.out)
-    for what, path in ("program", arguments.program), ("inputs", arguments.inputs):
-        if path and arguments.out.is_file() and arguments.out.samefile(path):
-            raise RasterValueError(f"--out {arguments.out} would overwrite the {what}")
-    executor = rs.Executor(program, arguments.device)
+    _check_outputs(arguments)
+    executor = rs.Executor(program, deploy.device_of(arguments), tune=arguments.tune)
 
     given = files.read_npz(arguments.inputs) if arguments.inputs else {}
     _check_names(given, program, arguments.inputs)
     arrays = {buffer.name: _array_for(buffer, given.get(buffer.name)) for buffer in program.arguments}
-    executor(**arrays)
+    profile = executor.profile(**arrays) if arguments.profile else executor(**arrays)
     rs.synchronize()  # a GPU reports a stray index only now
     with files.replacing(arguments.out) as file:
         files.write_npz(file, {name: arrays[name] for name in written})
+    if profile:
+        with files.replacing(arguments.profile) as file:
+            file.write(profile.chrome_trace().encode())
     return 0
 
 
-def _read_program(path: Path) -> rs.Program:
-    try:
-        return rs.Program.from_json(path.read_bytes())
-    except rs.RasterError as error:
-        raise RasterValueError(f"{path}: {error}") from error
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    outputs = {"--out": arguments.out, **({"--profile": arguments.profile} if arguments.profile else {})}
+    for flag, output in outputs.items():
+        files.check_writable(output)
+        for what, path in ("program", arguments.program), ("inputs", arguments.inputs):
+            if path and output.is_file() and output.samefile(path):
+                raise RasterValueError(f"{flag} {output} would overwrite the {what}")
+    if len({output.resolve() for output in outputs.values()}) < len(outputs):
+        raise RasterValueError("--out and --profile each need a file of their own")
 
 
 def _check_names(given: dict[str, NDArray[Any]], program: rs.Program, path: Path) -> None:

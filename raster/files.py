@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.errors import RasterValueError
+from raster.errors import RasterError, RasterValueError
+from raster.ir.program import Program
 
 
 @contextmanager
@@ -43,6 +44,13 @@ def check_writable(path: Path) -> None:
         if not _is_stream(path):
             with _draft(path):
                 pass
+
+
+def read_program(path: Path) -> Program:
+    try:
+        return Program.from_json(path.read_bytes())
+    except RasterError as error:
+        raise RasterValueError(f"{path}: {error}") from error
 
 
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:

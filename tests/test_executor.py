@@ -109,7 +109,6 @@ def test_a_refused_call_names_the_buffer_and_writes_nothing(case, device):
         ({"device": "vulkan:99"}, rs.UnsupportedError),
         ({"device": "cuda:99"}, rs.UnsupportedError),
         ({"tune": "fast"}, ValueError),
-        ({"tune": "wide"}, rs.UnsupportedError),
         ({"precision": "half"}, ValueError),
         ({"deterministic": "yes"}, TypeError),
         ({"constants": {"y": ints(4)}}, ValueError),

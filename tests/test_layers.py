@@ -23,7 +23,7 @@ LAYERS = [
     {"mnn", "onnx", "torch", "dask"},
     {"files"},
     {"bench"},
-    {"cli"},
+    {"cli", "deploy"},
     {"__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -53,10 +53,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KINDS",
         help=f"call raster on these kinds of array, with commas: {', '.join(ARRAYS)} (default: raster)",
     )
+    add_tune(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save in Google Benchmark's JSON schema")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="save as CSV")
     parser.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf (needs Matplotlib)"
+    )
+
+
+def add_tune(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tune",
+        nargs="?",
+        const="normal",
+        default="none",
+        choices=("none", "normal", "wide"),
+        help="time the best few schedules (normal, or no value) or all (wide), and keep the fastest",
     )
 
 
@@ -69,7 +81,7 @@ def bench(arguments: argparse.Namespace, out: Console, err: Console) -> int:
     outputs = _outputs(arguments)
     settings = _settings(arguments)
 
-    report = _measure(workloads, settings, peers, err)
+    report = _measure(workloads, settings, peers, arguments.tune, err)
     try:
         for path, render in outputs:
             with files.replacing(path) as file:
@@ -146,7 +158,11 @@ def _listing(workloads: Sequence[Workload]) -> Table:
 
 
 def _measure(
-    workloads: Sequence[Workload], settings: Sequence[Setting], peers: Sequence[str] | None, err: Console
+    workloads: Sequence[Workload],
+    settings: Sequence[Setting],
+    peers: Sequence[str] | None,
+    tune: str,
+    err: Console,
 ) -> Report:
     columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
     # Redrawn only between measurements: a thread that animates it would take time from them.
@@ -156,7 +172,11 @@ def _measure(
     with progress:
         task = progress.add_task("", total=len(workloads))
         runner = Runner(
-            settings, peers, lambda step: progress.update(task, description=step, refresh=True), err.print
+            settings,
+            peers,
+            lambda step: progress.update(task, description=step, refresh=True),
+            err.print,
+            tune,
         )
         report = runner.new_report()
         for number, workload in enumerate(workloads, 1):

@@ -44,6 +44,11 @@ class Contender(ABC):
     def pick(self, result: Any, positions: Positions) -> NDArray[Any]:
         """Some elements of a dense result, on the host."""
 
+    @staticmethod
+    def calls_cublas(case: Case, inputs: Sequence[Any]) -> bool:
+        """Whether raster's plan does. Ask after the first call, which may tune it."""
+        return False
+
     def release(self) -> None:  # noqa: B027
         """Hand pooled memory back, for the next contender to use."""
 
@@ -53,8 +58,10 @@ class Contender(ABC):
     def measure(self, case: Case, inputs: Sequence[Any] | None = None) -> Timing:
         """Check the result, and only then time the call. Raises WrongResultError."""
         self.called_cublas = False
-        call = self.bind(case, self.inputs(case) if inputs is None else inputs)
+        inputs = self.inputs(case) if inputs is None else inputs
+        call = self.bind(case, inputs)
         self.check(case, call())
+        self.called_cublas = self.device.startswith("cuda") and self.calls_cublas(case, inputs)
         return self.time(call)
 
     def time(self, call: Callable[[], Any]) -> Timing:

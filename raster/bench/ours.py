@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,11 @@ TRANSFER_BYTES = 4 << 20
 # Under Vulkan an idle card lowers its clocks, and an H100 then runs at half speed for 0.4 s.
 # So it warms up for as long as it has idled, within these limits.
 VULKAN_WARM_UP_SECONDS = 0.1, 1.0
+
+
+def _calls_cublas(case: Case, inputs: Sequence[Any]) -> bool:
+    launches = case.ours.executor(*inputs).plan.distinct_launches() if hasattr(case.ours, "executor") else ()
+    return any(isinstance(x.pieces[0].schedule, Cublas) for x in launches)
 
 
 class Ours(Contender):
@@ -51,6 +57,8 @@ class Ours(Contender):
 
     def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
         return _bind(self, case, inputs)
+
+    calls_cublas = staticmethod(_calls_cublas)
 
     def wait(self, result: Any) -> None:
         rs.synchronize(self.device)
@@ -105,6 +113,8 @@ class OursOnPeerArrays(Contender):
     def bind(self, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
         return _bind(self, case, inputs)
 
+    calls_cublas = staticmethod(_calls_cublas)
+
     def wait(self, result: Any) -> None:
         self.peer.wait(result)
 
@@ -118,10 +128,13 @@ class OursOnPeerArrays(Contender):
         self.peer.release()
 
 
+def tuned(case: Case, level: str) -> Case:
+    if level == "none":
+        return case
+    return replace(case, ours=rs.jit(case.ours, **{**getattr(case.ours, "_options", {}), "tune": level}))
+
+
 def _bind(contender: Contender, case: Case, inputs: Sequence[Any]) -> Callable[[], Any]:
-    if contender.device.startswith("cuda") and hasattr(case.ours, "executor"):
-        launches = case.ours.executor(*inputs).plan.distinct_launches()
-        contender.called_cublas = any(isinstance(x.pieces[0].schedule, Cublas) for x in launches)
     _clear_pool(contender, case)
     call = partial(case.ours, *inputs)
     return partial(_keeping, deque(maxlen=case.results_kept), call) if case.results_kept else call

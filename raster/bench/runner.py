@@ -9,7 +9,7 @@ from datetime import datetime
 import raster as rs
 from raster.bench.case import Case, Workload
 from raster.bench.contender import Contender, WrongResultError
-from raster.bench.ours import Ours, OursOnPeerArrays
+from raster.bench.ours import Ours, OursOnPeerArrays, tuned
 from raster.bench.peers import PEERS, Peer, TorchCompile
 from raster.bench.results import Outcome, Report, Row, rivals
 from raster.bench.setting import Setting
@@ -31,8 +31,9 @@ class Runner:
         peers: Sequence[str] | None,
         doing: Callable[[str], None],
         warn: Callable[[str], None],
+        tune: str = "none",
     ) -> None:
-        self.settings, self.doing, self.warn = settings, doing, warn
+        self.settings, self.doing, self.warn, self.tune = settings, doing, warn, tune
         self.threads = open_device("cpu").target.processors
         places = dict.fromkeys(setting.peer_device for setting in settings)
         self.peers = {
@@ -53,6 +54,7 @@ class Runner:
                 "library_version": rs.__version__,
                 "library_build_type": "release",
                 "json_schema_version": 1,
+                **({"tune": self.tune} if self.tune != "none" else {}),
                 "python": platform.python_version(),
                 **{f"{package}_version": version for package, version in versions.items()},
             }
@@ -63,7 +65,10 @@ class Runner:
         gc.collect()  # so that no cycle keeps the last row's arrays on a device
         shared: dict[tuple[str, int], dict[str, Outcome]] = {}
         for setting in self.settings:
-            case, key = workload.case(setting.halvings), (setting.peer_device, setting.halvings)
+            case, key = (
+                tuned(workload.case(setting.halvings), self.tune),
+                (setting.peer_device, setting.halvings),
+            )
             ours = self._attempt(self.ours[setting], workload, case)
             own = self._without_cublas(setting, workload) if self.ours[setting].called_cublas else None
             if key not in shared:
@@ -88,8 +93,9 @@ class Runner:
             )
 
     def _without_cublas(self, setting: Setting, workload: Workload) -> Outcome:
+        case = tuned(workload.case(setting.halvings), self.tune)
         with own_kernels():
-            return self._attempt(self.ours[setting], workload, workload.case(setting.halvings))
+            return self._attempt(self.ours[setting], workload, case)
 
     def _attempt(self, contender: Contender, workload: Workload, case: Case) -> Outcome:
         self.doing(f"{workload.name}: {contender.name} on {contender.device}")

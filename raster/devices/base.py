@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 from raster.codegen.kernel import Kernel
 from raster.devices.stages import Launcher as Launcher
 from raster.devices.stages import Stage, load_program
+from raster.errors import UnsupportedError
 from raster.plan.facts import Target
 
 Bytes = NDArray[np.uint8]  # flat and contiguous
+Step = Callable[[int], None]  # queues some launches on the stream that it is given
 
 
 class Memory(Protocol):
@@ -76,6 +79,20 @@ class Device(ABC):
     def record(self, stages: Sequence[Stage]) -> Launcher:
         """What replays stages that fit one recording, with whatever slots each call brings."""
         raise NotImplementedError
+
+    def precompile(self, source: str) -> None:
+        """Put a kernel in the disk cache, even if this process has loaded it already."""
+        raise UnsupportedError(f"{self.name!r} cannot compile ahead of time")
+
+    def time(self, steps: Sequence[Step]) -> list[float]:
+        """Run the steps one after another, and give the seconds of each. A GPU uses its own timer."""
+        seconds = []
+        for step in steps:
+            start = perf_counter()
+            step(0)
+            self.synchronize()
+            seconds.append(perf_counter() - start)
+        return seconds
 
     @abstractmethod
     def flush(self) -> None:

@@ -37,7 +37,8 @@ def jit(
 
     Arrays, floats and NumPy scalars are run-time values. Ints, bools, strings and None are part of the trace,
     as is everything that the function captures: a captured array is copied when the function is traced.
-    `function.executor(*arguments)` gives the Executor of a call, with its `.plan` and `.program`.
+    `function.executor(*arguments)` gives the Executor of a call, with its `.plan` and `.program`, and
+    `function.profile(*arguments)` runs the call and prints where its time goes.
 
     ```python
     import numpy as np, raster as rs
@@ -68,6 +69,7 @@ def jit(
             return traceable(*args, **kwargs)
 
     wrapper.executor = lambda *args, **kwargs: calls.executor(args, kwargs)  # type: ignore[attr-defined]
+    wrapper.profile = lambda *args, **kwargs: calls.profile(args, kwargs)  # type: ignore[attr-defined]
     wrapper._options = options  # type: ignore[attr-defined]
     return wrapper
 

@@ -1,6 +1,6 @@
 """A finished plan, and how it prints."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -80,6 +80,23 @@ def _parts(launch: Launch) -> int:
     return launch.pieces[0].schedule.parts
 
 
+def kernel_name(launch: Launch) -> str:
+    if launch.count > 1 or launch.in_order:
+        return f"loop of {launch.count} iterations" if launch.count > 1 else "one iteration"
+    regions = f" of {len(launch.pieces)} regions" if len(launch.pieces) > 1 else ""
+    return launch.pieces[0].schedule.kernel + regions + (", woven" if launch.weave else "")
+
+
+def traffic(launch: Launch) -> tuple[int, int]:
+    """The bytes that it reads and writes. What a whole loop touches in every iteration counts once."""
+
+    def total(accesses: Iterable[tuple[Access, Node]]) -> int:
+        return sum(_touched(x, node) * (launch.count if x.step else 1) for x, node in accesses)
+
+    read = total((access, node) for node, _ in launch.pieces for access in node.sources)
+    return read, total((access, node) for node, _ in launch.pieces for access in node.stores)
+
+
 def _describe(number: int, launch: Launch) -> Iterator[str]:
     if launch.count > 1 or launch.in_order:
         whole = f"loop of {launch.count} iterations, each:"
@@ -89,11 +106,8 @@ def _describe(number: int, launch: Launch) -> Iterator[str]:
             yield f"       from {', '.join(piece.node.origins)}"
         return
     nodes = [piece.node for piece in launch.pieces]
-    read = sum(_touched(access, node) for node in nodes for access in node.sources)
-    written = sum(_touched(access, node) for node in nodes for access in node.stores)
-    kernel = launch.pieces[0].schedule.kernel + (f" of {len(nodes)} regions" if len(nodes) > 1 else "")
-    kernel += ", woven" if launch.weave else ""
-    yield f"{number}. {kernel}: reads {_bytes(read)}, writes {_bytes(written)}"
+    read, written = traffic(launch)
+    yield f"{number}. {kernel_name(launch)}: reads {_bytes(read)}, writes {_bytes(written)}"
     largest = sorted(launch.pieces, key=lambda piece: -prod(piece.node.sizes))
     for piece in largest[:_SHOWN]:
         yield f"     {_describe_piece(piece)}"

@@ -14,7 +14,7 @@ from raster.runtime.images import IMAGE
 from raster.runtime.keys import Path, array_paths, fetch
 from raster.runtime.kinds import TENSOR, Kind, describe
 from raster.runtime.operands import Operand, Shape
-from raster.runtime.runner import allocating, is_borrowed
+from raster.runtime.runner import Observer, allocating, is_borrowed
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor
@@ -91,10 +91,11 @@ class Binding:
         with allocating(self.kind, self.result_device):
             return tuple([allocate() for allocate in self.allocators])
 
-    def run(self, args: Args, kwargs: Kwargs) -> Any:
+    def run(self, args: Args, kwargs: Kwargs, observe: Observer | None = None) -> Any:
         open_device(self.device)  # refuses after fork, before an allocator calls the driver
         results = self.allocate()
-        self.runner.run(self.device, self.gather(args, kwargs, results), self.recipe.results, self.waits)
+        operands = self.gather(args, kwargs, results)
+        self.runner.run(self.device, operands, self.recipe.results, self.waits, observe)
         return self.finish(args, kwargs, results)
 
     def finish(self, args: Args, kwargs: Kwargs, results: Args) -> Any:

@@ -15,6 +15,7 @@ from raster.runtime.keys import Path as Path
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor
+    from raster.runtime.profile import Profile
 
 _KEYS = 256  # kept for each function or executor
 
@@ -37,6 +38,13 @@ class Calls:
         operands = binding.gather(args, kwargs, binding.allocate())
         binding.runner.latest = binding.runner.prepared_for(binding.device, operands)
         return binding.recipe.executor
+
+    def profile(self, args: Args, kwargs: Kwargs) -> Profile:
+        """Run the call, and print where its time goes."""
+        from raster.runtime.profile import profiled  # slow to import
+
+        print(profile := profiled(self._find(args, kwargs)[0], args, kwargs))
+        return profile
 
     def _look_up(self, args: Args, kwargs: Kwargs) -> Any:
         direct, self.enter = self._find(args, kwargs)[1]

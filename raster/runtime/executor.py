@@ -19,6 +19,7 @@ from raster.runtime.transfer import to_device
 
 if TYPE_CHECKING:
     from raster.plan.report import Plan
+    from raster.runtime.profile import Profile
 
 __all__ = ["Executor", "supports"]
 
@@ -29,6 +30,7 @@ class Executor:
     `device="auto"` is wherever the arrays are. `constants` binds copies of arrays that are only read, which
     the call then leaves out. `deterministic=True` gives the same bits on every run.
     `precision="reduced"` lets float32 products and convolutions round their inputs for tensor cores.
+    `tune="normal"` times the best few schedules at the first call and `"wide"` all, once for each machine.
 
     ```python
     import numpy as np, raster as rs
@@ -54,16 +56,21 @@ class Executor:
         program = as_program(program)
         _check_option("tune", tune, ("none", "normal", "wide"))
         _check_option("precision", precision, ("full", "reduced"))
-        if tune != "none":
-            raise UnsupportedError(f"this release cannot tune (tune={tune!r}); use tune='none'")
         device = device if isinstance(device, str) and device == "auto" else resolve(device)
         bound = _bind(program, {} if constants is None else constants, device)
         reduced = precision == "reduced"
-        self._runner = Runner(program, device, bound, flag(deterministic, "deterministic"), reduced)
+        self._runner = Runner(program, device, bound, flag(deterministic, "deterministic"), reduced, tune)
         self._calls = Calls(self._recipe, BUFFERS)
 
     def __call__(self, /, **arrays: Any) -> None:
         self._calls.enter((), arrays)
+
+    def profile(self, /, **arrays: Any) -> Profile:
+        """Run one call, and print the device's time for each launch and each op.
+
+        The result prints the same, and `.save(path)` writes it as a Chrome trace.
+        """
+        return self._calls.profile((), arrays)
 
     @property
     def program(self) -> Program:

@@ -283,6 +283,8 @@ class _Plans:
         if [p.by_value for p in placed] != list(map(_by_value, operands, self.runner.written)):
             return None
         prepared = self.runner.prepared(self.device, placed)
+        if prepared.untuned:
+            return None
         prepared.launch  # noqa: B018 - compile now, so that a refusal finds nothing changed
         return self.known.remember(lie, prepared)
 

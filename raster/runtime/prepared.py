@@ -11,8 +11,9 @@ from raster.codegen.kernel import FAULTS
 from raster.devices.base import Launcher
 from raster.devices.registry import open_device
 from raster.devices.stages import Stage
+from raster.errors import RasterValueError
 from raster.ir.program import Program
-from raster.plan.facts import Options, Placement
+from raster.plan.facts import Options, Placement, Target
 from raster.plan.nodes import Storage
 from raster.runtime.faults import faults_of, note_places
 from raster.runtime.kept import Kept
@@ -48,8 +49,21 @@ def current_options(asked: Options) -> Options:
     return asked._replace(choice=_choices[-1], libraries=_libraries[-1])
 
 
+def program_key(program: Program) -> str:
+    """Names the program on disk."""
+    from hashlib import sha256  # slow to import
+
+    try:
+        text = program.to_json()
+    except RasterValueError:  # too long for the format
+        text = ascii(program.steps)
+    return sha256(text.encode()).hexdigest()
+
+
 class Prepared:
     """Planned when first asked for its plan, and compiled when first asked to launch."""
+
+    untuned = False  # its first call is to time the alternatives, and replace it
 
     def __init__(
         self,
@@ -63,11 +77,20 @@ class Prepared:
         self.kept = kept
 
     @cached_property
+    def target(self) -> Target:
+        target = open_device(self.device).target
+        if target.kind != "cuda":
+            return target
+        from raster.devices.cuda import cards
+
+        return target if cards.is_common(target) else cards.as_planned(program_key(self.program), target)
+
+    @cached_property
     def plan(self) -> Plan:
         from raster.plan.planner import make_plan  # slow to import, and the reference does without
 
-        target, constants = open_device(self.device).target, self.kept.constants if self.kept else ()
-        return make_plan(self.program, target, self.placements, self.options, constants)
+        constants = self.kept.constants if self.kept else ()
+        return make_plan(self.program, self.target, self.placements, self.options, constants)
 
     @cached_property
     def arena(self) -> Mapping[Storage, int]:
@@ -95,7 +118,7 @@ class Prepared:
         device, plan = open_device(self.device), self.plan
         note_places(plan.faults())
         stages = [
-            Stage([generate(launch, self.arena, device.target) for launch in stage.launches], stage.count)
+            Stage([generate(launch, self.arena, self.target) for launch in stage.launches], stage.count)
             for stage in plan.stages
         ]
         return device.load_program(stages)

@@ -1,7 +1,7 @@
 """The general way to run a call: any arrays, any device. fastpath.py is the short cut for repeated ones."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from ctypes import string_at
 from functools import cached_property
@@ -27,6 +27,9 @@ from raster.runtime.staging import Block, blocks_for
 
 _PLANS = 128  # kept for each executor
 
+# Is given a call's plan, its operands on the device, its slots and its stream.
+Observer = Callable[[Prepared, Sequence[Operand], list[int], int], None]
+
 
 class Runner:
     """An Executor's state."""
@@ -38,8 +41,9 @@ class Runner:
         constants: Mapping[str, DeviceArray],
         deterministic: bool,
         reduced_precision: bool = False,
+        tune: str = "none",
     ) -> None:
-        self.program, self.device = program, device
+        self.program, self.device, self.tune = program, device, tune
         self.options = Options(deterministic, reduced_precision=reduced_precision)
         self.constants = constants
         self.written = [buffer.name in program.written for buffer in program.arguments]
@@ -58,7 +62,14 @@ class Runner:
 
     def prepared(self, device: str, placed: tuple[Placement, ...] | None) -> Prepared:
         key = (device, placed, current_options(self.options))
-        return self._plans.get(key) or self._plans.remember(key, Prepared(self.program, *key, self._kept))
+        if found := self._plans.get(key):
+            return found
+        prepared = Prepared(self.program, *key, self._kept)
+        if self.tune != "none" and device != "reference":
+            from raster.runtime.choices import recalled  # slow to import
+
+            prepared = recalled(prepared, self.tune)
+        return self._plans.remember(key, prepared)
 
     def prepared_for(self, device: str, operands: Sequence[Operand]) -> Prepared:
         """What `run` would launch, with nothing allocated or copied."""
@@ -69,9 +80,14 @@ class Runner:
         return self.prepared(device, placements(staged, self.written))
 
     def run(
-        self, device: str, operands: Sequence[Operand], fresh: Collection[str] = (), wait: bool = False
+        self,
+        device: str,
+        operands: Sequence[Operand],
+        fresh: Collection[str] = (),
+        wait: bool = False,
+        observe: Observer | None = None,
     ) -> None:
-        """`fresh` names the buffers whose contents are undefined."""
+        """`fresh` names the buffers whose contents are undefined. `observe` comes just before the launch."""
         if device not in HOSTS:
             faults_of(device).check()
         self.latest = prepared = self.prepared_for(device, operands)
@@ -87,7 +103,7 @@ class Runner:
         faults = faults_of(device)
         with faults.private() if wait else nullcontext(faults.address) as record:
             with _one_stream(device, operands) as (kind, stream):
-                self._launch(prepared, operands, fresh, kind, stream, record)
+                self._launch(prepared, operands, fresh, kind, stream, record, observe)
             if wait and device not in HOSTS:
                 _wait(device, stream)
         if wait:
@@ -106,6 +122,7 @@ class Runner:
         kind: Kind | None,
         stream: int,
         record: int,
+        observe: Observer | None,
     ) -> None:
         name, device, staged = prepared.device, open_device(prepared.device), list(operands)
         launch, returning = prepared.launch, []
@@ -120,6 +137,11 @@ class Runner:
         slots = [0] * FIRST_ARGUMENT
         pairs = zip(staged, prepared.placements or (), strict=True)
         slots += [bits_at(o.address, o.dtype.itemsize) if p.by_value else o.address for o, p in pairs]
+        if prepared.untuned:
+            prepared = self.latest = self._tuned(prepared, staged, slots, stream)
+            launch = prepared.launch
+        if observe:
+            observe(prepared, staged, slots, stream)
         slots[FAULTS] = record
         if prepared.plan.scratch_bytes:
             _arena, slots[ARENA] = temporary(name, kind, prepared.plan.scratch_bytes)
@@ -130,6 +152,12 @@ class Runner:
             image = block.image()
             device.download(image, address, stream)
             block.unpack(image, self.written)
+
+    def _tuned(self, untuned: Prepared, staged: Sequence[Operand], slots: list[int], stream: int) -> Prepared:
+        from raster.runtime.tuner import tuned  # which builds on this module
+
+        key = (untuned.device, untuned.placements, untuned.options)
+        return self._plans.remember(key, tuned(untuned, self.tune, staged, slots, stream))
 
     @cached_property
     def _overwritten(self) -> frozenset[str]:

@@ -131,6 +131,11 @@ class Adapter:
         )
 
     @property
+    def timestamp_bits(self) -> int:
+        """0 where the queue has no timer."""
+        return self._families[self.queue_family].timestampValidBits
+
+    @property
     def max_allocation(self) -> int:
         return min(
             self._properties("PhysicalDeviceVulkan11Properties").maxMemoryAllocationSize,

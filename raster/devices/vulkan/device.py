@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 
 from raster.codegen.kernel import Kernel
-from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step
 from raster.devices.stages import Stage
 from raster.devices.vulkan.adapter import Adapter
 from raster.devices.vulkan.context import Context
@@ -14,6 +14,7 @@ from raster.devices.vulkan.pool import Pool
 from raster.devices.vulkan.queue import Queue
 from raster.devices.vulkan.recordings import Recording, share_of_recording
 from raster.devices.vulkan.staging import Downloader, Uploader
+from raster.devices.vulkan.timer import time_steps
 
 
 class VulkanDevice(Device):
@@ -82,6 +83,15 @@ class VulkanDevice(Device):
         return partial(
             self.queue.replay, Recording(self._context, self.pipelines, stages, self.max_groups, table)
         )
+
+    def precompile(self, source: str) -> None:
+        for tabled in (False, True):
+            self.pipelines.build(source, tabled)
+
+    def time(self, steps: Sequence[Step]) -> list[float]:
+        if not self._adapter.timestamp_bits:
+            return super().time(steps)
+        return time_steps(steps, self._context, self.queue)
 
     def flush(self) -> None:
         self.queue.flush()

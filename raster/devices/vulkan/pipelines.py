@@ -76,13 +76,16 @@ class Pipelines:
         self._context.require_usable()
         with self._lock:
             if key not in self._cache:
-                # Cooperative matrices are dealt out to subgroups of the size that the target tells.
-                size = self._context.adapter.required_subgroup if "coopmat" in source else None
-                self._cache[key] = Pipeline(self._context, self.layout, glslang.spirv(source), size, tabled)
+                self._cache[key] = self.build(source, tabled)
             self._cache.move_to_end(key)
             while len(self._cache) > CACHED_PIPELINES:
                 self._cache.popitem(last=False)
             return self._cache[key]
+
+    def build(self, source: str, tabled: bool) -> Pipeline:
+        # Cooperative matrices are dealt out to subgroups of the size that the target tells.
+        size = self._context.adapter.required_subgroup if "coopmat" in source else None
+        return Pipeline(self._context, self.layout, glslang.spirv(source), size, tabled)
 
 
 class Dispatch:

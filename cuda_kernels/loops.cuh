@@ -11,11 +11,11 @@
 #define publish64 store64
 #define WORKGROUP_BARRIER() __syncthreads()
 
-#if BLOCKS > 1
+#if CLUSTERED
 #undef KERNEL
 #define KERNEL extern "C" __global__ void __cluster_dims__(BLOCKS, 1, 1) __launch_bounds__(THREADS) \
     raster_kernel(const __grid_constant__ Arguments arguments)
-#define CLUSTER_BARRIER() asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")
+#define TEAM_BARRIER() asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")
 
 #if SHARED_BYTES
 // The same place in the shared memory of every block of the cluster.
@@ -29,5 +29,5 @@ FUNCTION void broadcast32(u32 at, u32 bits) {
 }
 #endif
 #else
-#define CLUSTER_BARRIER() __syncthreads()
+#define TEAM_BARRIER() __syncthreads()
 #endif

@@ -59,7 +59,9 @@ def run_plan(plan, blocks, kept=()):
             for outer, launch in product(range(stage.count), stage.launches):
                 # Unless they run in order the pieces must not depend on one another, so any order has to do.
                 pieces = launch.pieces if launch.count > 1 or launch.in_order else launch.pieces[::-1]
-                for inner, piece in product(range(launch.count), pieces):
+                count = min(launch.count, elements(launch.limit)[0]) if launch.limit else launch.count
+                assert not (launch.board and elements(launch.board).any()), "the board is not cleared"
+                for inner, piece in product(range(count), pieces):
                     faulted |= Points(piece.node, outer + inner, elements).run()
     return faulted
 

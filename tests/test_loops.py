@@ -13,13 +13,16 @@ from raster.bench.recurrences import gru, leaky_rnn, lstm
 from raster.codegen.generate import generate
 from raster.plan.facts import Options, Target
 from raster.plan.persistent.barriers import Scope
+from raster.plan.persistent.choices import COOPERATIVE
 from raster.plan.planner import make_plan
 from raster.runtime.executor import forced_choice
 
-H100 = Target("cuda", processors=132, capability=90)
+GRIDS = Target.features | {COOPERATIVE}
+H100 = Target("cuda", features=GRIDS, processors=132, capability=90, most_shared_bytes=227 << 10)
+A100 = Target("cuda", features=GRIDS, processors=108, capability=80, most_shared_bytes=163 << 10)
 VULKAN = Target("vulkan", processors=132)
 CPU = Target("cpu", processors=4)
-CHOICES = 8  # the most that a loop has
+CHOICES = 9  # the most that a loop has
 TOLERANCE = 1e-4
 
 
@@ -85,7 +88,7 @@ def test_a_half_precision_cell(gpu):
 
 
 @pytest.mark.parametrize("seed", range(40 if FULL else 2))
-def test_clusters_compile(nvrtc, seed):
+def test_clusters_and_grids_compile(nvrtc, seed):
     program, _ = random_loops.case(seed, widths=(8, 12))
     plans = [make_plan(program, H100, None, Options(choice=choice)) for choice in range(CHOICES)]
     for plan in plans:
@@ -105,6 +108,30 @@ def test_a_cell_takes_three_launches_with_its_weights_on_chip(target, function, 
     assert len(product.schedule.held) == 1
     assert sum(piece.schedule.barrier is not Scope.THREAD for piece in (product, *others)) == 2
     assert "loop of 1024 iterations" in str(plan)
+
+
+@pytest.mark.parametrize("target", [H100, A100], ids=["sm_90", "sm_80"])
+@pytest.mark.parametrize(
+    ("function", "batch", "hidden"),
+    [(lstm, 8, 127), (lstm, 8, 250), (gru, 8, 256), (gru, 7, 509), (lstm, 64, 512), (lstm, 1, 1000)],
+)
+def test_awkward_and_large_cells_keep_their_weights_in_registers(target, function, batch, hidden):
+    plan = make_plan(cell(function, 16, batch, hidden)[0], target)
+    (loop,) = loops_of(plan)
+    assert len(plan.launches) <= 3
+    assert loop.pieces[0].schedule.held
+
+
+@pytest.mark.parametrize(
+    ("function", "batch", "hidden"),
+    [(leaky_rnn, 5, 37), (lstm, 3, 127), (gru, 7, 250), (lstm, 8, 512), (leaky_rnn, 4, 3001)],
+)
+def test_awkward_and_large_cells(gpu, function, batch, hidden):
+    if gpu != "cuda" and hidden > (127 if FULL else 37):
+        pytest.skip("these sizes are for clusters and grids")
+    program, arrays = cell(function, 4, batch, hidden)
+    for choice in range(3):
+        check(program, arrays, gpu, tolerance=TOLERANCE, choice=choice)
 
 
 @pytest.mark.parametrize("target", [H100, VULKAN, CPU], ids=lambda target: target.kind)
@@ -131,7 +158,7 @@ def from_the_previous_row(x, w):
 def test_state_in_the_previous_row_is_kept_on_chip(target):
     plan = check_plan(*traced(from_the_previous_row, (50, 3, 16), (16, 16)), target, tolerance=TOLERANCE)
     (loop,) = loops_of(plan)
-    assert not loop.pieces[0].schedule.team.through_memory
+    assert not loop.pieces[0].schedule.chip.through_memory
 
 
 def test_scratch_that_holds_two_products_in_turn():
@@ -199,3 +226,28 @@ def test_replay_over_several_submissions_and_calls(gpu):
 def test_a_cell_too_large_for_a_workgroup_takes_one_launch_for_each_step():
     plan = check_plan(*cell(lstm, 3, 8, 256), VULKAN, tolerance=TOLERANCE)
     assert [len(stage.launches) for stage in plan.stages if stage.count == 3] == [1]
+
+
+def limited(count, limit, body):
+    h, w, n = rs.Buffer("h", 8, "int32"), rs.Buffer("w", 16, "int32"), rs.Buffer("n", 1, "int64")
+    state = h.view((2, 4))
+    commands = {
+        "product": rs.MatMul(state, state, w.view((4, 4))),
+        "elementwise": rs.Binary("multiply", state, state, w.view((4, 4))[:2]),
+        "sum": rs.Region(state, rs.Iota((2, 4), (4, 1), step=1), accumulate="add"),
+    }
+    program = rs.Program([rs.Loop(count, [commands[body]], limit=n.view((1,)))])
+    arrays = {
+        "h": np.arange(8, dtype=np.int32),
+        "w": np.arange(3, 19, dtype=np.int32),
+        "n": np.int64([limit]),
+    }
+    return program, {buffer.name: arrays[buffer.name] for buffer in program.arguments}
+
+
+@pytest.mark.parametrize("body", ["product", "elementwise", "sum"])
+def test_a_limit_ends_a_loop_early(device, body):
+    """Vulkan still dispatches every part of a long loop, though those past the limit do nothing."""
+    count = 1 << 17 if device == "vulkan" else 1 << 50
+    for limit in (5, 0, -3):
+        check(*limited(count, limit, body), device)

@@ -8,8 +8,9 @@
 #define VISIBLE
 #define WORKGROUP_BARRIER() barrier()
 #endif
-#define CLUSTER_BARRIER() barrier()
+#define TEAM_BARRIER() barrier()
 
+#ifndef BINDINGS
 layout(buffer_reference, buffer_reference_align = 1) VISIBLE buffer State8 { uint8_t bits; };
 layout(buffer_reference, buffer_reference_align = 2) VISIBLE buffer State16 { uint16_t bits; };
 layout(buffer_reference, buffer_reference_align = 4) VISIBLE buffer State32 { u32 bits; };
@@ -24,3 +25,4 @@ void publish8(u64 address, u32 bits) { State8(address).bits = uint8_t(bits); }
 void publish16(u64 address, u32 bits) { State16(address).bits = uint16_t(bits); }
 void publish32(u64 address, u32 bits) { State32(address).bits = bits; }
 void publish64(u64 address, Pair bits) { State64(address).bits = bits; }
+#endif

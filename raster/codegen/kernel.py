@@ -60,6 +60,7 @@ class Kernel:
     reads: tuple[Span, ...] = ()  # what it may touch; filled in for devices that place their own barriers
     writes: tuple[Span, ...] = ()
     dynamic_shared_bytes: int = 0  # CUDA: shared memory that the launch must ask for
+    cooperative: bool = False  # CUDA: its workgroups wait for one another, so all must run at once
     # CUDA: the device appends each one's words to the call's slots, where `words` find them from the end.
     tensor_maps: tuple[TensorMap, ...] = ()
     library_call: Cublas | None = None  # made in place of a launch, on the addresses in `words`

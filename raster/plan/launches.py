@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from raster.plan.nodes import Node
+from raster.plan.nodes import Node, Storage
 
 
 class Schedule(Protocol):
@@ -61,6 +61,13 @@ class Launch:
     # An access's `step` then counts these iterations.
     count: int = 1
     in_order: bool = False  # its pieces run in order even if that is only once
+    limit: Storage | None = None  # one int64: the loop ends after so many iterations, if that is sooner
+    board: Storage | None = None  # zeros, on which workgroups wait for one another: all must run at once
+
+    @property
+    def own_scratch(self) -> tuple[Storage, ...]:
+        """What the kernel touches apart from its pieces."""
+        return tuple(filter(None, (self.limit, self.board)))
 
 
 @dataclass(frozen=True)

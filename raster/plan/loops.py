@@ -9,8 +9,8 @@ from math import prod
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
 from raster.plan import hoisting
 from raster.plan.destinations import spelt_out
-from raster.plan.exprs import apply
 from raster.plan.fuse import Item, fuse, fuse_epilogues
+from raster.plan.limits import MANY, limited
 from raster.plan.liveness import inherited
 from raster.plan.nodes import Access, Expr, Index, Load, Mode, Node, Repeat, Storage
 from raster.plan.overlap import Footprint, footprint, meet_across, memory, stores_distinctly
@@ -39,11 +39,14 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
         return _all_at_once(loop, body, private)
     once, early, rest = hoisting.before(body, private, loop.count)
     rest, late = hoisting.after(rest, loop.count, lambda nodes: _batchable(loop, nodes, private))
-    repeat = [Repeat(loop.count, tuple(_within_limit(loop, rest)), frozenset(private))] if rest else []
+    limit = loop.limit.storage if loop.limit else None
+    repeat = [Repeat(loop.count, tuple(_within_limit(loop, rest)), frozenset(private), limit)] if rest else []
     return [*once, *_all_at_once(loop, early, set()), *repeat, *_all_at_once(loop, late, private)]
 
 
 def _batchable(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
+    if loop.limit and loop.count > MANY and not any(x.step for n in body for x in (n.store, *n.reads)):
+        return False  # a batch visits every iteration, and no array bounds their number
     fits = _bytes_for_each_iteration(loop, body, private) * loop.count <= hoisting.MAX_HISTORY_BYTES
     return fits and _independent(loop, body, private)
 
@@ -55,7 +58,7 @@ def _all_at_once(loop: LoweredLoop, body: Sequence[Node], private: set[Storage])
 
 
 def _within_limit(loop: LoweredLoop, body: Sequence[Node]) -> Sequence[Node]:
-    return [_limited(node, loop.limit) for node in body] if loop.limit else body
+    return [limited(node, loop.limit.storage) for node in body] if loop.limit else body
 
 
 def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Storage]:
@@ -122,23 +125,6 @@ def _folds_in_any_order(node: Node) -> bool:
     if is_float(fold_dtype(dst, value)):
         return is_float(dst)
     return node.accumulate in ("add", "subtract", "multiply") or promote(dst, value) == dst
-
-
-def _limited(node: Node, limit: Access) -> Node:
-    """The node storing nothing, and reporting no stray index, in iterations from the limit on."""
-    still = (0,) * len(node.sizes)
-    running = apply("less", Index(0, still, 1), Load(limit._replace(strides=still)))
-
-    def quietened(access: Access) -> Access:
-        return access._replace(
-            lookups=tuple(x._replace(when=running) if x.fault else x for x in access.lookups)
-        )
-
-    def change(expr: Expr) -> Expr:
-        return Load(quietened(expr.access)) if isinstance(expr, Load) else expr
-
-    node = node.rewritten(change)
-    return replace(node, store=quietened(node.store), guard=running)
 
 
 def _batched(node: Node, loop: LoweredLoop, copies: dict[Storage, Storage]) -> Node:

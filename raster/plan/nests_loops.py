@@ -7,8 +7,9 @@ from raster.plan import nests
 from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece
+from raster.plan.limits import mostly_idle
 from raster.plan.nests_products import nest_candidates
-from raster.plan.nodes import Node
+from raster.plan.nodes import Node, Repeat
 from raster.plan.persistent.slices import sliced
 
 _MAX_NODES = 256
@@ -17,22 +18,25 @@ _SMALL = 1 << 20  # work in all that no second thread would shorten
 _HEAVY = 16 << 20  # work in one step of one slice, from which sharing out each step pays for its launches
 
 
-def in_one_kernel(body: Sequence[Node], count: int, target: Target, options: Options) -> Launch | None:
-    """For finished nodes. The launch's `rounds` are its slices, of the first axis of every piece.
+def in_one_kernel(body: Sequence[Node], loop: Repeat, target: Target, options: Options) -> Launch | None:
+    """For the loop's finished nodes. The launch's `rounds` are its slices, of the first axis of every piece.
 
     Only their number depends on the threads, so a result's bits do not.
     """
-    if not 0 < len(body) <= _MAX_NODES:
+    count, must = loop.count, mostly_idle(loop)
+    if not body or (len(body) > _MAX_NODES and not must):
         return None
     work, width = sum(map(nests.work_of, body)), 1
-    if work * count > _SMALL:
+    if work * count > _SMALL and len(body) <= _MAX_NODES:
         nodes, depth = sliced(body, count)
         body, width = (nodes, nodes[0].sizes[0]) if depth else (body, 1)
-    if work > _HEAVY * width:
+    if work > _HEAVY * width and not must:
         return None
     choices = (nest_candidates(_typical_slice(node) if width > 1 else node, target) for node in body)
     pieces = (Piece(x, decide("nest", [x], each, options)) for x, each in zip(body, choices, strict=True))
-    return Launch(tuple(pieces), min(width, nests.threads_for(work * count, target)), count=count)
+    return Launch(
+        tuple(pieces), min(width, nests.threads_for(work * count, target)), count=count, limit=loop.limit
+    )
 
 
 def _typical_slice(node: Node) -> Node:

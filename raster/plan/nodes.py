@@ -279,6 +279,7 @@ class Repeat:
     count: int
     body: tuple[Node, ...]
     private: frozenset[Storage] = frozenset()  # scratch that carries nothing into an iteration or out of it
+    limit: Storage | None = None  # one int64, by which every node of the body is guarded
 
 
 def walk(roots: Iterable[Expr]) -> tuple[Expr, ...]:

@@ -22,6 +22,7 @@ from raster.plan.lower import Bindings, Lowering
 from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
 from raster.plan.onto_images import onto_images
+from raster.plan.persistent.boards import with_boards_cleared
 from raster.plan.persistent.choices import as_one_kernel
 from raster.plan.products import choices as product_choices
 from raster.plan.products import cublas
@@ -60,6 +61,7 @@ def make_plan(
     stretches = list(_stretches(with_scans(onto_images(items, placements), target)))
     shared = _shared_storages(stretches)
     stages = [stage for stretch in stretches for stage in _stages(stretch, shared, target, options)]
+    stages = with_boards_cleared(stages, lambda nodes: scheduled(nodes, 1, target, options))
     if constants:
         return with_packings(stages, lambda nodes, count: scheduled(nodes, count, target, options))
     return Plan(tuple(stages), *lay_out_arena(stages))
@@ -137,7 +139,7 @@ def _stage(
         return _scan_stage(stretch, target, options)
     nodes = list(_finished(stretch, shared, target, options))
     is_cpu_loop = stretch.count > 1 and target.kind == "cpu"
-    if is_cpu_loop and (whole := in_one_kernel(nodes, stretch.count, target, options)):
+    if is_cpu_loop and (whole := in_one_kernel(nodes, stretch, target, options)):
         return launches.Sequence(1, (whole,))
     return launches.Sequence(stretch.count, scheduled(nodes, stretch.count, target, options))
 

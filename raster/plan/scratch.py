@@ -86,6 +86,7 @@ def _scratch_uses(stages: Sequence[launches.Sequence]) -> Iterator[tuple[int, St
         time += 1
         for launch in stage.launches:
             time += stage.count == 1  # whatever a loop touches lives as long as the loop
+            yield from ((time, storage) for storage in launch.own_scratch)
             for node, _ in launch.pieces:
                 yield from (
                     (time, a.storage) for a in (node.store, *node.reads) if a.storage.argument is None

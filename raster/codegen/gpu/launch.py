@@ -105,15 +105,19 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
             "vk_kernels/images.glsl"
         )
     shared = entries.defines(constants) + memory + kernel_file("common_kernels/access.inc")
+    limit = (
+        [_span(Access(launch.limit, 0, (0,) * len(nodes[0].sizes)), nodes[0], arena)] if launch.limit else []
+    )
     return Kernel(
         scalars.library(target, code) + shared + code + entry.code,
         tuple(entry.words),
         entry.groups,
         schedules[0].threads,
         schedules[0].parts,
-        reads=tuple(dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
+        reads=(*limit, *dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
         writes=tuple(dict.fromkeys(_span(store, node, arena) for node in nodes for store in node.stores)),
         dynamic_shared_bytes=shared_bytes * dynamic,
+        cooperative=launch.board is not None,
         tensor_maps=tuple(rows[0].tensor_maps),
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from raster.codegen import scalars
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import CARRIERS, NOTHING, Bits, element, packed
@@ -39,19 +40,19 @@ class Phase(NamedTuple):
     position: int
     node: Node
     schedule: Carried
-    items: int
+    untimed: Node
 
 
 class LoopValues(Values):
-    """`member` is the slice's number within its workgroup."""
+    """For the points of an Item."""
 
-    def __init__(self, body: Body, points: Points, phase: Phase, member: Affine, anchors: Anchors) -> None:
+    def __init__(self, body: Body, points: Points, phase: Phase, anchors: Anchors) -> None:
         self.order, self.node, self.schedule, _ = phase
-        self.member, self.anchors = member, anchors
+        self.anchors = anchors
         super().__init__(body, points, self.node.exprs, self.node.store)
 
     def _image(self, access: Access) -> Image | None:
-        return next((image for image in self.schedule.team.images if image.storage is access.storage), None)
+        return next((image for image in self.schedule.chip.images if image.storage is access.storage), None)
 
     def _load(self, load: Load) -> list[Pending]:
         access, image = load.access, self._image(load.access)
@@ -75,30 +76,50 @@ class LoopValues(Values):
 
     def _from_image(self, access: Access, image: Image) -> list[Bits]:
         places = self._in_image(access, image, self.order > (image.alternates or 0))
-        if access.lookups:
-            texts = (f"shared{8 * image.width}(u32({self.body.index(x.offset)}), 0u)" for x in places)
-            return [self._if_valid(text, image.width, x.valid) for text, x in zip(texts, places, strict=True)]
-        found = accesses.load_shared_places(self.body, places, image.width)
+        parts = [
+            self._shared(
+                [Place(x.offset.plus(part * image.part_bytes), x.valid) for x in places], image.width
+            )
+            for part in range(image.parts)
+        ]
+        return [self._combined(image, lane) for lane in zip(*parts, strict=True)]
+
+    def _shared(self, places: Sequence[Place], width: int) -> list[Bits]:
+        if any(place.valid for place in places):
+            texts = (f"shared{8 * width}(u32({self.body.index(x.offset)}), 0u)" for x in places)
+            return [self._if_valid(text, width, x.valid) for text, x in zip(texts, places, strict=True)]
+        found = accesses.load_shared_places(self.body, places, width)
         return [bits._replace(byte=0, alone=True) for bits in found]
 
-    def _in_image(self, access: Access, image: Image, is_new: bool) -> list[Place]:
+    def _combined(self, image: Image, parts: Sequence[Bits]) -> Bits:
+        """By pairs, for short dependencies."""
+        if image.fold is None or len(parts) == 1:
+            return parts[0]
+        dtype, width, half = image.storage.dtype, image.width, len(parts) // 2
+        words = (self._combined(image, some).text(width) for some in (parts[:half], parts[half:]))
+        values = [self.body.let(scalars.register(dtype), scalars.decode(dtype, word)) for word in words]
+        total = self.body.let(scalars.register(dtype), scalars.apply(image.fold, dtype, values))
+        whole = self.body.let(f"u{8 * width}", f"u{8 * width}({scalars.encode(dtype, total)})")
+        return Bits(whole) if width == 4 else Bits(f"u32({whole})", high=f"u32({whole} >> 32)")
+
+    def _in_image(self, access: Access, image: Image, is_new: bool, stores: bool = False) -> list[Place]:
         """In bytes. Of two copies, `is_new` takes the one that this iteration writes."""
-        leading = 1 + len(image.strides)
-        within = access._replace(strides=(*[0] * leading, *access.strides[leading:]))
-        first = self.member.times(image.slice_bytes).plus(
-            image.start + (access.offset - image.low) * image.width
-        )
+        access, leading, width = image.squeezed(access), 1 + len(image.strides), image.width
+        unit = access.strides[leading - 1] if len(image.strides) > self.schedule.team.depth else 0
+        extra = (image.slice_bytes // width, unit, image.part_bytes // width * stores)
+        within = access._replace(strides=(*[0] * leading, *access.strides[leading:], *extra))
+        first = Affine((), image.start + (access.offset - image.low) * width)
         if image.alternates is not None:
             copy = self.body.let("Index", f"(iteration + {int(is_new)}) & 1")
-            first = first.plus(variable(copy).times(image.slice_bytes * self.schedule.team.slices))
-        return [Place(first.plus(offset.times(image.width)), valid) for offset, valid in self.places(within)]
+            first = first.plus(variable(copy).times(image.copy_bytes))
+        return [Place(first.plus(offset.times(width)), valid) for offset, valid in self.places(within)]
 
     def stores(self, bits: Sequence[Bits]) -> tuple[list[str], list[str]]:
         """The statements that store each lane into shared memory, and those that store to global memory."""
         node, image = self.node, self._image(self.node.store)
         places = store_places(node, self)
         near = self._to_image(image, bits, places) if image else []
-        if image and image.transient:
+        if image and image.fold:
             return near, []
         # An image goes back in the last iteration, by the stores that are sure to make it.
         when = ["is_last"] if image and stores_everywhere(node) else []
@@ -112,23 +133,28 @@ class LoopValues(Values):
     def _to_image(self, image: Image, bits: Sequence[Bits], places: Sequence[Place]) -> list[str]:
         width = image.storage.dtype.itemsize
         words: dict[Place, str] = {}
-        inside = self._in_image(self.node.store, image, is_new=True)
+        inside = self._in_image(self.node.store, image, is_new=True, stores=True)
         for lane, (offset, _), (_, valid) in zip(bits, inside, places, strict=True):
             for k, word in enumerate([lane.word, lane.high] if width == 8 else [lane.text(width)]):
                 words[Place(offset.plus(4 * k), valid)] = word
-        first = next(iter(words))
-        aligned = not any(
-            number % 16 for number in (first.offset.constant, *(n for _, n in first.offset.terms))
-        )
-        whole = list(words) == [first._replace(offset=first.offset.plus(byte)) for byte in range(0, 16, 4)]
-        if whole and aligned and not image.exchanged:
-            chunk = f"make_chunk({', '.join(words.values())})"
-            return [_statement(f"share(u32({self.body.index(first.offset)}), {chunk})", first.valid)]
-        function = "broadcast32" if image.exchanged else "share32"
-        return [
-            _statement(f"{function}(u32({self.body.index(offset)}), {word})", valid)
-            for (offset, valid), word in words.items()
-        ]
+        if image.exchanged:
+            call = "post32(BOARD, iteration, " if image.posted else "broadcast32("
+            return [self._stored(call, place, word) for place, word in words.items()]
+        statements = []
+        while words:
+            first = next(iter(words))
+            chunk = [first._replace(offset=first.offset.plus(byte)) for byte in range(0, 16, 4)]
+            aligned = not any(n % 16 for n in (first.offset.constant, *(n for _, n in first.offset.terms)))
+            if aligned and all(place in words for place in chunk):
+                statements.append(
+                    self._stored("share(", first, f"make_chunk({', '.join(map(words.pop, chunk))})")
+                )
+            else:
+                statements.append(self._stored("share32(", first, words.pop(first)))
+        return statements
+
+    def _stored(self, call: str, place: Place, data: str) -> str:
+        return _statement(f"{call}u32({self.body.index(place.offset)}), {data})", place.valid)
 
 
 def at_hand(bits: Bits) -> Pending:

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
 from typing import cast
 
 from raster.codegen import scalars
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Pending, Place
-from raster.codegen.gpu.bits import Bits
 from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import family, getter
+from raster.codegen.gpu.loop_items import Item, block, each_item, each_of, slices_present, team_place
 from raster.codegen.gpu.loop_values import Anchors, LoopValues, Phase, at_hand
-from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.text import Affine, Body, Row, dot, variable
-from raster.codegen.kernel import PART, Word
+from raster.codegen.kernel import PART, ZERO, Word
 from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import is_float
 from raster.plan.axes import picking
@@ -24,7 +22,8 @@ from raster.plan.loops import over_iterations
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node
 from raster.plan.overlap import memory
 from raster.plan.persistent.images import Image
-from raster.plan.persistent.schedule import Carried
+from raster.plan.persistent.schedule import BARRIER_BYTES, Carried
+from raster.plan.persistent.team import Kind
 
 
 def _phase(position: int, piece: Piece, count: int) -> Phase:
@@ -41,21 +40,19 @@ def _phase(position: int, piece: Piece, count: int) -> Phase:
 
     changing, held, fetched = map(moved, (schedule.changing, schedule.held, schedule.fetched))
     return Phase(
-        position,
-        timed(node),
-        replace(schedule, changing=changing, held=held, fetched=fetched),
-        schedule.items(node),
+        position, timed(node), replace(schedule, changing=changing, held=held, fetched=fetched), node
     )
 
 
 def carried(launch: Launch, row: Row, target: Target) -> str:
     printer = _Printer(launch, row)
-    team, count = printer.team, row.number(launch.count, "iterations") if launch.count > 1 else "Index(1)"
+    team, chip = printer.team, printer.chip
+    count = row.number(launch.count, "iterations") if launch.count > 1 else "Index(1)"
     functions = (
-        getter("iteration_count", count)
-        + getter("part", f"Index({row.word(Word(PART))})" if team.parts > 1 else "Index(0)")
+        getter("iteration_count", _within_limit(count, launch, row))
+        + getter("part", f"Index({row.word(Word(PART))})" if chip.parts > 1 else "Index(0)")
         + _function(
-            "fill_images(ROW_PARAMETER, Index group)", [x for i in team.images for x in printer.fill(i)]
+            "fill_images(ROW_PARAMETER, Index group)", [x for i in chip.images for x in printer.fill(i)]
         )
         + printer.registers("Held", "hold(ROW_PARAMETER, Index group")
         + printer.registers("Fetched", "fetch(ROW_PARAMETER, Index group, Index iteration")
@@ -65,12 +62,26 @@ def carried(launch: Launch, row: Row, target: Target) -> str:
             list(printer.iterate()),
         )
     )
-    steps = row.number(team.steps, "steps") if team.parts > 1 else count
-    return (
-        defines({"BLOCKS": team.blocks, "THROUGH_MEMORY": int(team.through_memory)})
-        + kernel_file("cuda_kernels/loops.cuh" if target.kind == "cuda" else "vk_kernels/loops.glsl")
-        + family("loop.inc", functions, STEPS=steps)
-    )
+    constants: dict[str, object] = {
+        "BLOCKS": team.blocks,
+        "CLUSTERED": int(team.kind is Kind.CLUSTER),
+        "THROUGH_MEMORY": int(chip.through_memory),
+    }
+    files = ["cuda_kernels/loops.cuh" if target.kind == "cuda" else "vk_kernels/loops.glsl"]
+    if launch.board:
+        constants["BOARDS"] = row.address(launch.board, 0)
+        constants |= {"BOARD_BYTES": printer.phases[0].schedule.board_bytes, "BARRIER_BYTES": BARRIER_BYTES}
+        files.append("cuda_kernels/grids.cuh")
+    steps = row.number(chip.steps, "steps") if chip.parts > 1 else count
+    return defines(constants) + "".join(map(kernel_file, files)) + family("loop.inc", functions, STEPS=steps)
+
+
+def _within_limit(count: str, launch: Launch, row: Row) -> str:
+    if launch.limit is None:
+        return count
+    limit = row.address(launch.limit, 0)
+    low, high = f"load32(bare_address({limit}))", f"load32({limit} + u64(4))"
+    return f"Index(min(max(i64(join({low}, {high})), i64(0)), i64({count})))"
 
 
 def _function(signature: str, lines: Sequence[str]) -> str:
@@ -78,71 +89,48 @@ def _function(signature: str, lines: Sequence[str]) -> str:
     return f"FUNCTION void OWN({name})({parameters} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
 
 
-def _block(head: str, lines: Sequence[str]) -> list[str]:
-    return [f"{head} {{", *(f"    {line}" for line in lines), "}"]
-
-
 class _Printer:
     def __init__(self, launch: Launch, row: Row) -> None:
         self.row, self.anchors = row, Anchors()
         self.phases = [_phase(position, piece, launch.count) for position, piece in enumerate(launch.pieces)]
-        self.team = self.phases[0].schedule.team
+        self.team, self.chip = self.phases[0].schedule.team, self.phases[0].schedule.chip
         self.in_registers: dict[int, dict[Load, list[Pending]]] = {
             phase.position: {} for phase in self.phases
         }
 
-    def _each_item(self, items: int, lines: Sequence[str]) -> list[str]:
-        """The lines, for each of this thread's items. The last workgroup may have fewer slices."""
-        team, limit = self.team, str(items)
-        if team.slices > 1:
-            left = f"{self.row.number(prod(team.axes), 'slices')} - group * {team.slices}"
-            limit = f"min({left}, Index({team.slices})) * {items // team.slices}"
-        if items > team.threads:
-            return _block(f"for (Index item = Index(THREAD); item < {limit}; item += THREADS)", lines)
-        return _block(f"if (Index(THREAD) < {limit})", ["Index item = Index(THREAD);", *lines])
-
-    def _located(self, body: Body, counts: Sequence[int]) -> tuple[Affine, list[Affine], list[Affine]]:
-        """Of `item`: its slice within the workgroup, that slice's coordinates, and its own among `counts`."""
-        team, item, group = self.team, variable("item"), variable("group")
-        member, *inner = body.unravel(item, [team.slices, *counts])
-        if team.slices == 1:
-            member, inner = Affine(), body.unravel(item, counts)
-        sizes = [*team.axes, *([team.blocks] if team.blocks > 1 else [])]
-        return member, body.unravel(group.times(team.slices).plus(member), sizes), inner
-
     def fill(self, image: Image) -> list[str]:
-        if image.transient:
+        if image.fold:
             return []
-        body = Body(self.row)
-        member, leading, (element,) = self._located(body, [image.span])
-        source = Access(image.storage, image.low, ())
-        (loaded,) = accesses.load(body, source, [Place(dot(leading, image.strides).plus(element), ())])
-        bits, at = (
-            loaded(),
-            member.times(image.slice_bytes).plus(element.times(image.width)).plus(image.start),
-        )
-        for copy in range(0, image.total_bytes(self.team.slices), image.slice_bytes * self.team.slices):
+        body, team, storage = Body(self.row), self.team, image.storage
+        member, element = body.unravel(variable("item"), [team.slices, image.span])
+        leading, place = team_place(body, team, member)
+        offset, valid = dot(leading, image.strides).plus(element), tuple[str, ...]()
+        if len(image.strides) > team.depth:  # the last workgroups' units may lie outside the buffer
+            node = next(phase.untimed for phase in self.phases if phase.node.store.storage is storage)
+            offset = offset.plus(place.times(team.units(node) * image.strides[-1]))
+            ends = enumerate((storage.low - image.low, storage.high - image.low))
+            low, high = (f"i64({self.row.word(Word(ZERO, end), (storage, 'end', k))})" for k, end in ends)
+            valid = body.all_of([f"{low} <= {body.index(offset)} && {body.index(offset)} < {high}"])
+        (loaded,) = accesses.load(body, Access(storage, image.low, ()), [Place(offset, valid)])
+        bits = loaded()
+        at = member.times(image.slice_bytes).plus(element.times(image.width)).plus(image.start)
+        for copy in range(0, image.total_bytes, image.copy_bytes):
             for k, word in enumerate(filter(None, [bits.word, bits.high])):
                 body.do(f"share32(u32({body.index(at.plus(copy + 4 * k))}), {word})")
-        return self._each_item(self.team.slices * image.span, body.lines)
+        limit = f"{slices_present(team, self.row)} * {image.span}"
+        return each_item(limit, team.slices * image.span, team.threads, body.lines)
 
     def _values(
-        self, body: Body, phase: Phase, steps: Sequence[Affine], iteration: bool = True
+        self, item: Item, phase: Phase, terms: Sequence[Affine], iteration: bool = True
     ) -> LoopValues:
-        """The item's lanes, at each of these positions along the fold axes in turn."""
-        node, lanes = phase.node, phase.schedule.lanes
-        counts = list(node.outer[1 + self.team.depth :])
-        if lanes > 1:
-            counts[-1] //= lanes
-        member, leading, inner = self._located(body, counts)
-        first = [variable("iteration") if iteration else Affine(), *leading, *inner]
-        outer = [[*first[:-1], first[-1].times(lanes).plus(lane)] for lane in range(lanes)]
-        folded = [body.unravel(step, node.sizes[len(node.outer) :]) for step in steps]
-        points = Points([lane + step for step in folded for lane in outer])
-        values = LoopValues(body, points, phase, member, self.anchors)
-        if len(steps) == node.fold_steps:
-            values.loaded |= self.in_registers[phase.position]
+        """The item's outputs, at each of these positions along the fold axes in turn."""
+        points = item.points(variable("iteration") if iteration else Affine(), terms)
+        values = LoopValues(item.body, points, phase, self.anchors)
+        values.loaded |= self.in_registers[phase.position]
         return values
+
+    def _item(self, phase: Phase, body: Body | None = None) -> Item:
+        return Item(body or Body(self.row), phase.untimed, phase.schedule)
 
     def registers(self, struct: str, signature: str) -> str:
         """A struct of loaded words, and the function that fills it."""
@@ -151,10 +139,9 @@ class _Printer:
             loads: Sequence[Load] = getattr(phase.schedule, name)
             if not loads:
                 continue
-            body, kept = Body(self.row), dict[str, str]()
-            values = self._values(
-                body, phase, [Affine((), k) for k in range(phase.node.fold_steps)], name != "held"
-            )
+            item, kept = self._item(phase), dict[str, str]()
+            steps = range(phase.schedule.share.steps(phase.node.fold_steps))
+            values = self._values(item, phase, [item.term(Affine(), k)[0] for k in steps], name != "held")
             values.loaded.clear()
             for load in loads:
                 lanes = [values.bits(load, lane) for lane in range(values.points.count)]
@@ -162,30 +149,37 @@ class _Printer:
                     if word not in kept:
                         fields.append(f"w{len(fields)}")
                         kept[word] = f"{name}.{fields[-1]}"
-                        body.do(f"{kept[word]} = {word}")
+                        item.body.do(f"{kept[word]} = {word}")
                 moved = (bits._replace(word=kept[bits.word], high=kept.get(bits.high, "")) for bits in lanes)
                 self.in_registers[phase.position][load] = list(map(at_hand, moved))
-            lines += self._each_item(phase.items, body.lines)
+            lines += each_of(phase.untimed, phase.schedule, self.row, item.body.lines, once=True)
         declared = f"struct OWN({struct}) {{ u32 {', '.join(fields) or 'nothing'}; }};\n"
         return declared + _function(f"{signature}, OUT(OWN({struct})) {name})", lines)
 
     def iterate(self) -> Iterator[str]:
+        awaited = {image.alternates or 0: image for image in self.chip.images if image.posted}
         for run in _runs(self.phases):
             first, last = run[0], run[-1]
             if first.node.mode is Mode.ORDERED:
                 lines = self._ordered(first)
             else:
                 lines = self._maps(run) if first.node.is_map else self._fold(first)
-            yield from self._each_item(first.items, lines)
+            yield from each_of(first.untimed, first.schedule, self.row, lines)
             if last.schedule.barrier:
+                yield from (self._received(awaited.pop(k)) for k in sorted(awaited) if k <= last.position)
                 yield f"{last.schedule.barrier.name}_BARRIER();"
+
+    def _received(self, image: Image) -> str:
+        shape = f"{image.slices}, {image.span * image.width // 4}, {image.slice_bytes}"
+        copy = f"{image.start}u + u32((iteration + 1) & 1) * {image.copy_bytes}u"
+        return f"receive<{shape}>(BOARD, iteration, {copy}, u32({slices_present(self.team, self.row)}));"
 
     def _maps(self, run: Sequence[Phase]) -> list[str]:
         """One hands its values to the next in registers, and the stores come last."""
         body, near, far = Body(self.row), list[str](), list[str]()
         stored: dict[Load, list[Pending]] = {}
         for phase in run:
-            values = self._values(body, phase, [Affine()])
+            values = self._values(self._item(phase, body), phase, [Affine()])
             values.loaded |= stored
             bits = values.bits(phase.node.value, 0)
             to_image, to_memory = values.stores([bits])
@@ -194,33 +188,42 @@ class _Printer:
         return body.lines + near + far
 
     def _ordered(self, phase: Phase) -> list[str]:
-        values = self._values(Body(self.row), phase, [variable("turn")])
+        values = self._values(self._item(phase), phase, [variable("turn")])
         near, far = values.stores([values.bits(phase.node.value, 0)])
         return _turns(phase.node.fold_steps, values.body.lines + near + far)
 
     def _fold(self, phase: Phase) -> list[str]:
-        fold, lanes, chunk = phase.node.value, phase.schedule.lanes, phase.schedule.chunk
+        """Whole chunks in a loop, and then the steps that are left."""
+        fold, share, chunk = phase.node.value, phase.schedule.share, phase.schedule.chunk
         assert isinstance(fold, Fold)
-        turns = phase.node.fold_steps // chunk
-        first = variable("turn").times(chunk) if turns > 1 else Affine()
-        terms = self._values(Body(self.row), phase, [first.plus(k) for k in range(chunk)])
-        for point in range(terms.points.count):
-            total = f"total{point % lanes}"
-            folded = _folded(fold, terms, point, total)
-            terms.body.lines.append(f"{total} = {folded};")
+        steps, outputs = share.steps(phase.node.fold_steps), range(share.outputs)
+        turns = share.full_steps(phase.node.fold_steps) // chunk if chunk < steps else 0
         start = scalars.literal(fold.dtype, fold.start.bits)
-        lines = [f"{scalars.register(fold.dtype)} total{lane} = {start};" for lane in range(lanes)]
-        lines += _turns(turns, terms.body.lines)
+        lines = [f"{scalars.register(fold.dtype)} total{output} = {start};" for output in outputs]
+        if turns:
+            lines += _turns(turns, self._steps(phase, fold, variable("turn").times(chunk), range(chunk)))
+        if turns * chunk < steps:
+            lines += block("", self._steps(phase, fold, Affine(), range(turns * chunk, steps)))
 
-        finish = self._values(Body(self.row), phase, [Affine()])
-        finish.known |= {(fold, lane): f"total{lane}" for lane in range(lanes)}
-        results: list[Bits] = [finish.bits(fold, lane) for lane in range(lanes)]
-        near, far = finish.stores(results)
+        finish = self._values(self._item(phase), phase, [Affine()])
+        finish.known |= {(fold, output): f"total{output}" for output in outputs}
+        near, far = finish.stores([finish.bits(fold, output) for output in outputs])
         return lines + finish.body.lines + near + far
+
+    def _steps(self, phase: Phase, fold: Fold, first: Affine, steps: range) -> list[str]:
+        item = self._item(phase)
+        terms, doubts = zip(*(item.term(first, step) for step in steps), strict=True)
+        values = self._values(item, phase, terms)
+        for point in range(values.points.count):
+            step, output = divmod(point, phase.schedule.share.outputs)
+            total = f"total{output}"
+            folded = _folded(fold, values, point, total)
+            item.body.lines.append(f"{f'if ({doubts[step]}) ' if doubts[step] else ''}{total} = {folded};")
+        return item.body.lines
 
 
 def _turns(count: int, lines: Sequence[str]) -> list[str]:
-    return _block(f"for (Index turn = Index(0); turn < {count}; ++turn)" if count > 1 else "", lines)
+    return block(f"for (Index turn = Index(0); turn < {count}; ++turn)", lines)
 
 
 def _folded(fold: Fold, values: LoopValues, point: int, total: str) -> str:
@@ -233,20 +236,23 @@ def _folded(fold: Fold, values: LoopValues, point: int, total: str) -> str:
 def _runs(phases: Sequence[Phase]) -> list[list[Phase]]:
     runs: list[list[Phase]] = []
     for phase in phases:
-        if runs and _continues(runs[-1], phase.node):
+        if runs and _continues(runs[-1], phase):
             runs[-1].append(phase)
         else:
             runs.append([phase])
     return runs
 
 
-def _continues(run: Sequence[Phase], node: Node) -> bool:
+def _continues(run: Sequence[Phase], phase: Phase) -> bool:
     """Whether a map reads nothing that the maps before it store, except the very elements that they do."""
-    last = run[-1]
+    last, node = run[-1], phase.node
     if last.schedule.barrier or not (node.is_map and last.node.is_map and node.sizes == last.node.sizes):
         return False
+    team = last.schedule.team
+    if list(team.extents(phase.untimed)) != list(team.extents(last.untimed)):
+        return False
     for read in node.reads:
-        writers = [phase.node for phase in run if memory(phase.node.store.storage) == memory(read.storage)]
+        writers = [each.node for each in run if memory(each.node.store.storage) == memory(read.storage)]
         if writers and (writers[-1].store != read or writers[-1].guard or read.lookups):
             return False
     return True

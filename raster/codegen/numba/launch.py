@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from raster.codegen.kernel import ZERO, Kernel, Word
+from raster.codegen.kernel import ZERO, Kernel, Word, storage_word
 from raster.codegen.numba.printer import NestPrinter
 from raster.codegen.numba.products import ProductPrinter
 from raster.codegen.numba.scans import ScanPrinter
@@ -53,6 +53,11 @@ def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str,
 def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
     """The kernel's `groups` are slices. Each has its own tables, for the same nests."""
     words, nests, calls = [Word(ZERO, launch.count)], dict[str, int](), []
+    count = "k.number(0)"
+    if launch.limit:
+        words.append(storage_word(launch.limit, arena))
+        count = f"k.apply('minimum', 'int64', {count}, k.array('int64', k.word(1)).load(0))"
+    common = len(words)
     for number in range(launch.rounds):
         for node, nest in launch.pieces:
             assert isinstance(nest, Nest)
@@ -63,8 +68,8 @@ def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
     driver = [
         "def kernel(k, first, last):",
         "    for share in k.range(first, last):",
-        f"        at = share * {(len(words) - 1) // launch.rounds}",
-        "        for _ in k.iterations(k.number(0)):",
+        f"        at = share * {(len(words) - common) // launch.rounds}",
+        f"        for _ in k.iterations({count}):",
         *(f"            {call}" for call in calls),
     ]
     source = "\n\n".join([*_functions(nests), "\n".join(driver) + "\n"])

@@ -1,69 +1,69 @@
 """Rough GPU cycles for one iteration. They only rank the ways to run a loop, and bound a dispatch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 
-from raster.plan import launches
-from raster.plan.exprs import cost, varying_axes
+from raster.plan.exprs import cost
 from raster.plan.facts import Target
-from raster.plan.launches import Piece
-from raster.plan.nodes import Apply, Load, Node
+from raster.plan.nodes import Apply, Node
 from raster.plan.persistent.barriers import Scope
 from raster.plan.persistent.schedule import Carried
+from raster.plan.persistent.team import Kind, Team
+from raster.plan.persistent.work import Cycles
 
-_LAUNCH, _GLOBAL_LOAD, _SHARED_LOAD = 5000, 300, 40  # waits
-_BARRIERS = {Scope.THREAD: 0, Scope.WORKGROUP: 30, Scope.CLUSTER: 700}
-_INSTRUCTIONS, _LOADS, _LOADS_IN_A_LOOP = 128, 12, 4  # that a multiprocessor finishes in a cycle
+LAUNCH = 5000
+_WORKGROUP_BARRIER, _TEAM_BARRIERS = 30, {Kind.CLUSTER: 700, Kind.GRID: 2200}
+_POSTING, _POSTED_BYTES = 1500, 12  # to get anything across a grid, and how much then arrives in a cycle
+_INSTRUCTIONS, _LOADS = 128, 12  # that a multiprocessor finishes in a cycle
 _RESIDENT_THREADS = 1024
+_CLUSTERED = 0.92  # of the multiprocessors: a cluster's must be neighbours, which leaves some over
 # The ops whose code has a loop of its own, and a bound on its trips.
 _LOOPING, _TRIPS_IN_AN_OP = ("pow", "fmod", "remainder", "floor_divide", "trunc_divide", "erfinv"), 256
 
 
-def stage_cycles(stage: launches.Sequence, target: Target) -> float:
-    """Of a stage that is one kernel."""
-    relaunched = stage.count > 1
-    return _LAUNCH * relaunched + carried_cycles(stage.launches[0].pieces, target, relaunched)
+def processors(kind: Kind, target: Target) -> int:
+    return max(int(target.processors * _CLUSTERED), 1) if kind is Kind.CLUSTER else target.processors
 
 
-def carried_cycles(pieces: Sequence[Piece], target: Target, relaunched: bool = False) -> float:
-    waiting = working = 0.0
-    for node, schedule in pieces:
-        assert isinstance(schedule, Carried)
-        team = schedule.team
-        near = set() if relaunched else {*schedule.held, *schedule.fetched}
-        on_chip = {image.storage for image in team.images}
-        far = [Load(read) for read in node.reads if read.storage not in on_chip and Load(read) not in near]
-        loads = sum(schedule.lanes if len(node.outer) - 1 in varying_axes([load]) else 1 for load in far)
-        chunks = schedule.turns(node) * node.fold_steps // schedule.chunk
-        waiting += chunks * (_GLOBAL_LOAD if far else _SHARED_LOAD) + _BARRIERS[schedule.barrier]
-        each = max(
-            schedule.lanes * cost(node.exprs) / _INSTRUCTIONS,
-            loads / (_LOADS if relaunched and chunks == 1 else _LOADS_IN_A_LOOP),
-        )
-        working += schedule.items(node) * node.fold_steps * each
-    waves = -(-team.groups * team.threads // (target.processors * _RESIDENT_THREADS))
-    return waiting * waves + working * -(-team.groups // target.processors)
+def on_device(
+    cycles: Iterable[Cycles], team: Team, target: Target, resident: int = _RESIDENT_THREADS
+) -> float:
+    """`resident` workgroups at most wait together on one multiprocessor."""
+    each = -(-team.groups // processors(team.kind, target))
+    waves = -(-each // max(min(resident, _RESIDENT_THREADS // team.threads), 1))
+    return sum(waiting * waves + working * each for waiting, working in cycles)
+
+
+def meetings(schedules: Sequence[Carried]) -> Cycles:
+    """The barriers, and what is posted."""
+    waits = {Scope.WORKGROUP: _WORKGROUP_BARRIER, Scope.TEAM: _TEAM_BARRIERS.get(schedules[0].team.kind, 0)}
+    posted = (image for image in schedules[0].chip.images if image.posted)
+    posting = sum(_POSTING + image.copy_bytes / _POSTED_BYTES for image in posted)
+    return Cycles(posting + sum(waits.get(schedule.barrier, 0) for schedule in schedules), 0)
 
 
 def replayed_cycles(body: Sequence[Node], target: Target) -> float:
     """With a launch or more for each node."""
     working = sum(
-        prod(node.sizes) * cost(node.exprs) / _INSTRUCTIONS
-        + prod(node.outer) * (1 + len(node.reads)) / _LOADS
+        2 * prod(node.sizes) * cost(node.exprs) / _INSTRUCTIONS
+        + sum(_elements(access.strides, node) for access in (node.store, *node.reads)) / _LOADS
         for node in body
     )
-    return _LAUNCH * len(body) + working / target.processors
+    return LAUNCH * len(body) + working / target.processors
 
 
-def trips(pieces: Sequence[Piece]) -> int:
+def _elements(strides: Sequence[int], node: Node) -> int:
+    return prod(size for size, stride in zip(node.sizes, strides, strict=True) if stride)
+
+
+def trips(body: Sequence[Node], schedules: Sequence[Carried]) -> int:
     """A bound on how often one thread goes round any loop in one iteration."""
     total = 1
-    for node, schedule in pieces:
-        assert isinstance(schedule, Carried)
-        in_ops = (
-            _TRIPS_IN_AN_OP
-            * schedule.lanes
-            * sum(isinstance(e, Apply) and e.op in _LOOPING for e in node.exprs)
+    for node, schedule in zip(body, schedules, strict=True):
+        looping = sum(isinstance(e, Apply) and e.op in _LOOPING for e in node.exprs)
+        steps, in_ops = (
+            schedule.share.steps(node.fold_steps),
+            _TRIPS_IN_AN_OP * schedule.share.outputs * looping,
         )
-        total += schedule.turns(node) * (2 + node.fold_steps // schedule.chunk + node.fold_steps * in_ops)
+        total += schedule.deal(node).turns * (2 + steps // schedule.chunk + steps * in_ops)
     return total

@@ -1,15 +1,17 @@
 """Axes that run through every node of a loop's body, and whether work along them is independent."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import combinations_with_replacement, islice
+from math import prod
 from typing import NamedTuple
 
-from raster.plan.axes import reordered, split
+from raster.plan.axes import picking, reordered, split
 from raster.plan.nodes import Access, Load, Mode, Node
-from raster.plan.overlap import Footprint, footprint, meet, memory
+from raster.plan.overlap import Footprint, footprint, meet, meet_across, memory
 
 _MAX_SEEDS = 8  # axes that are tried before the search gives up
+_FEW_UNITS = 8
 
 
 class Use(NamedTuple):
@@ -48,11 +50,48 @@ def conflicts(users: Sequence[Use], count: int) -> Iterator[tuple[Use, Use]]:
             yield a, b
 
 
-def written_reads(body: Sequence[Node], count: int) -> list[tuple[Load, ...]]:
+class Conflict(NamedTuple):
+    a: Use
+    b: Use
+    within: bool  # they may meet in one iteration
+    across: bool  # or in two
+    crosses: bool  # or from different units of the dealt axis
+    pointwise: bool  # their nodes have one shape, and they meet only from the same point of it
+
+
+class Written(NamedTuple):
+    """One memory that the body writes."""
+
+    users: list[Use]
+    conflicts: list[Conflict]
+
+    @property
+    def crossed(self) -> bool:
+        return any(conflict.crosses for conflict in self.conflicts)
+
+
+def written(body: Sequence[Node], depth: int, is_dealt: bool, count: int) -> list[Written]:
+    """For a body with `depth` independent axes, and after them perhaps one that workgroups deal out."""
+
+    def conflict(a: Use, b: Use) -> Conflict:
+        axes = range(depth, len(a.node.outer))
+        return Conflict(
+            a,
+            b,
+            within=meet(a.footprint, b.footprint, count),
+            across=count > 1 and meet_across(a.footprint, b.footprint, count),
+            crosses=is_dealt and cross(a, b, depth, count),
+            pointwise=a.node.outer == b.node.outer and not any(cross(a, b, axis, count) for axis in axes),
+        )
+
+    return [Written(x, [conflict(a, b) for a, b in conflicts(x, count)]) for x in uses(body).values()]
+
+
+def written_reads(body: Sequence[Node], memories: Iterable[Written], count: int) -> list[tuple[Load, ...]]:
     """For each node, its loads of what the body may have written by then, within `count` iterations."""
     met = set()
-    for users in uses(body).values():
-        for a, b in conflicts(users, count):
+    for each in memories:
+        for a, b, *_ in each.conflicts:
             if not b.writes:
                 met.add((b.position, b.access))
             elif not a.writes and (count > 1 or a.node.mode is Mode.ORDERED):
@@ -67,6 +106,8 @@ def _ever(touched: Footprint, count: int) -> Footprint:
 def cross(a: Use, b: Use, axis: int, count: int) -> bool:
     """Whether two conflicting uses may meet from different places along an axis that both nodes have."""
     size, pace = a.node.sizes[axis], a.pace(axis)
+    if size != b.node.sizes[axis]:
+        return True
     if size == 1:
         return False
     if pace != b.pace(axis) or a.access.layout or b.access.layout:
@@ -92,7 +133,7 @@ def sliced(body: Sequence[Node], count: int) -> tuple[list[Node], int]:
     nodes, depth = list(body), 0
     while True:
         for position, axis in _seeds(sorted(range(len(nodes)), key=lambda k: nodes[k].is_map), nodes, depth):
-            found = _spread(nodes, position, _Digit(axis, 1, nodes[position].sizes[axis]), depth)
+            found = _spread(nodes, position, axis, depth, _as_long)
             if found and not any(crossed(users, depth, count) for users in uses(found).values()):
                 nodes, depth = found, depth + 1
                 break
@@ -100,15 +141,17 @@ def sliced(body: Sequence[Node], count: int) -> tuple[list[Node], int]:
             return nodes, depth
 
 
-def dealt(body: Sequence[Node], depth: int, blocks: int, count: int) -> list[Node] | None:
-    """The body with an axis of size `blocks` after its first `depth`, which the fewest memories cross."""
-    options = []
-    for position, axis in _seeds(sorted(range(len(body)), key=lambda k: not body[k].is_map), body, depth):
-        inner, rest = divmod(body[position].sizes[axis], blocks)
-        found = None if rest else _spread(body, position, _Digit(axis, inner, blocks), depth)
-        if found:
-            options.append((sum(crossed(users, depth, count) for users in uses(found).values()), found))
-    return min(options, key=lambda option: option[0])[1] if options else None
+def dealt(body: Sequence[Node], depth: int, count: int) -> list[Node] | None:
+    """The body with an axis after its first `depth` for workgroups to deal out, which few memories cross."""
+
+    def badness(nodes: Sequence[Node]) -> tuple[bool, int, int]:
+        units = max(nodes, key=lambda node: prod(node.sizes)).sizes[depth]
+        crossings = sum(crossed(users, depth, count) for users in uses(nodes).values())
+        return units < _FEW_UNITS, crossings, -units
+
+    seeds = _seeds(sorted(range(len(body)), key=lambda k: not body[k].is_map), body, depth)
+    options = (_spread(body, position, axis, depth, _longest) for position, axis in seeds)
+    return min(filter(None, options), key=badness, default=None)
 
 
 def _seeds(order: Sequence[int], body: Sequence[Node], depth: int) -> list[tuple[int, int]]:
@@ -124,34 +167,47 @@ class _Digit(NamedTuple):
     size: int
 
 
-def _spread(body: Sequence[Node], seed: int, digit: _Digit, depth: int) -> list[Node] | None:
-    """Follow one node's digit through the memory that the nodes share. The result is only a guess."""
-    written = {memory(node.store.storage) for node in body}
-    paces: dict[Hashable, int] = {}
+def _as_long(node: Node, size: int, depth: int) -> Node | None:
+    axes = (axis for axis in range(depth, len(node.outer)) if node.sizes[axis] % size == 0)
+    return next((_carved(node, _Digit(axis, node.sizes[axis] // size, size), depth) for axis in axes), None)
+
+
+def _longest(node: Node, size: int, depth: int) -> Node:
+    if len(node.outer) == depth:
+        axes = [*range(depth), None, *range(depth, len(node.sizes))]
+        return picking(axes).node(node, (*node.outer, 1, *node.sizes[depth:]))
+    axis = max(range(depth, len(node.outer)), key=node.sizes.__getitem__)
+    return _carved(node, _Digit(axis, 1, node.sizes[axis]), depth)
+
+
+def _spread(
+    body: Sequence[Node], seed: int, axis: int, depth: int, unlinked: Callable[[Node, int, int], Node | None]
+) -> list[Node] | None:
+    """Follow one node's axis through the memory that the nodes share. The result is only a guess.
+
+    `unlinked` finds an axis in a node to which that does not lead.
+    """
+    stored = {memory(node.store.storage) for node in body}
+    paces: dict[Hashable, tuple[int, int]] = {}  # with the size of the axis
     done: dict[int, Node] = {}
-    found: tuple[int, _Digit] | None = (seed, digit)
+    size = body[seed].sizes[axis]
+    found: tuple[int, Node] | None = (seed, _carved(body[seed], _Digit(axis, 1, size), depth))
     while found:
-        node = done[found[0]] = _carved(body[found[0]], found[1], depth)
+        node = done[found[0]] = found[1]
         for access in (node.store, *node.reads):
-            if memory(access.storage) in written and access.strides[depth]:
-                paces.setdefault(
-                    memory(access.storage), access.strides[depth] * access.storage.dtype.itemsize
-                )
+            if memory(access.storage) in stored and access.strides[depth]:
+                pace = access.strides[depth] * access.storage.dtype.itemsize
+                paces.setdefault(memory(access.storage), (pace, node.sizes[depth]))
         waiting = [position for position in range(len(body)) if position not in done]
-        linked = ((k, match) for k in waiting for match in _matches(body[k], paces, digit.size, depth))
-        alike = (
-            (k, _Digit(axis, size // digit.size, digit.size))
-            for k in waiting
-            for axis, size in enumerate(body[k].outer)
-            if axis >= depth and size % digit.size == 0
-        )
-        found = next(linked, None) or next(alike, None)
+        linked = ((k, _carved(body[k], x, depth)) for k in waiting for x in _matches(body[k], paces, depth))
+        others = ((k, other) for k in waiting if (other := unlinked(body[k], size, depth)))
+        found = next(linked, None) or next(others, None)
     return [done[position] for position in range(len(body))] if len(done) == len(body) else None
 
 
-def _matches(node: Node, paces: dict[Hashable, int], size: int, depth: int) -> Iterator[_Digit]:
+def _matches(node: Node, paces: dict[Hashable, tuple[int, int]], depth: int) -> Iterator[_Digit]:
     for access in (node.store, *node.reads):
-        pace = paces.get(memory(access.storage), 0)
+        pace, size = paces.get(memory(access.storage), (0, 0))
         for axis in range(depth, len(node.outer)):
             stride = access.strides[axis] * access.storage.dtype.itemsize
             inner = pace // stride if stride and pace % stride == 0 else 0

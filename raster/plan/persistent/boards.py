@@ -1,0 +1,32 @@
+"""Clearing the board of a loop whose workgroups wait for one another."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from raster.plan.exprs import constant
+from raster.plan.launches import Launch, Sequence
+from raster.plan.nodes import Access, Mode, Node
+
+
+def with_boards_cleared(
+    stages: Iterable[Sequence], scheduled: Callable[[list[Node]], tuple[Launch, ...]]
+) -> list[Sequence]:
+    """By the maps just before each loop, which usually set up its state, to save a launch."""
+    result: list[Sequence] = []
+    for stage in stages:
+        for board, launch in ((x.board, x) for x in stage.launches if x.board):
+            zero, origins = constant(0, board.dtype), launch.pieces[0].node.origins
+            clearing = Node((board.high,), Access(board, 0, (1,)), zero, mode=Mode.DISTINCT, origins=origins)
+            earlier = result[-1].launches if result and result[-1].count == 1 else ()
+            at = next((k for k, each in enumerate(earlier) if _is_maps(each)), None)
+            if at is None:
+                result.append(Sequence(1, scheduled([clearing])))
+                continue
+            joined = scheduled([*(node for node, _ in earlier[at].pieces), clearing])
+            result[-1] = replace(result[-1], launches=(*earlier[:at], *joined, *earlier[at + 1 :]))
+        result.append(stage)
+    return result
+
+
+def _is_maps(launch: Launch) -> bool:
+    return all(schedule.kernel == "map" and node.mode is Mode.DISTINCT for node, schedule in launch.pieces)

@@ -111,6 +111,7 @@ from raster.ops.table import (
 from raster.ops.views import broadcast_to, flip, permute_dims, reshape, sliding_window_view, split
 from raster.runtime.executor import Executor, supports
 from raster.runtime.faults import synchronize
+from raster.runtime.memory import memory, release_memory
 
 __version__ = "0.1.0"
 
@@ -203,6 +204,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "memory",
     "min",
     "minimum",
     "multiply",
@@ -218,6 +220,7 @@ __all__ = [
     "prod",
     "reciprocal",
     "register_op",
+    "release_memory",
     "relu",
     "remainder",
     "repeat",

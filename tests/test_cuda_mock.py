@@ -50,6 +50,7 @@ class Driver:
     def __init__(self):
         self.log, self.launches, self.failure, self.capturing = [], [], 0, None
         self.contexts, self.page = defaultdict(list), np.ones(4096, np.uint8)
+        self.blocks = {}
         attributes = {1: 1024, 8: 48 << 10, 16: 132, 75: 9, 76: 0, 97: 227 << 10}
         for name, value in {"cuDriverGetVersion": 13000, "cuDeviceGetCount": 1, "cuDeviceGet": 0}.items():
             self.offer(name, 1, lambda out, value=value: self.put(out, value, ctypes.c_int))
@@ -87,6 +88,10 @@ class Driver:
         self.offer("cuCtxSynchronize", 0, lambda: self.note("wait", "all"))
         self.offer("cuMemcpyHtoDAsync_v2", 4, self.copy)
         self.offer("cuMemcpyDtoHAsync_v2", 4, self.copy)
+        self.offer("cuMemAlloc_v2", 2, self.allocate)
+        self.offer("cuMemFree_v2", 1, self.blocks.__delitem__)
+        self.offer("cuCtxGetCurrent", 1, lambda out: self.put(out, self.stack[-1] if self.stack else 0))
+        self.offer("cuCtxSetCurrent", 1, lambda context: self.stack.append(context))
         self.offer("cuLaunchKernelEx", 4, self.launch)
 
     @property
@@ -104,7 +109,7 @@ class Driver:
 
     def note(self, *entry):
         self.log.append(entry)
-        return 0 if self.stack == [CONTEXT] else 201
+        return 0 if self.stack[-1:] == [CONTEXT] else 201
 
     def copy(self, destination, source, nbytes, stream):
         ctypes.memmove(destination, source, nbytes)
@@ -118,6 +123,13 @@ class Driver:
         rest = (config.shared, config.attributes, config.attribute_count, extra)
         self.launches.append((function, list(config.grid), list(config.block), rest, words))
         self.log.append(("launch", config.stream))
+
+    def allocate(self, out, nbytes):
+        if nbytes + sum(map(len, self.blocks.values())) > 1 << 30:
+            return driver.OUT_OF_MEMORY
+        block = np.empty(nbytes, np.uint8)
+        self.blocks[block.ctypes.data] = block
+        self.put(out, block.ctypes.data)
 
     def words(self, parameters):
         return list((ctypes.c_uint64 * self.word_count).from_address(self.get(parameters)))
@@ -174,7 +186,6 @@ def fake_cupy():
         alloc=alloc,
         get_current_stream=lambda index: stream,
         Device=nullcontext,
-        Stream=SimpleNamespace(null=nullcontext()),
         runtime=SimpleNamespace(getDeviceCount=lambda: 1),
     )
     return SimpleNamespace(ndarray=ndarray, cuda=cuda, stream=stream)
@@ -217,7 +228,7 @@ def test_a_launch_packs_its_words_and_borrows_the_context(mock):
         function, grid, block, rest, packed = mock.launches.pop()
         assert (function, grid, block, rest) == (FUNCTION, [70_000, 1, 1], [256, 1, 1], (0, 0, 0, 0))
         assert packed == [2**63 + 4, 2**64 - 1, 64, 3, 2**64 - 6]
-        assert (mock.log.pop(), mock.launches, mock.stack) == (("launch", SIDE), [], stack)
+        assert (mock.log.pop(), mock.launches, mock.stack) == (("launch", SIDE), [], stack or [CONTEXT])
 
 
 def test_only_the_same_launch_on_the_default_stream_is_replayed(mock):
@@ -226,8 +237,8 @@ def test_only_the_same_launch_on_the_default_stream_is_replayed(mock):
         run(slots, 0)
     assert mock.log == [("launch", 0)] * REPEATS
     mock.log.clear()
-    run(slots, 0)  # with no context
-    mock.stack.append(CONTEXT)
+    mock.stack.clear()
+    run(slots, 0)
     run(slots, 0)
     run(slots, SIDE)
     run([*slots[:-1], 512], 0)
@@ -263,7 +274,7 @@ def test_replays_get_each_calls_arguments(mock, monkeypatch, count, stream):
         run(slots := [0] * A + list(arguments), stream)
         assert [launch[-1] for launch in mock.launches] == list(words_of(stages, slots))
         assert {str(launch[:3]) for launch in mock.launches} == {str((FUNCTION, [70_000, 1, 1], [64, 1, 1]))}
-    assert ("replay", stream) in mock.log and mock.stack == []
+    assert ("replay", stream) in mock.log and mock.stack in ([], [CONTEXT])
 
 
 def test_a_replay_updates_only_the_launches_whose_arguments_changed(mock):
@@ -306,7 +317,7 @@ def test_failures_are_raised(mock):
         mock.device.load(Kernel("source", (), 1))([0] * 5, 0)
     with pytest.raises(MemoryError, match=str(2**31)) as caught:
         mock.device.allocate(2**31)
-    assert isinstance(caught.value, rs.RasterError) and mock.stack == []
+    assert isinstance(caught.value, rs.RasterError) and mock.stack == [CONTEXT]
 
 
 def test_a_call_on_a_side_stream_only_launches(mock):

@@ -18,7 +18,7 @@ import pytest
 from conftest import IN_CI
 
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, ZERO, Kernel, Span, Word
-from raster.devices import vulkan
+from raster.devices import pool, ranges, vulkan
 from raster.errors import DeviceError, RasterMemoryError, RasterValueError, UnsupportedError
 
 try:
@@ -35,9 +35,7 @@ from raster.devices.vulkan import (
     glslang,
     instance,
     pipelines,
-    pool,
     queue,
-    ranges,
     staging,
 )
 from raster.devices.vulkan.device import VulkanDevice

@@ -29,6 +29,15 @@ class Memory(Protocol):
     def address(self) -> int: ...
 
 
+class Usage(NamedTuple):
+    """Bytes of a device's memory that raster holds."""
+
+    used: int  # by live arrays and running calls
+    pooled: int  # in blocks that nothing uses, kept for reuse until `release_memory`
+    peak: int  # the most that has been used
+    reserved: int  # in all: used, pooled, and the free parts of blocks that are in use
+
+
 class FaultRecord(NamedTuple):
     """Two zeroed words that kernels write at `address`, and the host reads and clears without waiting."""
 
@@ -50,8 +59,20 @@ class Device(ABC):
     def total_memory(self) -> int: ...
 
     @abstractmethod
-    def allocate(self, nbytes: int, stream: int = 0) -> Memory:
+    def allocate(self, nbytes: int) -> Memory:
         """Uninitialised memory; 0 bytes are allowed. Raises RasterMemoryError."""
+
+    @abstractmethod
+    def usage(self) -> Usage: ...
+
+    @abstractmethod
+    def release_memory(self) -> None:
+        """Give pooled memory back to the driver."""
+
+    @property
+    def card(self) -> bytes | None:
+        """The hardware's UUID, if the device can share memory with another on the same card."""
+        return None
 
     @abstractmethod
     def upload(self, address: int, source: Bytes, stream: int = 0) -> None:

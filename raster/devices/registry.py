@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from contextlib import suppress
 from importlib import import_module
 
 from raster.devices.base import Device
@@ -71,6 +72,13 @@ def refuse_after_fork(kind: str) -> None:
 
 def open_gpus() -> list[Device]:
     return [device for name, device in list(_opened.items()) if name not in HOSTS]
+
+
+def release_gpu_memory() -> None:
+    """For when memory runs out. Another device's pool may hold it, since two can be the same card."""
+    for gpu in open_gpus():
+        with suppress(DeviceError):  # one that is lost says so when it is next used
+            gpu.release_memory()
 
 
 def devices() -> list[str]:

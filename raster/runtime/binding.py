@@ -13,8 +13,9 @@ from raster.runtime.arguments import choose_device
 from raster.runtime.images import IMAGE
 from raster.runtime.keys import Path, array_paths, fetch
 from raster.runtime.kinds import TENSOR, Kind, describe
+from raster.runtime.memory import allocated
 from raster.runtime.operands import Operand, Shape
-from raster.runtime.runner import Observer, allocating, is_borrowed
+from raster.runtime.runner import Observer, is_borrowed
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor
@@ -88,8 +89,7 @@ class Binding:
         return self.runner.operands(values)
 
     def allocate(self) -> Args:
-        with allocating(self.kind, self.result_device):
-            return tuple([allocate() for allocate in self.allocators])
+        return tuple([allocated(self.kind, self.result_device, allocate) for allocate in self.allocators])
 
     def run(self, args: Args, kwargs: Kwargs, observe: Observer | None = None) -> Any:
         open_device(self.device)  # refuses after fork, before an allocator calls the driver

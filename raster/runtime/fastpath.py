@@ -37,7 +37,7 @@ from raster.runtime.keys import PLAIN, Keys, Path, fetch, names_key
 from raster.runtime.kinds import Kind, kind_of_array
 from raster.runtime.operands import Operand, placements
 from raster.runtime.prepared import Prepared
-from raster.runtime.runner import bits_at, out_of_memory, stream_kinds, temporary
+from raster.runtime.runner import bits_at, stream_kinds, temporary
 
 Entry = Callable[[Args, Kwargs], Any]
 
@@ -184,10 +184,8 @@ class _Writer:
         if self.results:
             lines += ["try:"]
             lines += [f"    r{i} = {self._name(make)}()" for i, make in enumerate(binding.allocators)]
-            lines += [f"except {self._name(binding.kind.out_of_memory)} as error:"]
-            lines += [
-                f"    raise {self._name(out_of_memory)}({self._name(binding.device)}, error) from error"
-            ]
+            lines += [f"except {self._name(binding.kind.out_of_memory)}:"]
+            lines += [f"    {' = '.join(self.results.values())} = None", "    return general(args, kwargs)"]
         lines += [self._address(i) for i in self.arrays if self.buffers[i].name in self.results]
         plans = _Plans(binding, self.operands, self.arrays)
         addresses = "".join(f", p{i}" for i in self.arrays)

@@ -1,6 +1,5 @@
 """The general way to run a call: any arrays, any device. fastpath.py is the short cut for repeated ones."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from ctypes import string_at
@@ -9,7 +8,6 @@ from typing import Any
 
 from raster.codegen.kernel import ARENA, FAULTS, FIRST_ARGUMENT
 from raster.devices.registry import HOSTS, open_device
-from raster.errors import DeviceError, RasterError, RasterMemoryError
 from raster.ir.dtypes import UINT8
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement
@@ -20,6 +18,7 @@ from raster.runtime.faults import faults_of
 from raster.runtime.frameworks import ForeignKind, TorchKind
 from raster.runtime.kept import Kept
 from raster.runtime.kinds import Kind
+from raster.runtime.memory import allocated
 from raster.runtime.operands import Operand, placements
 from raster.runtime.overwritten import overwritten
 from raster.runtime.prepared import Prepared, current_options
@@ -185,26 +184,10 @@ def bits_at(address: int, nbytes: int) -> int:
 def temporary(device: str, kind: Kind | None, nbytes: int) -> tuple[Any, int]:
     """Memory for one call, from the framework whose stream it runs on: an owner and an address."""
     if kind is not None:
-        with allocating(kind, device):
-            array = kind.allocator((nbytes,), UINT8, device)()
+        array = allocated(kind, device, kind.allocator((nbytes,), UINT8, device))
         return array, kind.read(array, "scratch").address
     owner, address = allocate(device, nbytes + 256 * (device in HOSTS))
     return owner, address + -address % 256
-
-
-@contextmanager
-def allocating(kind: Kind, device: str) -> Iterator[None]:
-    try:
-        yield
-    except kind.out_of_memory as error:
-        raise out_of_memory(device, error) from error
-
-
-def out_of_memory(device: str, error: Exception) -> RasterError:
-    """What to raise for a framework allocator's error, which may also be a failure of earlier work."""
-    if not isinstance(error, MemoryError) and not re.search("allocate|overflow|out of memory", str(error)):
-        return DeviceError(f"{device!r} failed: {error}")
-    return RasterMemoryError(f"{device!r} cannot allocate the memory for this call: {error}")
 
 
 def stream_kinds(operands: Sequence[Operand]) -> list[Kind]:

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from raster.devices.registry import HOSTS, open_device, resolve
+from raster.devices.sharing import copy_on_card, same_card
 from raster.ir.commands import Region
 from raster.ir.dtypes import UINT8, DType
 from raster.ir.program import Program
@@ -15,8 +16,9 @@ from raster.runtime.arrays import DeviceArray, empty, host_empty
 from raster.runtime.faults import faults_of
 from raster.runtime.images import image_allocator
 from raster.runtime.kinds import TENSOR, describe
+from raster.runtime.memory import allocated
 from raster.runtime.operands import Operand, Shape, host_operand
-from raster.runtime.runner import Runner, allocating
+from raster.runtime.runner import Runner
 
 
 def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
@@ -32,7 +34,7 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
         _copy(describe(result), source)
     elif device in HOSTS:
         _download(describe(result), source)
-    elif source.size:
+    elif source.size and not _moved_on_card(result, source):
         dense = source if source.on_host and source.aligned and source.layout is None else _on_host(source)
         open_device(device).upload(result.address, _bytes(dense))
     return result
@@ -55,8 +57,7 @@ def view_of(array: Any, shape: Shape, strides: Shape, offset: int, read_only: bo
     result = kind.view(array, view)
     if result is not None:
         return result
-    with allocating(kind, whole.device):
-        result = kind.allocator(view.shape, view.dtype, whole.device)()
+    result = allocated(kind, whole.device, kind.allocator(view.shape, view.dtype, whole.device))
     _copy(describe(result), view)
     return kind.adopt(result, array)
 
@@ -67,12 +68,27 @@ def _on_host(source: Operand) -> Operand:
     return result
 
 
+def _moved_on_card(result: DeviceArray, source: Operand) -> bool:
+    if source.on_host or not same_card(open_device(result.device), open_device(source.device)):
+        return False
+    source = _packed(source)
+    target, origin = open_device(result.device), open_device(source.device)
+    moved = copy_on_card(target, result.address, origin, source.address, source.nbytes)
+    faults_of(source.device).check()
+    return moved
+
+
+def _packed(source: Operand) -> Operand:
+    """Packing on the device skips the gaps, and brings another framework's array onto our stream."""
+    if source.layout is None and source.kind is TENSOR:
+        return source
+    packed = describe(empty(source.shape, source.dtype, source.device))
+    _copy(packed, source)
+    return packed
+
+
 def _download(dense: Operand, source: Operand) -> None:
-    # Packing on the device skips the gaps, and brings another framework's array onto our stream.
-    if source.layout is not None or source.kind is not TENSOR:
-        packed = describe(empty(source.shape, source.dtype, source.device))
-        _copy(packed, source)
-        source = packed
+    source = _packed(source)
     device = open_device(source.device)
     if source.size:
         device.download(_bytes(dense), source.address)

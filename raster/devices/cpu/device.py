@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from raster.codegen.kernel import Kernel
-from raster.devices.base import Bytes, Device, FaultRecord, Launcher
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Usage
 from raster.devices.cpu import blas, memory
 from raster.devices.cpu.threads import share
 from raster.errors import RasterValueError, UnsupportedError
@@ -57,8 +57,14 @@ class CpuDevice(Device):
     def total_memory(self) -> int:
         return memory.total_memory()
 
-    def allocate(self, nbytes: int, stream: int = 0) -> memory.HostMemory:
+    def allocate(self, nbytes: int) -> memory.HostMemory:
         return memory.allocate(nbytes)
+
+    def usage(self) -> Usage:
+        return memory.pool.usage()
+
+    def release_memory(self) -> None:
+        memory.pool.release()
 
     def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
         ctypes.memmove(address, source.ctypes.data, source.nbytes)

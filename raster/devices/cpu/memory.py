@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from raster.devices.base import Bytes
+from raster.devices.base import Bytes, Usage
 from raster.errors import RasterMemoryError
 
 _ALIGNMENT = 64
@@ -22,11 +22,23 @@ def total_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+class _Count:
+    used = peak = 0
+
+
 class HostMemory:
     """`np.asarray(memory)` is its bytes, and keeps it alive."""
 
+    _count = _Count()
+    _nbytes = 0
+
     def __init__(self, block: Bytes, address: int, nbytes: int) -> None:
         self._block, self.address, self._nbytes = block, address, nbytes
+        self._count.used += nbytes
+        self._count.peak = max(self._count.peak, self._count.used)
+
+    def __del__(self) -> None:
+        self._count.used -= self._nbytes
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -63,6 +75,13 @@ class Blocks:
         weakref.finalize(memory, self._release, block, address).atexit = False
         return memory
 
+    def usage(self) -> Usage:
+        count, pooled = HostMemory._count, sum(map(len, self._free.copy().values()))
+        return Usage(count.used, pooled, count.peak, count.used + pooled)
+
+    def release(self) -> None:
+        self._free.clear()
+
     def _reused(self, nbytes: int) -> tuple[Bytes, int]:
         for address, block in reversed(self._free.copy().items()):
             if len(block) == nbytes and self._free.pop(address, None) is block:
@@ -85,4 +104,5 @@ class Blocks:
                 self._free.pop(address, None)
 
 
-allocate = Blocks(min(_KEPT_BYTES, total_memory() // 16)).allocate
+pool = Blocks(min(_KEPT_BYTES, total_memory() // 16))
+allocate = pool.allocate

@@ -1,9 +1,9 @@
-"""NVIDIA GPUs: NVRTC compiles, CuPy loads and lends its pool, and the driver launches."""
+"""NVIDIA GPUs: NVRTC compiles, and the driver loads, allocates and launches."""
 
 from ctypes import c_int
 
 from raster.devices.base import Device
-from raster.devices.cuda import driver, nvrtc
+from raster.devices.cuda import driver
 from raster.errors import UnsupportedError
 
 
@@ -17,8 +17,6 @@ def count() -> int:
 def open(index: int) -> Device:
     if index >= (found := count()):
         raise UnsupportedError(f"there is no device 'cuda:{index}': the NVIDIA driver lists {found}")
-    try:
-        from raster.devices.cuda.device import CudaDevice
-    except ImportError as error:
-        raise UnsupportedError(f"CUDA needs CuPy ({str(error).strip()[:80]}); {nvrtc.INSTALL}") from error
+    from raster.devices.cuda.device import CudaDevice
+
     return CudaDevice(index)

@@ -4,21 +4,22 @@ import ctypes
 import math
 from collections.abc import Sequence
 from ctypes import c_int, c_size_t, c_uint64, c_void_p
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache, partial
 
-import cupy
 import numpy as np
 
 from raster.codegen.kernel import Kernel
 from raster.devices import disk
-from raster.devices.base import Bytes, Device, FaultRecord, Launcher
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Usage
 from raster.devices.cuda import cublas, driver, nvrtc
 from raster.devices.cuda.graphs import Stretch
 from raster.devices.cuda.handles import Function, Handles
 from raster.devices.cuda.launch import launcher
+from raster.devices.cuda.memory import Imported, Slab
 from raster.devices.cuda.replay import LAUNCHES_IN_A_GRAPH, WORDS_IN_A_GRAPH, Recording, replaying
 from raster.devices.cuda.tensor_maps import with_tensor_maps
+from raster.devices.pool import Pool
+from raster.devices.registry import release_gpu_memory
 from raster.devices.stages import Stage
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.facts import Target
@@ -34,21 +35,6 @@ _PAGE = 4096
 KEPT_KERNELS = 1024  # besides those that a plan or a caller's graph holds
 
 
-class _Block:
-    __slots__ = ("_pointer", "address")
-
-    def __init__(self, pointer: Any) -> None:
-        self._pointer = pointer  # returns the block to CuPy's pool when dropped
-        self.address: int = pointer.ptr
-
-
-class _Stream(NamedTuple):
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
-
-
 class CudaDevice(Device):
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"cuda:{index}" if index else "cuda"
@@ -60,6 +46,7 @@ class CudaDevice(Device):
         self.context = c_void_p(driver.query("cuDevicePrimaryCtxRetain", c_void_p, self._device))
         self._memory = driver.query("cuDeviceTotalMem_v2", c_size_t, self._device)
         self._alone = driver.query("cuDeviceGetCount", c_int) == 1
+        self.pool = Pool(self.name, self._memory, self._memory, partial(Slab, self.context), self._drain)
         self._free_records: list[FaultRecord] = []
         self._handles = Handles()
         self._compiled = lru_cache(KEPT_KERNELS)(self._compile)
@@ -87,10 +74,6 @@ class CudaDevice(Device):
                 f"NVRTC {nvrtc.version()[0]} cannot compile for sm_{self._capability} on a CUDA "
                 f"{driver.version() // 1000} driver; {nvrtc.INSTALL}"
             )
-        try:
-            cupy.cuda.runtime.getDeviceCount()
-        except RuntimeError as error:
-            raise UnsupportedError(f"CuPy cannot use this driver ({error}); {nvrtc.INSTALL}") from error
 
     def describe(self) -> dict[str, str]:
         model = ctypes.create_string_buffer(256)
@@ -110,23 +93,35 @@ class CudaDevice(Device):
     def total_memory(self) -> int:
         return self._memory
 
-    def allocate(self, nbytes: int, stream: int = 0) -> _Block:
-        """CuPy's pool hands a freed block only to the stream that it was allocated on."""
+    def allocate(self, nbytes: int) -> Memory:
+        """It belongs to the default stream."""
         try:
-            if nbytes >= 2**62:
-                raise MemoryError("no device is that large")
-            if self._alone and cupy.cuda.get_current_stream(self.index).ptr == stream:
-                pointer = cupy.cuda.alloc(nbytes)
-            else:
-                with cupy.cuda.Device(self.index), self._cupy_stream(stream):
-                    pointer = cupy.cuda.alloc(nbytes)
-        except MemoryError as error:
-            raise RasterMemoryError(f"{self.name!r} cannot allocate {nbytes} bytes: {error}") from None
-        return _Block(pointer)
+            return self.pool.allocate(nbytes)
+        except RasterMemoryError:
+            release_gpu_memory()
+        return self.pool.allocate(nbytes)
 
-    @staticmethod
-    def _cupy_stream(stream: int) -> Any:
-        return cupy.cuda.Stream.from_external(_Stream(stream)) if stream else cupy.cuda.Stream.null
+    def usage(self) -> Usage:
+        return self.pool.usage()
+
+    def release_memory(self) -> None:
+        self.pool.release()
+        with driver.current(self.context):
+            self._handles.destroy_dropped()
+
+    @cached_property
+    def card(self) -> bytes:
+        """The UUID of the hardware."""
+        uuid = ctypes.create_string_buffer(16)
+        driver.call("cuDeviceGetUuid_v2", uuid, self._device)
+        return uuid.raw
+
+    def import_memory(self, descriptor: int, size: int) -> Imported:
+        return Imported(self.context, descriptor, size)
+
+    def copy(self, destination: int, source: int, nbytes: int) -> None:
+        """Within the card, after the default stream's work, and wait."""
+        self._copy("cuMemcpyDtoDAsync_v2", destination, source, nbytes, 0)
 
     def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
         self._copy("cuMemcpyHtoDAsync_v2", address, source.ctypes.data, source.nbytes, stream)
@@ -206,6 +201,11 @@ class CudaDevice(Device):
     def wait(self, stream: int) -> None:
         with driver.current(self.context):
             driver.call("cuStreamSynchronize", c_void_p(stream))
+
+    def _drain(self) -> None:
+        """Wait for all work on the pool's memory, without spoiling another thread's capture."""
+        with driver.current(self.context), driver.relaxed():
+            self.wait(0)
 
     def order(self, first: int, then: int) -> None:
         """Make what is queued on `then` from now on wait for what `first` already holds.

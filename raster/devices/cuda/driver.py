@@ -67,6 +67,12 @@ def current(context: c_void_p) -> Iterator[None]:
         query("cuCtxPopCurrent_v2", c_void_p)
 
 
+def settle_in(context: c_void_p) -> None:
+    """Give a thread that has no context the only GPU's, as CUDA's runtime would on its first call."""
+    if not query("cuCtxGetCurrent", c_void_p) and query("cuDeviceGetCount", c_int) == 1:
+        call("cuCtxSetCurrent", context)
+
+
 @contextmanager
 def relaxed() -> Iterator[None]:
     """Keep this thread's calls from spoiling a capture that is under way."""

@@ -53,6 +53,7 @@ def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
 
     def retry(config: Any, parameters: Any) -> None:
         # Asking which context is current would cost every launch, and the driver refuses a wrong one anyway.
+        driver.settle_in(context)
         with driver.current(context):
             driver.call("cuLaunchKernelEx", config, handle, parameters, None)
 

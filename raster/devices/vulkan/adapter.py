@@ -90,6 +90,8 @@ EXTENSIONS = {
 }
 BFLOAT16 = "VK_KHR_shader_bfloat16"  # likewise, but its struct is our own
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
+EXTERNAL_MEMORY = "VK_KHR_external_memory_fd"
+NVIDIA = 0x10DE
 
 # Extensions that tell the number of multiprocessors: the struct and its field.
 PROCESSOR_COUNTS = {
@@ -153,6 +155,14 @@ class Adapter:
         )
         return most if "images" in self._optional() else 0
 
+    @cached_property
+    def shareable_card(self) -> bytes | None:
+        """Its UUID, if CUDA could import its memory."""
+        if self._core.vendorID != NVIDIA or EXTERNAL_MEMORY not in self._extensions:
+            return None
+        properties = self._properties("PhysicalDeviceVulkan11Properties")
+        return bytes(properties.deviceUUID)
+
     def target(self) -> Target:
         return Target(
             "vulkan",
@@ -201,7 +211,7 @@ class Adapter:
         for struct in (features[0].features, *features[1:], bfloat16):
             for field in enabled.intersection(dir(struct)):
                 setattr(struct, field, 1)
-        wanted = (*EXTENSIONS, BFLOAT16, PORTABILITY_SUBSET)
+        wanted = (*EXTENSIONS, BFLOAT16, PORTABILITY_SUBSET, EXTERNAL_MEMORY)
         extensions = Names([name for name in wanted if name in self._extensions])
         priority = ffi.new("float[]", [1.0])
         queue = new(

@@ -1,20 +1,23 @@
 """The parts of a Vulkan device, behind the interface that the runtime uses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 from raster.codegen.kernel import Kernel
-from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step, Usage
+from raster.devices.pool import Pool, Slab
+from raster.devices.registry import release_gpu_memory
 from raster.devices.stages import Stage
 from raster.devices.vulkan.adapter import Adapter
+from raster.devices.vulkan.buffers import Buffer, Location, memory_type
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.faults import FaultRecords
 from raster.devices.vulkan.pipelines import Dispatch, Pipelines
-from raster.devices.vulkan.pool import Pool
 from raster.devices.vulkan.queue import Queue
 from raster.devices.vulkan.recordings import Recording, share_of_recording
 from raster.devices.vulkan.staging import Downloader, Uploader
 from raster.devices.vulkan.timer import time_steps
+from raster.errors import RasterMemoryError
 
 
 class VulkanDevice(Device):
@@ -27,7 +30,10 @@ class VulkanDevice(Device):
         self.max_groups: tuple[int, int] = (counts[0], counts[1])
         self.pipelines = Pipelines(self._context)
         self.queue = Queue(self._context, self.pipelines)
-        self.pool = Pool(self._context, self.queue.synchronize)
+        kind = adapter.memory.memoryTypes[memory_type(adapter, Location.DEVICE)]
+        heap = adapter.memory.memoryHeaps[kind.heapIndex]
+        new_slab = partial(Buffer, self._context, location=Location.DEVICE, shareable=bool(self.card))
+        self.pool = Pool(name, heap.size, adapter.max_allocation, new_slab, self.queue.synchronize)
         self._faults = FaultRecords(self._context, self.queue)
 
     @cached_property
@@ -52,8 +58,31 @@ class VulkanDevice(Device):
     def total_memory(self) -> int:
         return self.pool.capacity
 
-    def allocate(self, nbytes: int, stream: int = 0) -> Memory:
+    def allocate(self, nbytes: int) -> Memory:
+        if self._context.failure:
+            self._context.require_usable()
+        try:
+            return self.pool.allocate(nbytes)
+        except RasterMemoryError:
+            release_gpu_memory()
         return self.pool.allocate(nbytes)
+
+    def usage(self) -> Usage:
+        self._context.require_usable()
+        return self.pool.usage()
+
+    def release_memory(self) -> None:
+        self._context.require_usable()
+        self.pool.release()
+
+    @property
+    def card(self) -> bytes | None:
+        return self._adapter.shareable_card
+
+    def address_in(self, importer: Callable[[int, int], Slab], address: int, nbytes: int) -> int:
+        """Where these bytes are in the API that `importer` belongs to."""
+        buffer = self.pool.find(address, nbytes)
+        return buffer.shared(importer).address + address - buffer.address
 
     def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
         self._context.require_usable()

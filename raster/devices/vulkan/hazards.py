@@ -1,6 +1,6 @@
 """Which commands must wait for earlier ones."""
 
-from raster.devices.vulkan.ranges import Ranges, Spans, include, meets
+from raster.devices.ranges import Ranges, Spans, include, meets
 
 
 class Hazards:

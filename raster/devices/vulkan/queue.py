@@ -13,6 +13,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from time import perf_counter, sleep
 
+from raster.devices.ranges import Spans
 from raster.devices.vulkan.api import Handle, create, ffi, lib
 from raster.devices.vulkan.batches import (
     AFTER_TABLES,
@@ -27,7 +28,6 @@ from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.hazards import Hazards
 from raster.devices.vulkan.pipelines import Dispatch, Pipeline, Pipelines
-from raster.devices.vulkan.ranges import Spans
 from raster.devices.vulkan.recordings import Recording
 from raster.errors import DeviceError
 

@@ -8,13 +8,13 @@ import weakref
 from collections.abc import Iterator, Sequence
 
 from raster.codegen.kernel import ARENA, Kernel, Span
+from raster.devices.ranges import Spans
 from raster.devices.stages import Stage, dispatches
 from raster.devices.vulkan.api import NULL, Handle, call, create, ffi, lib, new
 from raster.devices.vulkan.batches import BATCH_BYTES, BATCH_COMMANDS, BETWEEN_KERNELS, TABLE_BYTES
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.hazards import Hazards
 from raster.devices.vulkan.pipelines import Pipelines, fold_groups
-from raster.devices.vulkan.ranges import Spans
 from raster.devices.words import Words, padded_words
 
 _INHERITS_NOTHING = new("CommandBufferInheritanceInfo")

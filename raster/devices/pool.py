@@ -1,17 +1,18 @@
-"""Device memory, cut from large blocks: asking the driver takes hundreds of microseconds.
+"""A GPU's memory, cut from large blocks: asking the driver takes hundreds of microseconds.
 
 Freed memory is handed out again at once, although queued work may still use it. That is safe because
-whatever touches it next is queued later, and barriers are placed by address.
+whatever touches it next runs later: Vulkan places its barriers by address, and on CUDA all work on this
+memory is ordered against the default stream.
 """
 
 import threading
 from bisect import insort
 from collections import defaultdict, deque
 from collections.abc import Callable
+from typing import Any, Protocol
 
-from raster.devices.vulkan.buffers import Buffer, Location, memory_type
-from raster.devices.vulkan.context import Context
-from raster.devices.vulkan.ranges import include, take
+from raster.devices.base import Usage
+from raster.devices.ranges import include, take
 from raster.errors import RasterMemoryError, RasterValueError
 
 ALIGNMENT = 256
@@ -23,11 +24,21 @@ LARGE_BLOCK_STEP = 2 << 20
 IDLE_SHARE = 1 / 8
 
 
+class Slab(Protocol):
+    """One allocation from the driver."""
+
+    address: int
+    size: int
+
+    def destroy(self) -> None:
+        """No queued work may still use it."""
+
+
 class Block:
-    def __init__(self, buffer: Buffer, small: bool) -> None:
-        self.buffer = buffer
+    def __init__(self, slab: Slab, small: bool) -> None:
+        self.slab = slab
         self.small = small
-        self._whole = [_round_up(buffer.address, ALIGNMENT), buffer.address + buffer.size]
+        self._whole = [_round_up(slab.address, ALIGNMENT), slab.address + slab.size]
         self.free = self._whole.copy()
 
     @property
@@ -55,27 +66,32 @@ class Allocation:
 
 
 class Pool:
-    def __init__(self, context: Context, synchronize: Callable[[], None]) -> None:
-        self._context = context
-        self._synchronize = synchronize
-        memory = context.adapter.memory
-        heap = memory.memoryTypes[memory_type(context.adapter, Location.DEVICE)].heapIndex
-        self.capacity: int = memory.memoryHeaps[heap].size
+    """`new_slab` raises RasterMemoryError if the driver refuses, and `synchronize` waits for queued work."""
+
+    def __init__(
+        self,
+        name: str,
+        capacity: int,
+        largest_slab: int,
+        new_slab: Callable[[int], Slab],
+        synchronize: Callable[[], None],
+    ) -> None:
+        self._name, self.capacity, self._new_slab, self._synchronize = name, capacity, new_slab, synchronize
         # A block is larger than its request by what aligning its start may cost.
-        self.max_request = (context.adapter.max_allocation // ALIGNMENT - 1) * ALIGNMENT
+        self.max_request = (largest_slab // ALIGNMENT - 1) * ALIGNMENT
         self._lock = threading.Lock()
         self._blocks: list[Block] = []  # smallest first
         self._freed: deque[Piece] = deque()
         self._spare: defaultdict[int, list[Piece]] = defaultdict(list)  # by size, not yet merged
+        # Bytes in use or in `_freed`. They grow only once that is emptied, so their peak is that of use.
+        self._taken = self._peak = 0
 
     @property
     def reserved(self) -> int:
         """Bytes held from the driver."""
-        return sum(block.buffer.size for block in self._blocks)
+        return sum(block.slab.size for block in self._blocks)
 
     def allocate(self, nbytes: int) -> Allocation:
-        if self._context.failure:
-            self._context.require_usable()
         size = (nbytes + ALIGNMENT - 1) & -ALIGNMENT or ALIGNMENT
         try:  # most often it is the size that was freed last, and `pop` needs no lock
             piece = self._freed.pop()
@@ -88,34 +104,49 @@ class Pool:
         allocation.address, allocation.piece, allocation.freed = piece[0], piece, self._freed
         return allocation
 
-    def find(self, address: int, nbytes: int) -> Buffer:
-        """The buffer that holds these bytes."""
+    def find(self, address: int, nbytes: int) -> Any:
+        """The slab that holds these bytes."""
         with self._lock:
             for block in self._blocks:
-                if 0 <= address - block.buffer.address <= block.buffer.size - nbytes:
-                    return block.buffer
-        raise RasterValueError(
-            f"the {nbytes} bytes at {address:#x} are not memory of device {self._context.name}"
-        )
+                if 0 <= address - block.slab.address <= block.slab.size - nbytes:
+                    return block.slab
+        raise RasterValueError(f"the {nbytes} bytes at {address:#x} are not memory of device {self._name}")
+
+    def usage(self) -> Usage:
+        with self._lock:
+            self._merge_spare()
+            return Usage(self._taken, self._unused_bytes(), self._peak, self.reserved)
+
+    def release(self) -> None:
+        with self._lock:
+            self._merge_spare()
+            self._release_unused()
 
     def _find_piece(self, nbytes: int, size: int) -> Piece:
         with self._lock:
-            while self._freed:
-                try:
-                    piece = self._freed.popleft()
-                except IndexError:  # another thread's `allocate` took it
-                    break
-                self._spare[piece[1]].append(piece)
+            self._collect_freed()
             spare = self._spare.get(size)
-            return spare.pop() if spare else self._new_piece(nbytes, size)
+            piece = spare.pop() if spare else self._new_piece(nbytes, size)
+            self._taken += size
+            self._peak = max(self._peak, self._taken)
+            return piece
+
+    def _collect_freed(self) -> None:
+        while self._freed:
+            try:
+                piece = self._freed.popleft()
+            except IndexError:  # another thread's `allocate` took it
+                break
+            self._taken -= piece[1]
+            self._spare[piece[1]].append(piece)
 
     def _new_piece(self, nbytes: int, size: int) -> Piece:
         if nbytes < 0:
             raise RasterValueError(f"cannot allocate {nbytes} bytes")
         if size > self.max_request:
             raise RasterMemoryError(
-                f"cannot allocate {nbytes} bytes on device {self._context.name}: "
-                f"its driver allows at most {self.max_request} in one allocation"
+                f"cannot allocate {nbytes} bytes on device {self._name}: "
+                f"it allows at most {self.max_request} in one allocation"
             )
         piece = self._cut(size)
         if piece is None:
@@ -134,6 +165,7 @@ class Pool:
         return None
 
     def _merge_spare(self) -> None:
+        self._collect_freed()
         while self._spare:
             for address, size, block in self._spare.popitem()[1]:
                 include(block.free, address, address + size)
@@ -142,26 +174,29 @@ class Pool:
         small = size <= SMALL_BYTES
         least = size + ALIGNMENT
         roomy = SMALL_BLOCK_BYTES if small else _round_up(least, LARGE_BLOCK_STEP)
-        if sum(block.buffer.size for block in self._blocks if block.unused) > IDLE_SHARE * self.capacity:
+        if self._unused_bytes() > IDLE_SHARE * self.capacity:
             self._release_unused()
-        buffer = self._try_buffer(min(roomy, self.max_request + ALIGNMENT))
-        if buffer is None:
+        slab = self._try_slab(min(roomy, self.max_request + ALIGNMENT))
+        if slab is None:
             self._release_unused()
-            buffer = self._try_buffer(least)
-        if buffer is None:
+            slab = self._try_slab(least)
+        if slab is None:
             raise RasterMemoryError(
-                f"cannot allocate {nbytes} bytes on device {self._context.name}: it is out of memory, "
+                f"cannot allocate {nbytes} bytes on device {self._name}: it is out of memory, "
                 f"with {self.reserved} of its {self.capacity} bytes held by live arrays"
             )
-        insort(self._blocks, Block(buffer, small), key=lambda block: block.buffer.size)
+        insort(self._blocks, Block(slab, small), key=lambda block: block.slab.size)
 
-    def _try_buffer(self, size: int) -> Buffer | None:
+    def _try_slab(self, size: int) -> Slab | None:
         if self.reserved + size > self.capacity:  # some drivers would agree, and fail when it is touched
             return None
         try:
-            return Buffer(self._context, size, Location.DEVICE)
+            return self._new_slab(size)
         except RasterMemoryError:
             return None
+
+    def _unused_bytes(self) -> int:
+        return sum(block.slab.size for block in self._blocks if block.unused)
 
     def _release_unused(self) -> None:
         unused = [block for block in self._blocks if block.unused]
@@ -169,7 +204,7 @@ class Pool:
             self._synchronize()
         for block in unused:
             self._blocks.remove(block)
-            block.buffer.destroy()
+            block.slab.destroy()
 
 
 def _round_up(value: int, step: int) -> int:

@@ -161,12 +161,13 @@ class CudaDevice(Device):
             run = with_tensor_maps(run, kernel.tensor_maps, self.context)
         # A kernel that fills the card hides the host's cost, and one that steps never repeats its arguments.
         small = kernel.groups <= self.target.processors and not any(word.step for word in kernel.words)
-        if small and self._alone and kernel.parts == 1:
+        if small and self._alone and kernel.parts == 1 and not kernel.cooperative:
             return replaying(run, partial(self._stretch, [Stage([kernel])]), self.context)
         return run
 
     def share_of_recording(self, kernel: Kernel) -> float:
-        if kernel.library_call:  # a graph could not give it new arrays
+        # A graph could not give a library new arrays, and its nodes are built without attributes.
+        if kernel.library_call or kernel.cooperative:
             return math.inf
         return max(1 / LAUNCHES_IN_A_GRAPH, len(kernel.words) / WORDS_IN_A_GRAPH)
 

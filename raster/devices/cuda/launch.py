@@ -14,7 +14,8 @@ from raster.devices.cuda.handles import Function
 
 # A block is a CUlaunchConfig followed by the kernel's one parameter.
 _GEOMETRY = struct.Struct("<3I 3I I 4x")  # grid, threads and dynamic shared bytes: the same for every launch
-_STREAM = "<Q 16x"  # and no attributes
+_STREAM = "<3Q "  # and the address and number of the attributes
+_COOPERATIVE = (ctypes.c_uint64 * 9)(2, 1)  # a CUlaunchAttribute: all blocks run at once, or the launch fails
 _MASK = 2**64 - 1
 
 # Each launch borrows a block, so that threads share none. The driver has copied it when the call returns.
@@ -41,6 +42,7 @@ def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
     handle = function.handle
     constants: list[int] = []
     words = [_expression(word, constants) for word in kernel.words or (Word(ZERO),)]
+    attributes = f"{addressof(_COOPERATIVE)}, 1" if kernel.cooperative else "0, 0"
     header = _GEOMETRY.size + struct.calcsize(_STREAM)
     geometry = (kernel.groups, 1, 1, kernel.threads, 1, 1, kernel.dynamic_shared_bytes)
 
@@ -58,7 +60,7 @@ def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
             driver.call("cuLaunchKernelEx", config, handle, parameters, None)
 
     pack = struct.Struct(f"{_STREAM}{len(words)}Q").pack_into
-    bind = _binder(", ".join(words), len(constants))
+    bind = _binder(", ".join([attributes, *words]), len(constants))
     launch, ask_capturing = driver.library().cuLaunchKernelEx, driver.library().cuStreamIsCapturing
     return bind(pack, launch, handle, retry, new_block, constants, ask_capturing, function.keep)
 

@@ -1,12 +1,16 @@
 """What `rs.memory` reports, what the pools give back, and running out."""
 
 import gc
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import raster as rs
 from raster.devices.registry import HOSTS, open_device
+from raster.runtime import calls
 from raster.runtime.kinds import NUMPY
 from raster.runtime.memory import allocated
 
@@ -87,6 +91,20 @@ def test_a_frameworks_allocator_gets_our_pooled_memory(emptied, monkeypatch):
     monkeypatch.setattr(NUMPY, "out_of_memory", (MemoryError,))
     rs.empty(48 * MIB, "uint8", device=emptied)
     assert allocated(NUMPY, emptied, allocate) == "an array"
+
+
+def test_changing_shapes_leave_everything_flat(device, monkeypatch):
+    if device == "reference":
+        pytest.skip("it keeps nothing")
+    monkeypatch.setattr(calls, "_KEYS", 3)
+    monkeypatch.setattr(sys.modules["raster.notation.jit"], "_TRACES", 3)
+    growth = runpy.run_path(str(Path(__file__).parent.parent / "bench" / "growth.py"))
+    shapes = 10
+    _, full, later = growth["measure"](device, 3 * shapes * growth["CALLS_A_SHAPE"], reports=3, widths=1)
+    assert later["Vulkan objects"] == full["Vulkan objects"]
+    assert later["device bytes"] <= full["device bytes"] + 4 * MIB
+    # A plan that stays is over 500 blocks; the planner's own bounded memos take a few dozen.
+    assert later["Python blocks"] - full["Python blocks"] < 200 * shapes
 
 
 def test_an_unknown_device_is_refused():

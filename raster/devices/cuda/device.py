@@ -10,7 +10,7 @@ import numpy as np
 
 from raster.codegen.kernel import Kernel
 from raster.devices import disk
-from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Usage
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step, Usage
 from raster.devices.cuda import cublas, driver, nvrtc
 from raster.devices.cuda.graphs import Stretch
 from raster.devices.cuda.handles import Function, Handles
@@ -18,6 +18,7 @@ from raster.devices.cuda.launch import launcher
 from raster.devices.cuda.memory import Imported, Slab
 from raster.devices.cuda.replay import LAUNCHES_IN_A_GRAPH, WORDS_IN_A_GRAPH, Recording, replaying
 from raster.devices.cuda.tensor_maps import with_tensor_maps
+from raster.devices.cuda.timer import time_steps
 from raster.devices.pool import Pool
 from raster.devices.registry import release_gpu_memory
 from raster.devices.stages import Stage
@@ -191,6 +192,9 @@ class CudaDevice(Device):
     def _load_cubin(self, cubin: bytes, shared_bytes: int) -> Function:
         with driver.current(self.context):
             return Function(self._handles, cubin, shared_bytes)
+
+    def time(self, steps: Sequence[Step]) -> list[float]:
+        return time_steps(steps, self.context)
 
     def flush(self) -> None:
         """Launches need no push."""

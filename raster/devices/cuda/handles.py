@@ -55,9 +55,11 @@ class Function:
             if shared_bytes:
                 driver.call("cuFuncSetAttribute", self.handle, _DYNAMIC_SHARED_BYTES, shared_bytes)
 
-    def keep(self) -> None:
-        """For good, because a caller's graph holds it."""
-        _captured.add(self)
+    def captured_on(self, stream: int) -> None:
+        """A caller's graph may be replayed at any time, so then it stays for good."""
+        if stream not in own_streams:
+            _captured.add(self)
 
 
+own_streams: set[int] = set()  # whose graphs are destroyed at once
 _captured: set[Function] = set()

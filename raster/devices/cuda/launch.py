@@ -20,7 +20,7 @@ _MASK = 2**64 - 1
 
 # Each launch borrows a block, so that threads share none. The driver has copied it when the call returns.
 _TEMPLATE = """\
-def bind(pack, launch, function, retry, new_block, constants, ask_capturing, keep):
+def bind(pack, launch, function, retry, new_block, constants, ask_capturing, captured_on):
     ({constants}) = constants
     spare = []
     def run(slots, stream):
@@ -30,7 +30,7 @@ def bind(pack, launch, function, retry, new_block, constants, ask_capturing, kee
             memory, config, parameters, question = block = new_block()
         pack(memory, {start}, stream, {words})
         if stream and (ask_capturing(*question) or question[1][0]):
-            keep()
+            captured_on(stream)
         if launch(config, function, parameters, None):
             retry(config, parameters)
         spare.append(block)
@@ -62,7 +62,7 @@ def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
     pack = struct.Struct(f"{_STREAM}{len(words)}Q").pack_into
     bind = _binder(", ".join([attributes, *words]), len(constants))
     launch, ask_capturing = driver.library().cuLaunchKernelEx, driver.library().cuStreamIsCapturing
-    return bind(pack, launch, handle, retry, new_block, constants, ask_capturing, function.keep)
+    return bind(pack, launch, handle, retry, new_block, constants, ask_capturing, function.captured_on)
 
 
 def _expression(word: Word, constants: list[int]) -> str:

@@ -32,7 +32,7 @@ class Recording:
         with driver.current(self._stretch.context):
             if driver.capturing(stream):  # the caller's graph takes the launches themselves
                 for function in self._stretch.functions:
-                    function.keep()
+                    function.captured_on(stream)
                 return Launches(self._stretch).launch(slots, stream)
             kept = self._kept(stream)
             first = slots[ITERATION]

@@ -8,6 +8,7 @@ from typing import Any
 
 from raster.devices.base import Step
 from raster.devices.cuda import driver
+from raster.devices.cuda.handles import own_streams
 
 _NON_BLOCKING, _RELAXED = 1, 2  # CU_STREAM_NON_BLOCKING, CU_STREAM_CAPTURE_MODE_RELAXED
 _IN_GRAPH = 1  # CU_EVENT_RECORD_EXTERNAL: the event is a node, and not only a dependency
@@ -22,6 +23,8 @@ def time_steps(steps: Sequence[Step], context: c_void_p) -> list[float]:
             return handle
 
         stream = create("cuStreamCreate", "cuStreamDestroy_v2", _NON_BLOCKING)
+        own_streams.add(stream.value or 0)
+        cleanup.callback(own_streams.discard, stream.value or 0)
         events = [create("cuEventCreate", "cuEventDestroy_v2", 0) for _ in range(len(steps) + 1)]
         captured = _capture(steps, events, stream)
         cleanup.callback(driver.call, "cuGraphDestroy", captured)

@@ -8,6 +8,8 @@ from typing import Any, cast
 
 from raster.codegen import scalars
 from raster.codegen.gpu import (
+    convolution_tensor_cores,
+    convolution_tiles,
     entries,
     folds,
     loops,
@@ -24,6 +26,8 @@ from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
 from raster.codegen.sources import kernel_file
 from raster.errors import UnsupportedError
+from raster.plan.convolutions.tensor_cores import TensorConvolution
+from raster.plan.convolutions.tiles import TiledConvolution
 from raster.plan.facts import Target
 from raster.plan.folds import Serial
 from raster.plan.launches import GpuSchedule, Launch, Piece
@@ -49,6 +53,8 @@ _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
     TensorTiles: tensor_cores.tensor_tiles,
     DirectProduct: product_direct.direct,
     TiledProduct: product_tiles.tiled,
+    TensorConvolution: convolution_tensor_cores.tensor_convolution,
+    TiledConvolution: convolution_tiles.tiled,
     WindowBlocks: windows.window,
     Serial: folds.serial,
     Reduction: reductions.reduction,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from raster.plan.convolutions import choices as convolutions
 from raster.plan.facts import Options, Target
 from raster.plan.folds import in_parts, in_stages, serial
 from raster.plan.launches import Schedule
@@ -25,6 +26,7 @@ def _in_registers(product: Product, target: Target) -> list[DirectProduct | Tile
 
 # Best first. Each family lists its schedules for a product, best first, and none for one it does not suit.
 _FAMILIES: tuple[Callable[[Product, Target], Iterable[Schedule]], ...] = (
+    convolutions.schedules,
     cublas.ahead,
     wgmma.schedules,
     tensor_cores.candidates,
@@ -58,6 +60,8 @@ def stages(node: Node, target: Target) -> list[Node] | None:
     product = as_product(node)
     if product is None or _is_small(product):
         return _gathered_fold(node, target) if node.lookups else None
+    if convolved := convolutions.stages(product, target):
+        return convolved
     if not node.lookups and (packed := packed_sides(product, target)):  # gathered ones may not do both
         *copies, last = packed
         return [*copies, *(_split(product_of(last), target) or [last])]

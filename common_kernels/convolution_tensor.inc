@@ -1,0 +1,106 @@
+// The convolution on tensor cores. Each step brings a fragment's depth of channels of a patch of the image
+// into shared memory, and every tap multiplies that same patch, shifted. The weights come straight from
+// global memory, AHEAD taps early. A thread fetches its part of the next patch in TURNS turns, spread over
+// the taps, so that few registers wait for memory at a time.
+//
+// Generated: the sizes; tap_shift; ImageSpot, find_image, ImageHeld, fetch_image, share_image;
+// first_weights; finish.
+#define OWN_FILTER (SUBGROUP_NUMBER / ACROSS * M_FRAGMENTS)
+#define OWN_POSITION (SUBGROUP_NUMBER % ACROSS * N_FRAGMENTS * FRAGMENT_N)
+#define FRAGMENT_BYTES (FRAGMENT_M * FRAGMENT_K * 2)
+#define STRIP_FRAGMENTS (SUBGROUP / FRAGMENT_N)
+
+FUNCTION u32 position_of(int turn) { return u32(turn) * THREADS + THREAD; }
+FUNCTION bool is_mine(int turn) { return (turn + 1) * THREADS <= POSITIONS || position_of(turn) < POSITIONS; }
+
+// A subgroup's weights: where each row of its fragments starts, and those that have been asked for.
+struct Weights { u64 first[M_FRAGMENTS]; };
+
+FUNCTION void fetch_weights(Weights weights, int tap, UPDATED_ARRAY(Fragment_a) into[M_FRAGMENTS]) {
+    u32 at = u32(min(tap, STEPS * TAPS - 1)) * FRAGMENT_BYTES;
+    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) LOAD_PACKED(into[i], weights.first[i] + u64(at));
+}
+
+#if !WGMMA
+#define PUBLISH_PATCH() BARRIER()
+
+FUNCTION void multiply_tap(u32 at, UPDATED_ARRAY(Fragment_a) a[M_FRAGMENTS],
+                           UPDATED_ARRAY(Sums) sums[M_FRAGMENTS * N_FRAGMENTS]) {
+    UNROLLED for (u32 j = 0u; j < N_FRAGMENTS; ++j) {
+        Fragment_b b;
+        LOAD_FRAGMENT_b(b, at + j * FRAGMENT_N * POSITION_PITCH, POSITION_PITCH, true);
+        UNROLLED for (u32 i = 0u; i < M_FRAGMENTS; ++i) {
+            sums[i * N_FRAGMENTS + j] = multiply_fragments(a[i], b, sums[i * N_FRAGMENTS + j]);
+        }
+    }
+}
+#endif
+
+// Through shared memory, so that neighbouring threads store neighbouring pixels.
+FUNCTION void store_sums(ROW_PARAMETER, Index group, UPDATED_ARRAY(Sums) sums[M_FRAGMENTS * N_FRAGMENTS]) {
+    u32 strip = SUBGROUP_NUMBER * (FRAGMENT_M * STRIP_PITCH);
+    UNROLLED for (u32 first = 0u; first < N_FRAGMENTS; first += STRIP_FRAGMENTS) {
+        u32 column = first * FRAGMENT_N + LANE_NUMBER;
+        bool present = first + STRIP_FRAGMENTS <= N_FRAGMENTS || column < N_FRAGMENTS * FRAGMENT_N;
+        UNROLLED for (u32 i = 0u; i < M_FRAGMENTS; ++i) {
+            UNROLLED for (u32 j = 0u; j < STRIP_FRAGMENTS; ++j) {
+                u32 k = i * N_FRAGMENTS + min(first + j, N_FRAGMENTS - 1u);
+                if (first + j < N_FRAGMENTS) share_sums(strip + j * (4u * FRAGMENT_N), STRIP_PITCH, sums[k]);
+            }
+            STRIP_BARRIER();
+            ROLLED for (u32 top = 0u; top < FRAGMENT_M; top += FINISHED) {
+                OWN(Sums) totals;
+                UNROLLED for (u32 k = 0u; k < FINISHED; ++k) {
+                    totals.at[k] = OWN(from_bits)(shared32(strip + top * STRIP_PITCH + 4u * LANE_NUMBER, k * STRIP_PITCH));
+                }
+                Index filters = Index(((OWN_FILTER + i) * FRAGMENT_M + top) / FINISHED);
+                OWN(finish)(ROW, group, filters, Index(OWN_POSITION + column), present, totals);
+            }
+            STRIP_BARRIER();
+        }
+    }
+}
+
+FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
+    Weights weights;
+    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) {
+        weights.first[i] = OWN(first_weights)(ROW, group, Index(OWN_FILTER + i));
+    }
+    Fragment_a coming[AHEAD][M_FRAGMENTS];
+    UNROLLED for (int k = 0; k < AHEAD; ++k) fetch_weights(weights, k, coming[k]);
+
+    OWN(ImageSpot) spots[TURNS];
+    OWN(ImageHeld) held[TURNS];
+    UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
+        OWN(find_image)(ROW, group, Index(min(position_of(turn), POSITIONS - 1u)), spots[turn]);
+        OWN(fetch_image)(ROW, spots[turn], Index(0), held[turn]);
+    }
+    UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
+        if (is_mine(turn)) OWN(share_image)(ROW, spots[turn], held[turn], position_of(turn) * POSITION_PITCH);
+    }
+
+    Sums sums[M_FRAGMENTS * N_FRAGMENTS];
+    UNROLLED for (int k = 0; k < M_FRAGMENTS * N_FRAGMENTS; ++k) sums[k] = no_sums();
+    u32 stage = 0u;
+    ROLLED for (int step = 0; step < STEPS; ++step, stage = STAGE_BYTES - stage) {
+        PUBLISH_PATCH();
+        UNROLLED for (int phase = 0; phase < PHASES; ++phase) {
+            UNROLLED for (int turn = phase; turn < TURNS; turn += PHASES) {
+                if (step + 1 < STEPS && is_mine(turn)) OWN(fetch_image)(ROW, spots[turn], Index(step + 1), held[turn]);
+            }
+            TAP_LOOP for (int tap = phase * TAPS / PHASES; tap < (phase + 1) * TAPS / PHASES; ++tap) {
+                multiply_tap(stage + (OWN_POSITION + OWN(tap_shift)(u32(tap))) * POSITION_PITCH, coming[0], sums);
+                UNROLLED for (int k = 1; k < AHEAD; ++k) {
+                    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) coming[k - 1][i] = coming[k][i];
+                }
+                fetch_weights(weights, step * TAPS + tap + AHEAD, coming[AHEAD - 1]);
+            }
+            UNROLLED for (int turn = phase; turn < TURNS; turn += PHASES) {
+                u32 at = STAGE_BYTES - stage + position_of(turn) * POSITION_PITCH;
+                if (step + 1 < STEPS && is_mine(turn)) OWN(share_image)(ROW, spots[turn], held[turn], at);
+            }
+        }
+    }
+    BARRIER();
+    store_sums(ROW, group, sums);
+}

@@ -1,0 +1,1 @@
+"""Convolutions whose windows overlap, so that a patch of the image in shared memory serves every tap."""

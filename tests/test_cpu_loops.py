@@ -100,6 +100,6 @@ def test_only_large_plain_products_go_to_the_library(target):
 
     large = product("float32", 256, 256, 256)
     assert kernel(large) == "blas"
-    assert kernel(large, deterministic=True) == "product nest"
+    assert kernel(large, deterministic=True) == "patch nest"
     assert kernel(product("float32", 16, 16, 16, batch=(999,))) == "product nest"
     assert kernel(product("float32", 256, 256, 256, batch=(3,), gathers=True)) == "product nest"

@@ -11,6 +11,7 @@ from raster.plan.nests import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.cublas import Cublas, plain_calls
 from raster.plan.products.recognise import Product, as_product
+from raster.plan.windows import patches
 
 BLAS = "blas"  # a feature of a Target that may use all the cores, as the library will
 _ROW_BYTES = 64  # of sums: two of AVX2's sixteen registers
@@ -48,6 +49,9 @@ class Blas(Cublas):
 def candidates(node: Node, target: Target) -> list[Schedule]:
     """For any node, best first."""
     compiled, product = nest_candidates(node, target), as_product(node)
+    if product:
+        patched = patches.candidates(product, target)
+        compiled = [*patched, *compiled] if patches.suits(product) else [*compiled, *patched[:1]]
     if product is None or BLAS not in target.features or product.a.dtype not in (FLOAT32, FLOAT64):
         return compiled
     calls = [Blas(x.left, x.right, x.result, x.batches, x.accesses) for x in plain_calls(product)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from raster.codegen.kernel import ZERO, Kernel, Word, storage_word
+from raster.codegen.numba.patches import PatchPrinter
 from raster.codegen.numba.printer import NestPrinter
 from raster.codegen.numba.products import ProductPrinter
 from raster.codegen.numba.scans import ScanPrinter
@@ -12,7 +13,14 @@ from raster.plan.launches import Launch
 from raster.plan.nests import Nest, ScanNest, threads_for
 from raster.plan.nests_products import ProductNest
 from raster.plan.nodes import Node, Storage
+from raster.plan.windows.patches import PatchNest
 
+_PRINTERS: dict[type, type[NestPrinter]] = {
+    Nest: NestPrinter,
+    ScanNest: ScanPrinter,
+    ProductNest: ProductPrinter,
+    PatchNest: PatchPrinter,
+}
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
 _ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core's cache
 
@@ -45,9 +53,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
 
 
 def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str, list[Word]]:
-    if isinstance(nest, ProductNest):
-        return ProductPrinter(node, nest, arena).print()
-    return (ScanPrinter if isinstance(nest, ScanNest) else NestPrinter)(node, nest, arena).print()
+    return _PRINTERS[type(nest)](node, nest, arena).print()
 
 
 def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:

@@ -7,7 +7,6 @@ import threading
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +20,7 @@ from raster.devices.cpu.threads import share
 from raster.errors import RasterValueError, UnsupportedError
 from raster.plan.facts import Target
 from raster.plan.nests_products import BLAS
+from raster.plan.windows.patches import WIDE_VECTORS
 
 _KEPT_KERNELS = 1024
 
@@ -41,9 +41,12 @@ class CpuDevice(Device):
     name = "cpu"
 
     def __init__(self, threads: int) -> None:
-        self.target = Target("cpu", processors=threads, max_words=1 << 16)
+        from raster.devices.cpu.objects import has_wide_vectors  # LLVM is slow to import
+
+        features = Target.features | ({WIDE_VECTORS} if has_wide_vectors() else set())
         if threads >= _cores():  # the library takes them all
-            self.target = replace(self.target, features=self.target.features | {BLAS})
+            features |= {BLAS}
+        self.target = Target("cpu", processors=threads, max_words=1 << 16, features=features)
 
     def describe(self) -> dict[str, str]:
         from importlib.metadata import version  # slower to import than all of raster

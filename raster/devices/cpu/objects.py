@@ -62,6 +62,10 @@ def processor() -> disk.Key:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features, overrides
 
 
+def has_wide_vectors() -> bool:
+    return "+avx512f" in str(processor()[2]).split(",")
+
+
 @cache
 def compiler() -> disk.Key:
     """Numba's version and settings, without importing it."""

@@ -13,7 +13,7 @@ from raster.codegen.numba.emit.casts import convert, held_as, unpack
 from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack, when
 from raster.codegen.numba.emit.memory import Array, Number, UncachedArray
 from raster.codegen.numba.emit.primitives import compute
-from raster.codegen.numba.emit.values import I64, Value, least, llvm_type, ramp, select
+from raster.codegen.numba.emit.values import I64, Value, greatest, least, llvm_type, ramp, select
 from raster.ir.dtypes import BOOL, INT64, NAMES, UINT64
 
 _DTYPES = {name: dtype for dtype, name in NAMES.items()}
@@ -111,6 +111,11 @@ class Emitter:
 
     def block(self, number: Value, length: Value, size: Value) -> tuple[Value, Value]:
         return number * length, least(number * length + length, size)
+
+    def inside(self, first: Value, stride: int, extent: Value, start: Value, stop: Value) -> list[Value]:
+        """The part of `start..stop` in which `first + i * stride` lies within the extent."""
+        ends = ((greatest(edge - first, 0) + (stride - 1)) // stride for edge in (0, extent))
+        return [least(greatest(end, start), stop) for end in ends]
 
     def vectors(
         self, start: Number, stop: Value, lanes: int, overlap: bool = False

@@ -1,0 +1,176 @@
+"""Convolutions on the CPU. A unit copies its patch of the image to the stack, padded, widened and without
+strides. Its rows then lie end to end, so every tap is a fixed distance, and vectors run on across them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product as combinations
+from math import prod
+from typing import NamedTuple
+
+from raster.plan import nests
+from raster.plan.facts import Target
+from raster.plan.nests import Nest
+from raster.plan.nodes import Node
+from raster.plan.products.recognise import Product
+from raster.plan.windows.recognise import as_window
+from raster.plan.windows.sweeps import Sweep, Swept, as_swept
+
+WIDE_VECTORS = "avx512"  # a feature of a Target with 32 registers of 64 bytes
+PATCH_BYTES, SUMS_BYTES = 192 << 10, 128 << 10  # on the stack
+_TILES = {64: ((8, 3), (6, 4), (12, 2)), 32: ((6, 2), (4, 3))}  # filters and vectors, by a vector's bytes
+_MANY_FILTERS, _MANY_PIXELS = 16, 48
+_MOST_COLUMNS = 384
+_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+_FILTER_BLOCKS = (1, 2, 4, 8, 16, 32)
+_CACHED_BYTES = 24 << 10  # of a patch that few filters read, and that must then stay in the nearest cache
+# In the time of one multiply-add of vectors: to copy a row, each vector of it, and to fetch a weight.
+_ROW_TIME, _VECTOR_TIME, _WEIGHT_TIME, _UNIT_TIME = 16, 4, 0.5, 200
+
+
+class Tile(NamedTuple):
+    """The sums that are held in registers."""
+
+    filters: int
+    vectors: int
+    lanes: int
+
+    @property
+    def pixels(self) -> int:
+        return self.vectors * self.lanes
+
+
+class Patch(NamedTuple):
+    """One unit's share. Distances are in elements."""
+
+    filters: int
+    rows: int
+    columns: int
+    pitch: int  # between rows, of the image and of the sums
+    plane: int  # between the phases of the image, and so on to the next channel's
+    span: int  # between the sums of two filters
+    channels: int  # that are staged at once
+
+
+@dataclass(frozen=True)
+class PatchNest(Nest):
+    """`lanes` are those that copy and finish a row."""
+
+    held: Tile = Tile(1, 1, 1)  # noqa: RUF009 (immutable)
+    patch: Patch = Patch(1, 1, 1, 1, 1, 1, 1)  # noqa: RUF009 (immutable)
+
+    @property
+    def kernel(self) -> str:
+        return "patch nest"
+
+    def describe(self, node: Node) -> str:
+        patch = f"patches of {self.patch.channels} x {self.patch.rows} x {self.patch.columns}"
+        return f"{self.held.filters} x {self.held.pixels} sums in registers, {patch}"
+
+
+def suits(product: Product) -> bool:
+    """Whether each element of a patch is used often enough to pay for copying it."""
+    if as_window(product.node):
+        return True
+    return product.m.size >= _MANY_FILTERS and product.n.size >= _MANY_PIXELS
+
+
+def candidates(product: Product, target: Target) -> list[PatchNest]:
+    swept = as_swept(product)
+    if swept is None:
+        return []
+    node, width = product.node, product.fold.dtype.itemsize
+    sweeps = (swept.filters, swept.rows, swept.columns)
+    work = nests.work_of(node) // (16 if swept.filters.size > 4 else 4)
+    images = prod(node.outer) // prod(sweep.size for sweep in sweeps)
+    vector_bytes = 64 if WIDE_VECTORS in target.features else 32
+    sizes = _Sizes(*sweeps, swept.depth, images, width)
+    return [
+        PatchNest(
+            grid=tuple(range(len(node.outer))),
+            work=work,
+            inner=swept.columns.axis,
+            lanes=_row_lanes(swept, tile),
+            blocks=tuple((x.axis, n) for x, n in zip(sweeps, patch, strict=False) if x.axis is not None),
+            held=tile,
+            patch=patch,
+        )
+        for tile, patch in _ranked(sizes, vector_bytes, nests.threads_for(work, target))
+    ]
+
+
+def _row_lanes(swept: Swept, tile: Tile) -> int:
+    """Narrow enough for a row less its padding, which would otherwise go an element at a time."""
+    return min(tile.lanes, 1 << max(swept.columns.size - (swept.columns.halo > 0), 1).bit_length() - 1)
+
+
+class _Sizes(NamedTuple):
+    filters: Sweep
+    rows: Sweep
+    columns: Sweep
+    depth: int
+    images: int  # and groups
+    itemsize: int
+
+    @property
+    def phases(self) -> int:
+        return self.rows.phases * self.columns.phases
+
+
+@lru_cache(maxsize=256)
+def _ranked(sizes: _Sizes, vector_bytes: int, threads: int) -> list[tuple[Tile, Patch]]:
+    """Each tile with its best patch. Neither changes the order of a sum, and so never a result's bits."""
+    found = []
+    for tile in _tiles(sizes.filters.size, vector_bytes, vector_bytes // sizes.itemsize):
+        timed = [(_time(sizes, tile, patch, threads), tile, patch) for patch in _patches(sizes, tile)]
+        found += [min(timed)] if timed else []
+    return [(tile, patch) for _, tile, patch in sorted(found)]
+
+
+def _tiles(filters: int, vector_bytes: int, lanes: int) -> list[Tile]:
+    if filters < 4:  # eight sums in flight hide the time that each takes
+        return [Tile(filters, vectors, lanes) for vectors in (8 // filters, 4 // filters)]
+    return list(dict.fromkeys(Tile(min(height, filters), n, lanes) for height, n in _TILES[vector_bytes]))
+
+
+def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
+    filters, rows, columns, depth, _, itemsize = sizes
+    widths = {_evenly(columns.size, _MOST_COLUMNS, tile.lanes)}
+    widths |= {n * tile.pixels for n in (1, 2, 4) if n * tile.pixels < columns.size and not columns.halo}
+    heights = {_evenly(rows.size, most) for most in _ROWS}
+    shares = {_rounded(-(-filters.size // blocks), tile.filters) for blocks in _FILTER_BLOCKS}
+    room = (PATCH_BYTES if filters.size >= 4 else _CACHED_BYTES) // itemsize
+    for share, height, width in combinations(shares, heights, widths):
+        pitch = width + columns.halo
+        span = _rounded((height - 1) * pitch + width, tile.pixels)
+        # An odd number of vectors spreads the planes over the cache's sets.
+        plane = (-(-(span + rows.halo * pitch + columns.halo) // tile.lanes) | 1) * tile.lanes
+        channels = min(max(room // (plane * sizes.phases), height == 1), depth)
+        waiting = share if channels < depth else tile.filters  # sums wait there for the next channels
+        if (
+            0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES
+            and waiting * span * itemsize <= SUMS_BYTES
+        ):
+            yield Patch(share, height, width, pitch, plane, span, _evenly(depth, channels))
+
+
+def _evenly(size: int, most: int, unit: int = 1) -> int:
+    """The length of the fewest equal blocks of at most `most`."""
+    return min(_rounded(-(-size // -(-size // most)), unit), size)
+
+
+def _rounded(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _time(sizes: _Sizes, tile: Tile, patch: Patch, threads: int) -> float:
+    filters, rows, columns, depth, images, _ = sizes
+    terms, vectors = depth * rows.taps * columns.taps, patch.span // tile.lanes
+    loads = max(1, (tile.filters + 2 * tile.vectors) / (0.6 * tile.filters * tile.vectors))
+    multiplying = patch.filters * (
+        vectors * (terms * loads + 4 * -(-depth // patch.channels)) + terms * _WEIGHT_TIME
+    )
+    row = _ROW_TIME + _VECTOR_TIME * patch.pitch / tile.lanes
+    copying = (depth * sizes.phases * (patch.rows + rows.halo) + patch.filters * patch.rows) * row
+    units = images * prod(-(-x.size // n) for x, n in zip((filters, rows, columns), patch, strict=False))
+    return -(-units // threads) * (multiplying + copying + _UNIT_TIME)

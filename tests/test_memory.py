@@ -10,6 +10,7 @@ import pytest
 
 import raster as rs
 from raster.devices.registry import HOSTS, open_device
+from raster.plan.scratch import _Arena
 from raster.runtime import calls
 from raster.runtime.kinds import NUMPY
 from raster.runtime.memory import allocated
@@ -91,6 +92,32 @@ def test_a_frameworks_allocator_gets_our_pooled_memory(emptied, monkeypatch):
     monkeypatch.setattr(NUMPY, "out_of_memory", (MemoryError,))
     rs.empty(48 * MIB, "uint8", device=emptied)
     assert allocated(NUMPY, emptied, allocate) == "an array"
+
+
+def test_scratch_grows_with_what_is_alive_at_once():
+    @rs.jit
+    def growing(x):
+        for _ in range(30):
+            x = rs.cumulative_sum(rs.concat([x, x[:256]]))
+        return x
+
+    last_bytes = 4 * 32 * 256
+    assert growing.executor(np.ones(512, np.float32)).plan.scratch_bytes <= 4 * last_bytes
+
+
+def test_the_arena_never_gives_out_a_byte_twice():
+    rng, arena, live = np.random.default_rng(1), _Arena(), []
+    for _ in range(2000):
+        if len(live) > rng.integers(12):
+            arena.free(*live.pop(rng.integers(len(live))))
+        else:
+            size = int(rng.integers(0, 9))
+            live.append((arena.take(size), size))
+        taken = [byte for start, size in live for byte in range(start, start + size)]
+        assert len(set(taken)) == len(taken) and max(taken, default=0) <= arena.size <= 100
+    for piece in live:
+        arena.free(*piece)
+    assert arena.take(arena.size) == 0
 
 
 def test_changing_shapes_leave_everything_flat(device, monkeypatch):

@@ -62,22 +62,39 @@ def lay_out_arena(
 
     offsets: dict[Storage, int] = {}
     live: list[tuple[int, int, int]] = []  # a heap of (last use, offset, size)
-    free: list[tuple[int, int]] = []  # (size, offset)
-    total = 0
+    arena = _Arena()
     for storage, born in first.items():
         while live and live[0][0] < born:
-            _, offset, size = heappop(live)
-            free.append((size, offset))
-        needed = -(-storage.high * storage.dtype.itemsize // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
-        hole = min((hole for hole in free if hole[0] >= needed), default=None)
-        if hole:
-            free.remove(hole)
-            size, offset = hole
-        else:
-            size, offset, total = needed, total, total + needed
-        offsets[storage] = offset
-        heappush(live, (last[storage], offset, size))
-    return offsets, total
+            arena.free(*heappop(live)[1:])
+        size = -(-storage.high * storage.dtype.itemsize // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
+        offsets[storage] = arena.take(size)
+        heappush(live, (last[storage], offsets[storage], size))
+    return offsets, arena.size
+
+
+class _Arena:
+    """Holes are split and joined, so that it grows with what is alive at once, whatever the sizes."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._ends: dict[int, int] = {}  # of the holes, by their starts
+        self._starts: dict[int, int] = {}  # and the reverse
+
+    def take(self, size: int) -> int:
+        """From the smallest hole that fits, or else from the top."""
+        fits = [(end - start, start) for start, end in self._ends.items() if end - start >= size]
+        start = min(fits)[1] if fits else self._starts.get(self.size, self.size)
+        end = self._ends.pop(start, start)
+        self._starts.pop(end, None)
+        self.size = max(self.size, start + size)
+        self.free(start + size, end - start - size)
+        return start
+
+    def free(self, start: int, size: int) -> None:
+        if size > 0:
+            end = self._ends.pop(start + size, start + size)
+            start = self._starts.pop(start, start)
+            self._ends[start], self._starts[end] = end, start
 
 
 def _scratch_uses(stages: Sequence[launches.Sequence]) -> Iterator[tuple[int, Storage]]:

@@ -69,7 +69,9 @@ def _compiled(source: str) -> CodeType:
 def _suits(binding: Binding, operands: Sequence[Operand]) -> bool:
     """Whether nothing needs staging or borrowing."""
     written, on_host = binding.runner.written, binding.device in HOSTS
-    if binding.device == "reference" or not binding.kind.address or sum(written) * len(written) > _MAX_PAIRS:
+    ours, buffers = binding.recipe.results.keys() | binding.constants.keys(), binding.runner.program.arguments
+    given = [writes for buffer, writes in zip(buffers, written, strict=True) if buffer.name not in ours]
+    if binding.device == "reference" or not binding.kind.address or sum(given) * len(given) > _MAX_PAIRS:
         return False
     return all(
         (operand.kind is None or operand.kind.address)
@@ -201,11 +203,11 @@ class _Writer:
 
     def _lie(self) -> list[str]:
         """What the plan depends on in the addresses: their alignment, and the distance where two overlap."""
-        filled = [i for i in self.arrays if self.operands[i].size]
+        moving = [i for i in self.arrays if self.buffers[i].name not in self.binding.constants]
+        filled = [i for i in moving if self.operands[i].size]
         parts = [f"p{i} & 15 if p{i} else None" for i in filled]
         # Results and constants are the engine's own memory, which overlaps nothing.
-        ours = self.results.keys() | self.binding.constants.keys()
-        given = [i for i in filled if self.buffers[i].name not in ours]
+        given = [i for i in filled if self.buffers[i].name not in self.results]
         spans = {i: self.operands[i]._replace(address=0).reach for i in given}
         for i in filter(self.written.__getitem__, given):
             for j in given:

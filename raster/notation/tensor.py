@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from raster.devices.registry import resolve
-from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
+from raster.errors import RasterTypeError, RasterValueError
 from raster.ir import geometry
 from raster.ir.checks import Shape, brief
 from raster.ir.dtypes import DType, is_integer
@@ -180,8 +180,6 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> Tensor:
     assert x.device == "cpu" and x.dtype == np.float16 and x.numpy().tolist() == [1, 2, 3]
     ```
     """
-    if storage == "image":
-        raise UnsupportedError("storage='image' is not available in this release; use storage='buffer'")
     if not isinstance(storage, str) or storage not in ("buffer", "image"):
         raise RasterValueError(f"storage must be 'buffer' or 'image', not {brief(storage)}")
     return cast(Tensor, transfer.to_device(array if is_array(array) else as_numpy(array), device, storage))

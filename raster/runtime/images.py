@@ -13,6 +13,10 @@ from raster.runtime.kinds import TensorKind
 from raster.runtime.operands import Shape, dense_strides
 
 
+class RankError(UnsupportedError, RasterValueError):
+    """No image can hold the tensor, and its shape is at fault."""
+
+
 class ImageArray(DeviceArray):
     """Its owner has the `shape` and the `address` of the whole image."""
 
@@ -41,7 +45,7 @@ IMAGE = ImageKind()
 def image_allocator(shape: Shape, dtype: DType, device: str) -> Callable[[], DeviceArray]:
     pool = _pool(device)
     if len(shape) != 4:
-        raise RasterValueError(
+        raise RankError(
             f"an image holds a 4-d (NCHW) tensor, not shape {shape}; reshape it or use storage='buffer'"
         )
     form, strides, tensor = pool.form(shape, dtype), dense_strides(shape), ImageArray.public

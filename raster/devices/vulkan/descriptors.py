@@ -5,6 +5,7 @@ So a dispatch names an image as it does a buffer, by a word among its arguments,
 
 from functools import cached_property
 
+from raster.codegen.kernel import Kernel
 from raster.devices.vulkan.adapter import Adapter
 from raster.devices.vulkan.api import NULL, Handle, call, chain, create, ffi, lib, new
 
@@ -15,6 +16,10 @@ _WRITTEN_WHILE_IN_USE = (
     | lib.VK_DESCRIPTOR_BINDING_UPDATE_UNUSED_WHILE_PENDING_BIT
     | lib.VK_DESCRIPTOR_BINDING_PARTIALLY_BOUND_BIT
 )
+
+
+def uses_images(kernel: Kernel) -> bool:
+    return "uimage2D" in kernel.source
 
 
 class Descriptors:

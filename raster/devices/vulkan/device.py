@@ -1,5 +1,6 @@
 """The parts of a Vulkan device, behind the interface that the runtime uses."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
@@ -12,6 +13,7 @@ from raster.devices.vulkan.adapter import Adapter
 from raster.devices.vulkan.buffers import Buffer, Location, memory_type
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.faults import FaultRecords
+from raster.devices.vulkan.images import Images
 from raster.devices.vulkan.pipelines import Dispatch, Pipelines
 from raster.devices.vulkan.queue import Queue
 from raster.devices.vulkan.recordings import Recording, share_of_recording
@@ -34,6 +36,7 @@ class VulkanDevice(Device):
         heap = adapter.memory.memoryHeaps[kind.heapIndex]
         new_slab = partial(Buffer, self._context, location=Location.DEVICE, shareable=bool(self.card))
         self.pool = Pool(name, heap.size, adapter.max_allocation, new_slab, self.queue.synchronize)
+        self.images = Images(self._context, self.queue, heap.size)
         self._faults = FaultRecords(self._context, self.queue)
 
     @cached_property
@@ -51,6 +54,7 @@ class VulkanDevice(Device):
             "driver": self._adapter.driver(),
             "memory": f"{self.pool.capacity / 2**30:.1f} GiB",
             "largest array": f"{self.pool.max_request / 2**30:.1f} GiB",
+            "largest image": f"{self.images.max_side} x {self.images.max_side} texels",
             "workgroup": f"{self.target.max_threads} threads, {self.target.shared_bytes >> 10} KiB shared",
             "features": " ".join(sorted(self.target.features)),
         }
@@ -69,11 +73,12 @@ class VulkanDevice(Device):
 
     def usage(self) -> Usage:
         self._context.require_usable()
-        return self.pool.usage()
+        return Usage(*map(operator.add, self.pool.usage(), self.images.usage()))
 
     def release_memory(self) -> None:
         self._context.require_usable()
         self.pool.release()
+        self.images.release()
 
     @property
     def card(self) -> bytes | None:

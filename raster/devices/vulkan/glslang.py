@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -79,13 +79,13 @@ def find_compiler() -> Compiler:
             'no GLSL compiler: install the "vulkan" extra (pip install ".[vulkan]" in the checkout) '
             "or, on platforms other than Linux x86-64 and Windows, put glslang on the PATH"
         )
-    return Compiler(partial(_run_program, program), Path(program))
+    return Compiler(partial(run_program, program), Path(program))
 
 
-def _run_program(program: str, source: str) -> bytes:
+def run_program(program: str, source: str, flags: Sequence[str] = ("--target-env", "vulkan1.3")) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernel.spv")
-        command = [program, "--stdin", "-S", "comp", "--target-env", "vulkan1.3", "-o", str(output)]
+        command = [program, "--stdin", "-S", "comp", *flags, "-o", str(output)]
         result = subprocess.run(command, input=source, capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(result.stdout + result.stderr)

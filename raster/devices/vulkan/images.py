@@ -7,6 +7,8 @@ import threading
 from collections import defaultdict, deque
 from math import prod
 
+from raster.devices.base import Usage
+from raster.devices.registry import release_gpu_memory
 from raster.devices.vulkan.api import NULL, CallError, call, create, ffi, lib, new
 from raster.devices.vulkan.buffers import OUT_OF_MEMORY, Location, memory_type
 from raster.devices.vulkan.context import Context
@@ -70,7 +72,8 @@ class Image:
         change.oldLayout, change.newLayout = self.layout, lib.VK_IMAGE_LAYOUT_GENERAL
         change.dstStageMask = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
         change.dstAccessMask = lib.VK_ACCESS_SHADER_READ_BIT | lib.VK_ACCESS_SHADER_WRITE_BIT
-        queue.barrier(new("DependencyInfo", imageMemoryBarrierCount=1, pImageMemoryBarriers=change))
+        info = new("DependencyInfo", imageMemoryBarrierCount=1, pImageMemoryBarriers=change)
+        queue.fenced(lambda commands: lib.vkCmdPipelineBarrier2(commands, info))
         self.layout = lib.VK_IMAGE_LAYOUT_GENERAL
 
     def destroy(self) -> None:
@@ -98,7 +101,7 @@ class Images:
         self._context, self._queue, self._heap_bytes = context, queue, heap_bytes
         self.max_side: int = context.adapter.limits.maxImageDimension2D
         self.max_bytes = context.adapter.max_allocation
-        self.reserved = 0  # bytes held from the driver
+        self._reserved = self._pooled = self._peak = 0  # bytes, as in Usage
         self._lock = threading.RLock()
         self._dropped: deque[Image] = deque()
         self._spare: defaultdict[Form, list[Image]] = defaultdict(list)
@@ -128,50 +131,57 @@ class Images:
     def allocate(self, form: Form, shape: tuple[int, ...]) -> Lease:
         """With undefined contents."""
         self._context.require_usable()
+        try:
+            return self._lease(form, shape)
+        except RasterMemoryError:
+            release_gpu_memory()
+        return self._lease(form, shape)
+
+    def _lease(self, form: Form, shape: tuple[int, ...]) -> Lease:
         with self._lock:
             self._collect()
-            spare = self._spare.get(form)
-            image = spare.pop() if spare else self._new(form)
+            if spare := self._spare.get(form):
+                image = spare.pop()
+                self._pooled -= image.nbytes
+            else:
+                image = self._new(form)
+            self._peak = max(self._peak, self._reserved - self._pooled)
             lease = Lease(image, shape, self._dropped)
             image.make_general(self._queue)
         return lease
 
-    @property
-    def pooled(self) -> int:
-        """The bytes of dropped images."""
+    def usage(self) -> Usage:
         with self._lock:
             self._collect()
-            return sum(image.nbytes for images in self._spare.values() for image in images)
+            return Usage(self._reserved - self._pooled, self._pooled, self._peak, self._reserved)
 
     def release(self) -> None:
         """Give the dropped images back to the driver."""
         with self._lock:
             self._collect()
-            if any(self._spare.values()):
+            if self._pooled:
                 self._queue.synchronize()
             while self._spare:
                 for image in self._spare.popitem()[1]:
                     image.destroy()
-                    self.reserved -= image.nbytes
+                    self._reserved -= image.nbytes
+                    self._pooled -= image.nbytes
                     self._numbers.append(image.number)
 
     def _collect(self) -> None:
         while self._dropped:
             image = self._dropped.popleft()
             self._spare[image.form].append(image)
+            self._pooled += image.nbytes
 
     def _new(self, form: Form) -> Image:
-        if not self._numbers or self.pooled > IDLE_SHARE * self._heap_bytes:
+        if not self._numbers or self._pooled > IDLE_SHARE * self._heap_bytes:
             self.release()
         if not self._numbers:
             most = self._context.descriptors.capacity
             raise UnsupportedError(f"device {self._context.name} holds {most} images at most; {_USE_BUFFERS}")
-        try:
-            image = Image(self._context, form, self._numbers[-1])
-        except RasterMemoryError:
-            self.release()
-            image = Image(self._context, form, self._numbers[-1])
+        image = Image(self._context, form, self._numbers[-1])
         self._numbers.pop()
-        self.reserved += image.nbytes
+        self._reserved += image.nbytes
         self._context.descriptors.write(image.number, image.view)
         return image

@@ -40,14 +40,20 @@ def refuse_after_fork() -> None:
 
 
 @cache
-def usable_adapters() -> list[Adapter]:
-    """Those that have all that raster needs, fastest kind first. Raises if there is none."""
+def all_adapters() -> list[Adapter]:
+    """In Vulkan's order."""
     instance = _instance()
     try:
         handles = listing("vkEnumeratePhysicalDevices", "PhysicalDevice", instance)
     except DeviceError as error:
         raise UnsupportedError(f"Vulkan finds no device ({error}): {INSTALL_A_DRIVER}") from None
-    adapters = sorted((Adapter(instance, handle) for handle in handles), key=lambda adapter: adapter.rank)
+    return [Adapter(instance, handle) for handle in handles]
+
+
+@cache
+def usable_adapters() -> list[Adapter]:
+    """Those that have all that raster needs, fastest kind first. Raises if there is none."""
+    adapters = sorted(all_adapters(), key=lambda adapter: adapter.rank)
     usable = [adapter for adapter in adapters if not adapter.lacks]
     if not usable:
         reasons = "; ".join(f"{adapter.model} lacks {', '.join(adapter.lacks)}" for adapter in adapters)

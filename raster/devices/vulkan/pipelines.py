@@ -10,13 +10,14 @@ from raster.codegen.kernel import ITERATION, ZERO, Kernel, Word
 from raster.devices.vulkan import glslang
 from raster.devices.vulkan.api import NULL, Handle, create, ffi, lib, new
 from raster.devices.vulkan.context import Context
+from raster.devices.vulkan.descriptors import uses_images
 from raster.devices.vulkan.saved import saved_pipeline
 from raster.errors import UnsupportedError
 
 PUSH_BYTES = 128  # of push constants, which every device has
 CACHED_PIPELINES = 1024
 
-# Sets TABLED in memory.glsl.
+# Sets TABLED in addresses.glsl.
 _FIRST_CONSTANT, _TRUE = ffi.new("VkSpecializationMapEntry*", (0, 0, 4)), ffi.new("VkBool32*", 1)
 _TABLED = ffi.new("VkSpecializationInfo*", (1, _FIRST_CONSTANT, 4, _TRUE))
 
@@ -60,12 +61,13 @@ def _destroy(context: Context, pipeline: Handle) -> None:
 
 
 class Pipelines:
-    """The most recently used pipelines, by source. All share one layout: push constants and nothing else."""
+    """The most recently used pipelines, by source. All share one layout."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         push = ffi.new("VkPushConstantRange*", (lib.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES))
         info = new("PipelineLayoutCreateInfo", pushConstantRangeCount=1, pPushConstantRanges=push)
+        info.setLayoutCount, info.pSetLayouts = len(context.descriptors.layouts), context.descriptors.layouts
         self.layout = context.create("PipelineLayout", info)
         self._lock = threading.Lock()
         self._cache: OrderedDict[tuple[str, bool], Pipeline] = OrderedDict()
@@ -94,6 +96,7 @@ class Dispatch:
     def __init__(self, kernel: Kernel, pipeline: Pipeline, max_groups: tuple[int, int]) -> None:
         words = kernel.words or (Word(ZERO),)  # Vulkan cannot push nothing
         self.pipeline = pipeline
+        self.uses_images = uses_images(kernel)
         self.pack = word_packer(words)
         self.table_bytes = 8 * len(words) if 8 * len(words) > PUSH_BYTES else 0
         self.columns, self.rows = fold_groups(kernel.groups, *max_groups)

@@ -88,6 +88,8 @@ class Queue:
                 batch.kept.append(dispatch.pipeline)
                 self._bound = dispatch.pipeline
                 _bind(commands, _BIND_POINT, dispatch.pipeline.handle)
+                if dispatch.uses_images:
+                    self._context.descriptors.bind(commands, self._layout)
             _push(commands, self._layout, _STAGE, 0, len(words), words)
             _dispatch(commands, dispatch.columns, dispatch.rows, 1)
 

@@ -13,6 +13,7 @@ from raster.devices.stages import Stage, dispatches
 from raster.devices.vulkan.api import NULL, Handle, call, create, ffi, lib, new
 from raster.devices.vulkan.batches import BATCH_BYTES, BATCH_COMMANDS, BETWEEN_KERNELS, TABLE_BYTES
 from raster.devices.vulkan.context import Context
+from raster.devices.vulkan.descriptors import uses_images
 from raster.devices.vulkan.hazards import Hazards
 from raster.devices.vulkan.pipelines import Pipelines, fold_groups
 from raster.devices.words import Words, padded_words
@@ -62,6 +63,8 @@ class Recording:
         commands = create("vkAllocateCommandBuffers", "CommandBuffer", context.handle, info)
         call("vkBeginCommandBuffer", commands, _BEGIN)
         bound, layout = None, pipelines.layout
+        if any(map(uses_images, kernels)):
+            context.descriptors.bind(commands, layout)
         for kernel, start, waits in zip(kernels, self.words.starts.tolist(), self.barriers, strict=True):
             if waits:
                 lib.vkCmdPipelineBarrier2(commands, BETWEEN_KERNELS.info)

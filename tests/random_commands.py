@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
+from convolution_cases import random_layer
 from predictable import Unpredictable, try_out
 from random_views import Memory
 
@@ -102,6 +103,18 @@ class Builder(Memory):
         )
         bias = self.source(dst.size, iterations) if self.chance(0.4) else None
         return rs.MatMul(dst, a or left, right, bias, None if dst.buffer.scratch else self.fold(0.25))
+
+    def convolution(self, iterations=1, dense_scratch=False):
+        """Its image and result may be `dense_scratch`, for neighbours to fuse through."""
+        layer = random_layer(self.random, channels=(1, 1, 2, 3), filters=(1, 2, 3), most_pixels=6)
+        dst, x, weight = (
+            self.dense_scratch(size)
+            if dense_scratch and size is not layer.weight
+            else self.view(size, iterations=iterations, lookups=self.chance(0.15), repeats=0.05)
+            for size in (layer.result, layer.image, layer.weight)
+        )
+        bias = self.source(layer.weight[:1], iterations) if self.chance(0.5) else None
+        return rs.Conv2d(dst, x, weight, bias, *layer[2:])
 
     def loop(self, body):
         count = self.random.choice([0, 1, 2, 3, 3, 5, 8, 17, 40])

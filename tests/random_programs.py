@@ -151,6 +151,16 @@ def products(b):
         return [b.command(left), b.product(result, a=left), b.command(b.view(size), result)]
 
     b.add(b.random.choice([b.product, b.product, with_neighbours]))
+    if b.chance(0.7):
+        convolutions(b)
+
+
+def convolutions(b):
+    def with_neighbours():
+        middle = b.convolution(dense_scratch=True)
+        return [b.command(middle.x), middle, b.command(b.view(middle.dst.size), middle.dst)]
+
+    b.add(b.random.choice([b.convolution, with_neighbours, lambda: b.loop(lambda n: [b.convolution(n)])]))
 
 
 def loops(b):

@@ -68,7 +68,7 @@ def test_the_generator_reaches_every_feature():
     wanted = [
         *(dtype.name for dtype in DTYPES),
         *(f"rank {rank}" for rank in range(9)),
-        *("Region", "Unary", "Binary", "Select", "MatMul", "Iota", "float", "int"),
+        *("Region", "Unary", "Binary", "Select", "MatMul", "Conv2d", "Iota", "float", "int"),
         *("add", "subtract", "multiply", "minimum", "maximum", "unique", "nesting 1", "nesting 2"),
         *("parallel", "serial", "limit", "strided", "aliased", "empty", "backwards"),
     ]

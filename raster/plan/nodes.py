@@ -94,6 +94,8 @@ class Access(NamedTuple):
 
     @property
     def children(self) -> tuple[Expr, ...]:
+        if not self.lookups:
+            return ()
         return tuple(e for lookup in self.lookups for e in (lookup.index, lookup.when) if e is not None)
 
     def rebuilt(self, visit: Callable[[Expr], Expr]) -> Access:
@@ -234,12 +236,12 @@ class Node:
 
     @cached_property
     def reads(self) -> tuple[Access, ...]:
-        return tuple(expr.access for expr in self.exprs if isinstance(expr, Load))
+        return tuple([expr.access for expr in self.exprs if type(expr) is Load])
 
     @cached_property
     def folds(self) -> tuple[Fold, ...]:
         """Each after those that it uses."""
-        return tuple(expr for expr in self.exprs if isinstance(expr, Fold))
+        return tuple([expr for expr in self.exprs if type(expr) is Fold])
 
     @property
     def stores(self) -> tuple[Access, ...]:
@@ -257,7 +259,7 @@ class Node:
 
     @property
     def lookups(self) -> tuple[Lookup, ...]:
-        return tuple(lookup for access in (self.store, *self.reads) for lookup in access.lookups)
+        return tuple([lookup for access in (self.store, *self.reads) for lookup in access.lookups])
 
     @property
     def may_fault(self) -> bool:
@@ -285,16 +287,16 @@ class Repeat:
 def walk(roots: Iterable[Expr]) -> tuple[Expr, ...]:
     """The roots and everything under them, each once, children first."""
     seen: dict[Expr, None] = {}
-
-    def visit(expr: Expr) -> None:
-        if expr not in seen:
-            for child in expr.children:
-                visit(child)
-            seen[expr] = None
-
-    for root in roots:
-        visit(root)
+    _visit(roots, seen)
     return tuple(seen)
+
+
+def _visit(exprs: Iterable[Expr], seen: dict[Expr, None]) -> None:
+    for expr in exprs:
+        if expr not in seen:
+            if children := expr.children:
+                _visit(children, seen)
+            seen[expr] = None
 
 
 def rewriter(change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:

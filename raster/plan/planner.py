@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby
 
 from raster.errors import UnsupportedError
@@ -10,6 +11,8 @@ from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
 from raster.plan import launches, nests_products
+from raster.plan.alike import OnceForAlike
+from raster.plan.collector import collector_paused
 from raster.plan.constants.folding import with_constants_folded
 from raster.plan.constants.packings import with_packings
 from raster.plan.destinations import resolved
@@ -38,6 +41,7 @@ from raster.plan.slabs import in_slabs
 from raster.plan.windows import choices as window_choices
 
 
+@collector_paused()
 def make_plan(
     program: Program,
     target: Target,
@@ -156,12 +160,19 @@ def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Op
     parts = [part for node in stretch.body for part in resolved(node, target, options)]
     for part in parts:
         _check_features(part, target)
+    staged = partial(_staged, target=target, options=options)
+    staged_fold = OnceForAlike(staged)
     for part in in_row_chains(list(map(simplified, parts)), stretch.count, target, shared):
-        if staged := window_choices.stages(part, target):
-            yield from staged
-            continue
-        part = product_choices.at_precision(part, target, options)
-        yield from product_choices.stages(part, target) or in_stages(in_slabs(part), target)
+        yield from (staged_fold if part.folded else staged)(part) or (part,)
+
+
+def _staged(node: Node, target: Target, options: Options) -> list[Node] | None:
+    """The nodes that run in place of this one, or None if it runs as it is."""
+    nodes = window_choices.stages(node, target)
+    if not nodes:
+        rounded = product_choices.at_precision(node, target, options)
+        nodes = product_choices.stages(rounded, target) or list(in_stages(in_slabs(rounded), target))
+    return None if len(nodes) == 1 and nodes[0] is node else nodes
 
 
 def _check_widths(

@@ -4,13 +4,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Run
 from raster.plan.launches import Launch, Piece
 from raster.plan.linear import Linear
-from raster.plan.nodes import Apply, Argument, Const, Index, Mode, Node
+from raster.plan.nodes import Access, Apply, Argument, Const, Index, Mode, Node
 from raster.plan.overlap import Footprint, footprint, meet, memory, reach
 from raster.plan.texels import keeps_lanes
 from raster.plan.tiles import Tiled
@@ -34,14 +35,22 @@ def independent_groups(pieces: Iterable[Piece], count: int, target: Target) -> I
         yield group.pieces
 
 
+class _Touched(NamedTuple):
+    """With the bytes that it lies between, which tell most pairs apart at once."""
+
+    low: int
+    high: int
+    footprint: Footprint
+
+
 class _Group:
     """Consecutive maps of which none touches what another writes."""
 
     def __init__(self, count: int, target: Target) -> None:
         self.count, self.target = count, target
         self.pieces: list[Piece] = []
-        self.reads: dict[Hashable, list[Footprint]] = {}
-        self.writes: dict[Hashable, list[Footprint]] = {}
+        self.reads: dict[Hashable, list[_Touched]] = {}
+        self.writes: dict[Hashable, list[_Touched]] = {}
         self.kinds: set[Hashable] = set()  # of arithmetic; pieces of one kind can share their code
         self.code = self.row_words = 0
         self.open = True
@@ -53,8 +62,7 @@ class _Group:
         row_words = max(self.row_words, _most_words(node))
         kind = (copies, *((expr.op, expr.dtype) for expr in node.exprs if isinstance(expr, Apply)))
         code = self.code + (0 if kind in self.kinds else cost(node.exprs) * copies)
-        write = footprint(node.store, node.sizes)
-        reads = [footprint(read, node.sizes) for read in node.reads]
+        write, *reads = (self._touched(access, node) for access in (node.store, *node.reads))
         if self.pieces and not (
             self.open
             and shares
@@ -67,14 +75,22 @@ class _Group:
             return False
         self.pieces.append(piece)
         self.kinds.add(kind)
-        self.writes.setdefault(write.memory, []).append(write)
+        self.writes.setdefault(write.footprint.memory, []).append(write)
         for read in reads:
-            self.reads.setdefault(read.memory, []).append(read)
+            self.reads.setdefault(read.footprint.memory, []).append(read)
         self.code, self.row_words, self.open = code, row_words, shares
         return True
 
-    def _meets(self, touched: Footprint, earlier: dict[Hashable, list[Footprint]]) -> bool:
-        return any(meet(touched, other, self.count) for other in earlier.get(touched.memory, ()))
+    def _touched(self, access: Access, node: Node) -> _Touched:
+        found = footprint(access, node.sizes)
+        moves = [stride * n for stride, n in (*found.terms, (found.step, self.count - 1))]
+        back = sum([move for move in moves if move < 0])
+        return _Touched(found.start + back, found.start + sum(moves) - back + found.width, found)
+
+    def _meets(self, touched: _Touched, earlier: dict[Hashable, list[_Touched]]) -> bool:
+        low, high, mine = touched
+        near = [other for start, end, other in earlier.get(mine.memory, ()) if start < high and low < end]
+        return any(meet(mine, other, self.count) for other in near)
 
 
 def _most_words(node: Node) -> int:

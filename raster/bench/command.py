@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,10 +18,13 @@ from raster.bench.peers import PEERS
 from raster.bench.results import Report, Row
 from raster.bench.runner import Runner
 from raster.bench.setting import Setting, setting_for
+from raster.bench.sweep import cases as sweep_cases
+from raster.bench.sweep import report as sweep_report
 from raster.bench.workloads import WORKLOADS
 from raster.errors import RasterValueError, UnsupportedError
 
 ARRAYS = ("raster", "numpy", "torch", "cupy", "jax")
+SWEEP_CASES = 360
 Output = tuple[Path, Callable[[Report], bytes]]
 
 
@@ -40,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB",
         help="only the workloads that match, such as 'transpose*'; may repeat",
     )
+    parser.add_argument("--sweep", action="store_true", help="time random cases in place of the workloads")
+    parser.add_argument("--seed", type=int, metavar="N", help="of the sweep (default: 0)")
+    parser.add_argument("--cases", type=int, metavar="N", help=f"in the sweep (default: {SWEEP_CASES})")
     parser.add_argument("--quick", action="store_true", help="a sixteenth of the size, to see that all works")
     parser.add_argument(
         "--peers",
@@ -73,7 +79,7 @@ def add_tune(parser: argparse.ArgumentParser) -> None:
 
 
 def bench(arguments: argparse.Namespace, out: Console, err: Console) -> int:
-    workloads = _select(arguments.benchmark or ["*"])
+    workloads = _select(arguments.benchmark or ["*"], _sweep(arguments) or WORKLOADS)
     if arguments.list:
         out.print(_listing(workloads))
         return 0
@@ -82,12 +88,17 @@ def bench(arguments: argparse.Namespace, out: Console, err: Console) -> int:
     settings = _settings(arguments)
 
     report = _measure(workloads, settings, peers, arguments.tune, err)
+    if arguments.sweep:
+        report.context["sweep_seed"] = arguments.seed or 0
     try:
         for path, render in outputs:
             with files.replacing(path) as file:
                 file.write(render(report))
     finally:  # a full disk must not cost the figures, nor a closed pipe the files
-        _show(report, out)
+        if arguments.sweep:
+            sweep_report.show(report, _sweep_command(arguments), out)
+        else:
+            _show(report, out)
     failed = [f"{row.name} on {row.series}" for row in report.rows if row.failures]
     if failed:
         err.print(f"raster: error: wrong or failed: {', '.join(failed)}")
@@ -98,11 +109,28 @@ def _split(words: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(re.findall(r"[^,\s]+", " ".join(words))))
 
 
-def _select(patterns: Sequence[str]) -> list[Workload]:
+def _sweep(arguments: argparse.Namespace) -> dict[str, Workload] | None:
+    if not arguments.sweep:
+        if arguments.seed is not None or arguments.cases is not None:
+            raise RasterValueError("--seed and --cases go with --sweep")
+        return None
+    count = SWEEP_CASES if arguments.cases is None else arguments.cases
+    if not 1 <= count <= 100_000:
+        raise RasterValueError(f"--cases must be from 1 to 100,000, not {count}")
+    return sweep_cases.workloads(arguments.seed or 0, count)
+
+
+def _sweep_command(arguments: argparse.Namespace) -> str:
+    """The flags that decide what a case's name stands for."""
+    more = f" --cases {arguments.cases}" if (arguments.cases or 0) > SWEEP_CASES else ""
+    return f"raster bench --sweep --seed {arguments.seed or 0}{more}" + " --quick" * arguments.quick
+
+
+def _select(patterns: Sequence[str], workloads: Mapping[str, Workload]) -> list[Workload]:
     for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in WORKLOADS):
+        if not any(fnmatchcase(name, pattern) for name in workloads):
             raise RasterValueError(f"no workload matches {pattern!r}; `raster bench --list` names them")
-    return [row for name, row in WORKLOADS.items() if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    return [row for name, row in workloads.items() if any(fnmatchcase(name, pattern) for pattern in patterns)]
 
 
 def _chosen(what: str, words: Sequence[str], choices: Collection[str]) -> list[str]:
@@ -133,7 +161,7 @@ def _outputs(arguments: argparse.Namespace) -> list[Output]:
     if arguments.csv:
         outputs.append((arguments.csv, lambda report: results.to_csv(report).encode()))
     if arguments.plot:
-        outputs.append((arguments.plot, _plotter(arguments.plot)))
+        outputs.append((arguments.plot, _plotter(arguments.plot, arguments.sweep)))
     for path, _ in outputs:
         files.check_writable(path)
     if len({path.resolve() for path, _ in outputs}) < len(outputs):
@@ -141,13 +169,14 @@ def _outputs(arguments: argparse.Namespace) -> list[Output]:
     return outputs
 
 
-def _plotter(path: Path) -> Callable[[Report], bytes]:
+def _plotter(path: Path, is_sweep: bool) -> Callable[[Report], bytes]:
     try:
         from raster.bench import plot
+        from raster.bench.sweep import plot as sweep_plot
     except ImportError as error:
         raise UnsupportedError(f"--plot needs Matplotlib: pip install matplotlib ({error})") from error
     file_format = plot.format_of(path)
-    return lambda report: plot.draw(report, file_format)
+    return lambda report: (sweep_plot if is_sweep else plot).draw(report, file_format)
 
 
 def _listing(workloads: Sequence[Workload]) -> Table:

@@ -1,0 +1,1 @@
+"""`raster bench --sweep`: seeded random work, to find the shapes that are slow."""

@@ -15,12 +15,12 @@ TOOLS := .venv/installed-dev
 # Tests run on the CPU driver in .vulkan, if `make lavapipe` has put one there.
 ifneq ($(wildcard .vulkan),)
 LAVAPIPE := .vulkan/links
-test test-full: export VK_DRIVER_FILES := $(abspath .vulkan)/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
-test test-full: export VK_ADD_LAYER_PATH := $(abspath .vulkan)/share/vulkan/explicit_layer.d
-test test-full: export LD_LIBRARY_PATH := $(abspath .vulkan)/links$(LD_LIBRARY_PATH:%=:%)
+test test-full fuzz: export VK_DRIVER_FILES := $(abspath .vulkan)/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json
+test test-full fuzz: export VK_ADD_LAYER_PATH := $(abspath .vulkan)/share/vulkan/explicit_layer.d
+test test-full fuzz: export LD_LIBRARY_PATH := $(abspath .vulkan)/links$(LD_LIBRARY_PATH:%=:%)
 endif
 
-.PHONY: bench test test-full lint install lavapipe
+.PHONY: bench test test-full fuzz lint install lavapipe
 .NOTPARALLEL:
 
 bench: $(DEVICES)
@@ -29,6 +29,13 @@ bench: $(DEVICES)
 test-full: export RASTER_TEST_FULL := 1
 test test-full: install $(LAVAPIPE)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -rfEs $(ARGS)
+
+# Each of the three fuzzers runs for MINUTES.
+MINUTES ?= 20
+fuzz: install $(LAVAPIPE) .venv/installed-fuzz
+	$(BIN)/python tests/fuzz_programs.py --minutes $(MINUTES)
+	$(BIN)/python tests/fuzz_readers.py json -max_total_time=$$(($(MINUTES) * 60))
+	$(BIN)/python tests/fuzz_readers.py mnn -max_total_time=$$(($(MINUTES) * 60))
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

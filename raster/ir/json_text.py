@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 from raster.errors import RasterTypeError, RasterValueError
-from raster.ir.checks import MAX_JSON_BYTES, brief
+from raster.ir.checks import MAX_COMMANDS, MAX_JSON_BYTES, brief
 
 _MAX_DEPTH = 32  # a program needs 19
 _MAX_DIGITS = 400  # the largest float has 309
+_COMMAND = '"dst":'  # each has this key once, and no string can hold it unescaped
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"\s*+:?|[{}\[\]]|[0-9]++')
 
 
@@ -21,8 +22,17 @@ def check_size(nbytes: int) -> None:
         raise RasterValueError(f"the JSON has {nbytes:,} bytes; the limit is {MAX_JSON_BYTES >> 20} MiB")
 
 
+def _check_length(text: str) -> None:
+    """Refuse too many commands without the seconds that parsing them would take."""
+    if text.count(_COMMAND) > MAX_COMMANDS and '"definition"' not in text:  # whose commands do not count
+        raise RasterValueError(
+            f"the JSON has {text.count(_COMMAND):,} commands; the limit is {MAX_COMMANDS:,}"
+        )
+
+
 def parse(source: str | bytes) -> Any:
     text = _decode(source).removeprefix("\ufeff")
+    _check_length(text)
     try:
         return json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from rich.console import Console
 
 import raster as rs
-from raster import deploy, files
+from raster import deploy, files, model_files
 from raster.bench import command as bench
 from raster.devices.registry import KINDS, open_device
 from raster.errors import RasterMemoryError, RasterTypeError, RasterValueError
-from raster.ir.dtypes import BFLOAT16
 
 REFERENCE = {"model": f"NumPy {np.__version__}", "use": "defines every result, slowly"}
 INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
@@ -82,10 +81,9 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(command=function)
         return command
 
-    def add_program(command: argparse.ArgumentParser) -> None:
-        command.add_argument(
-            "program", type=Path, metavar="PROGRAM.json", help="as Program.to_json() writes it"
-        )
+    def add_program(command: argparse.ArgumentParser, takes_models: bool = True) -> None:
+        what = "as Program.to_json() writes it" + ", or a MODEL.onnx" * takes_models
+        command.add_argument("program", type=Path, metavar="PROGRAM.json", help=what)
         command.add_argument(
             "--device", metavar="NAME", help="one that `raster devices` lists (default: cpu)"
         )
@@ -96,13 +94,15 @@ def _parser() -> argparse.ArgumentParser:
         "list the devices and their limits",
         "For a missing one, say why and what to install.",
     )
-    add_program(
-        add(
-            "explain",
-            explain,
-            "print a program's plan",
-            "It shows each launch for dense arrays, and runs nothing.",
-        )
+    explainer = add(
+        "explain",
+        explain,
+        "print a program's plan",
+        "It shows each launch for dense arrays, and runs nothing.",
+    )
+    add_program(explainer)
+    explainer.add_argument(
+        "--inputs", type=Path, metavar="IN.npz", help="for a model, whose open sizes are otherwise 1"
     )
     runner = add(
         "run",
@@ -125,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
         "compile a program ahead of time",
         "With RASTER_CACHE_DIR=DIR it then runs on dense, separate arrays without compiling.",
     )
-    add_program(compiler)
+    add_program(compiler, takes_models=False)
     deploy.add_compile_arguments(compiler)
     deploy.add_cache_arguments(
         add(
@@ -172,32 +172,54 @@ def _print_device(out: Console, name: str, model: str, facts: dict[str, str]) ->
 
 
 def explain(arguments: argparse.Namespace, out: Console, err: Console) -> int:
-    out.print(str(rs.Executor(files.read_program(arguments.program), deploy.device_of(arguments)).plan))
+    path, device = arguments.program, deploy.device_of(arguments)
+    if model_files.is_model(path):
+        model = model_files.prepared(path, device)
+        inputs = model_files.with_stand_ins(model, model_files.read_inputs(model, arguments.inputs))
+        out.print("For " + (", ".join(f"{name!r} {x.shape}" for name, x in inputs.items()) or "no inputs"))
+        out.print(str(model.executor(inputs).plan))
+    elif arguments.inputs:
+        raise RasterValueError("a program's plan does not depend on --inputs, which is for .onnx files")
+    else:
+        out.print(str(rs.Executor(files.read_program(path), device).plan))
     return 0
 
 
 def run(arguments: argparse.Namespace, out: Console, err: Console) -> int:
-    program = files.read_program(arguments.program)
-    written = [buffer.name for buffer in program.arguments if buffer.name in program.written]
-    for name in written:
-        files.check_npz_name(name)
-    _check_outputs(arguments)
-    executor = rs.Executor(program, deploy.device_of(arguments), tune=arguments.tune)
-
-    given = files.read_npz(arguments.inputs) if arguments.inputs else {}
-    _check_names(given, program, arguments.inputs)
-    arrays = {buffer.name: _array_for(buffer, given.get(buffer.name)) for buffer in program.arguments}
-    profile = executor.profile(**arrays) if arguments.profile else executor(**arrays)
+    results, profile = (_run_model if model_files.is_model(arguments.program) else _run_program)(arguments)
     rs.synchronize()  # a GPU reports a stray index only now
     with files.replacing(arguments.out) as file:
-        files.write_npz(file, {name: arrays[name] for name in written})
+        files.write_npz(file, results)
     if profile:
         with files.replacing(arguments.profile) as file:
             file.write(profile.chrome_trace().encode())
     return 0
 
 
-def _check_outputs(arguments: argparse.Namespace) -> None:
+def _run_program(arguments: argparse.Namespace) -> tuple[dict[str, NDArray[Any]], Any]:
+    program = files.read_program(arguments.program)
+    written = [buffer.name for buffer in program.arguments if buffer.name in program.written]
+    _check_outputs(arguments, written)
+    executor = rs.Executor(program, deploy.device_of(arguments), tune=arguments.tune)
+
+    given = files.read_npz(arguments.inputs) if arguments.inputs else {}
+    _check_names(given, program, arguments.inputs)
+    arrays = {buffer.name: _array_for(buffer, given.get(buffer.name)) for buffer in program.arguments}
+    profile = executor.profile(**arrays) if arguments.profile else executor(**arrays)
+    return {name: arrays[name] for name in written}, profile
+
+
+def _run_model(arguments: argparse.Namespace) -> tuple[dict[str, NDArray[Any]], Any]:
+    model = model_files.prepared(arguments.program, deploy.device_of(arguments), arguments.tune)
+    _check_outputs(arguments, model.outputs)
+    inputs = model_files.read_inputs(model, arguments.inputs)
+    profile = model.profile(inputs) if arguments.profile else None
+    return dict(zip(model.outputs, model.run(inputs), strict=True)), profile
+
+
+def _check_outputs(arguments: argparse.Namespace, names: Sequence[str]) -> None:
+    for name in names:
+        files.check_npz_name(name)
     outputs = {"--out": arguments.out, **({"--profile": arguments.profile} if arguments.profile else {})}
     for flag, output in outputs.items():
         files.check_writable(output)
@@ -233,6 +255,4 @@ def _array_for(buffer: rs.Buffer, given: NDArray[Any] | None) -> NDArray[Any]:
             raise RasterMemoryError(
                 f"buffer {buffer.name!r}: no memory for {buffer.count} elements of {buffer.dtype}"
             ) from error
-    if buffer.dtype == BFLOAT16 and given.dtype == np.dtype("V2"):
-        return given.view(BFLOAT16)  # the format has no bfloat16, so NumPy saves it as two bytes
-    return given.astype(given.dtype.newbyteorder("="), copy=False)
+    return files.as_saved(given, buffer.dtype)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raster.errors import RasterError, RasterValueError
+from raster.ir.dtypes import BFLOAT16, DType
 from raster.ir.program import Program
 
 
@@ -70,6 +71,13 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
         except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
             raise RasterValueError(f"{place}: {error}") from error
     return arrays
+
+
+def as_saved(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
+    """An array from `read_npz` that is meant to have this dtype, as it was before it was saved."""
+    if dtype is not None and dtype == BFLOAT16 and array.dtype == np.dtype("V2"):
+        return array.view(BFLOAT16)  # the format has no bfloat16, so NumPy saves it as two bytes
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def write_npz(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:

@@ -22,6 +22,7 @@ LAYERS = [
     {"__init__"},
     {"mnn", "onnx", "torch", "dask"},
     {"files"},
+    {"model_files"},
     {"bench"},
     {"cli", "deploy"},
     {"__main__"},

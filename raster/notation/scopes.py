@@ -20,7 +20,7 @@ def label(text: str) -> Iterator[None]:
         with rs.label("activation"):
             return rs.relu(x)
 
-    assert "from activation" in str(layer.executor(np.float32([1, -1])).plan)
+    assert "at activation" in str(layer.executor(np.float32([1, -1])).plan)
     ```
     """
     if not isinstance(text, str):

@@ -1,0 +1,146 @@
+"""Elementwise ops and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+import raster as rs
+from raster.errors import UnsupportedError
+from raster.ir.dtypes import FLOAT64, is_float, is_integer
+from raster.onnx.ops.common import chosen, positions, widened
+from raster.onnx.registry import Array, Like, op
+from raster.onnx.tensors import dtype_of
+
+_NAMED_ALIKE = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Relu "
+    "Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"
+)
+_UNARY = {
+    **{name: getattr(rs, name.lower()) for name in _NAMED_ALIKE.split()},
+    "BitwiseNot": rs.bitwise_invert,
+    "Neg": rs.negative,
+    "Not": rs.logical_not,
+}
+_BINARY = {
+    "Add": rs.add,
+    "And": rs.logical_and,
+    "BitwiseAnd": rs.bitwise_and,
+    "BitwiseOr": rs.bitwise_or,
+    "BitwiseXor": rs.bitwise_xor,
+    "Div": lambda a, b: a / b if is_float(a.dtype) else rs.trunc_divide(a, b),
+    "Equal": rs.equal,
+    "Greater": rs.greater,
+    "GreaterOrEqual": rs.greater_equal,
+    "Less": rs.less,
+    "LessOrEqual": rs.less_equal,
+    "Mul": rs.multiply,
+    "Or": rs.logical_or,
+    "Sub": rs.subtract,
+    "Xor": rs.logical_xor,
+}
+_VARIADIC = {"Max": rs.maximum, "Min": rs.minimum, "Sum": rs.add}
+
+
+def _unary(function: Callable[..., Array]) -> Callable[..., Array]:
+    def apply(x: Array) -> Array:
+        y = function(x)
+        return y.astype(x.dtype, copy=False) if is_float(y.dtype) else y  # Erf once took integers
+
+    return apply
+
+
+def _binary(function: Callable[..., Array]) -> Callable[..., Array]:
+    def apply(a: Array, b: Array) -> Array:
+        return function(*_alike(a, b))
+
+    return apply
+
+
+def _variadic(function: Callable[..., Array]) -> Callable[..., Array]:
+    def apply(first: Array, *others: Array) -> Array:
+        return reduce(function, _alike(first, *others))
+
+    return apply
+
+
+def _alike(*arrays: Array) -> tuple[Array, ...]:
+    if len({x.dtype for x in arrays}) > 1:
+        raise TypeError(f"its inputs must have one dtype, but have {', '.join(str(x.dtype) for x in arrays)}")
+    return arrays
+
+
+for _wrap, _table in (_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC):
+    for _name, _function in _table.items():
+        op(_name)(_wrap(_function))
+
+
+@op("Mean")
+def mean(first: Array, *others: Array) -> Array:
+    total = reduce(rs.add, map(widened, _alike(first, *others)))
+    return (total / (1 + len(others))).astype(first.dtype, copy=False)
+
+
+@op("Mod")
+def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
+    return (rs.fmod if fmod else rs.remainder)(*_alike(a, b))
+
+
+@op("BitShift")
+def bit_shift(a: Array, b: Array, *, direction: str) -> Array:
+    shifts = {"LEFT": rs.bitwise_left_shift, "RIGHT": rs.bitwise_right_shift}
+    return chosen("direction", direction, shifts)(*_alike(a, b))
+
+
+@op("Pow")
+def power(x: Array, exponent: Any) -> Array:
+    # Exporters write squares and cubes this way, and a product is much cheaper than a power.
+    is_one_number = isinstance(exponent, np.ndarray) and exponent.size == 1 and exponent.ndim <= x.ndim
+    if is_one_number and exponent.item() in (2, 3):
+        return reduce(rs.multiply, [widened(x)] * int(exponent.item())).astype(x.dtype, copy=False)
+    base = x.astype(FLOAT64) if is_integer(x.dtype) and is_float(exponent.dtype) else widened(x)
+    return rs.pow(base, rs.astype(exponent, base.dtype)).astype(x.dtype, copy=False)
+
+
+@op("IsInf")
+def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    return rs.isinf(x) & rs.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
+@op("Clip")
+def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
+    return rs.clip(x, min, max)
+
+
+@op("Where")
+def where(condition: Array, a: Array, b: Array) -> Array:
+    return rs.where(condition, *_alike(a, b))
+
+
+@op("Cast", since=6)
+def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    """The other attributes matter only to 8-bit floats."""
+    return x.astype(dtype_of(to), copy=False)
+
+
+@op("CastLike")
+def cast_like(x: Array, like: Like, *, saturate: int = 1, round_mode: str = "up") -> Array:
+    return x.astype(like.dtype, copy=False)
+
+
+@op("Trilu")
+def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
+    diagonal, k = positions(x.shape, -1) - positions(x.shape, -2), 0 if k is None else k.reshape(())
+    return rs.where(diagonal >= k if upper else diagonal <= k, x, rs.zeros((), x.dtype))
+
+
+@op("Dropout", since=7, limits="not while training, unless the ratio is 0")
+def dropout(
+    x: Array, ratio: float | None = None, training_mode: bool | None = None, *, seed: int = 0, opset: int
+) -> tuple[Array, Array]:
+    if training_mode and ratio != 0:
+        raise UnsupportedError("dropping elements at random is not supported")
+    return x, rs.ones(x.shape, bool if opset >= 10 else x.dtype)

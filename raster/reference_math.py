@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, DType, Scalar, is_float, is_integer, widen
+from raster.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType, Scalar, is_bfloat16, is_float, is_integer, widen
 
 Array = NDArray[Any]
 
@@ -24,7 +24,7 @@ def convert(values: Array, dtype: DType) -> Array:
     values = exact(values)
     if dtype == BOOL:
         return values != 0
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return _to_odd_float32(values).astype(dtype)
     if is_integer(dtype) and is_float(values.dtype):
         limits = np.iinfo(dtype)

@@ -1,12 +1,15 @@
 """A generated kernel, and how its arguments are made from a call."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from zlib import crc32
 
-from raster.plan.nodes import Storage
-from raster.plan.products.cublas import Cublas
+if TYPE_CHECKING:
+    from raster.plan.nodes import Storage
+    from raster.plan.products.cublas import Cublas
 
 # A call is a list of integers, its slots. After these five comes one for each of the program's arguments:
 # the address of its element 0 or, if it is passed by value, its bits.

@@ -11,20 +11,21 @@ from collections.abc import Sequence
 
 from raster.codegen.sources import definitions, kernel_file, needed
 from raster.ir.dtypes import (
-    BFLOAT16,
     BOOL,
-    FLOAT16,
     FLOAT32,
     FLOAT64,
+    NAMES,
     SIGNED,
     DType,
+    is_bfloat16,
     is_float,
+    is_half,
     is_integer,
     widen,
 )
 from raster.plan.facts import Target
 
-_HALVES = {FLOAT16: "f16", BFLOAT16: "bf16"}
+_HALVES = {"float16": "f16", "bfloat16": "bf16"}
 
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*"}
@@ -70,14 +71,14 @@ def decode(dtype: DType, bits: str) -> str:
     if dtype == BOOL:
         return f"({bits} != 0u)"
     if is_float(dtype):
-        return f"decode_{_HALVES.get(dtype) or register(dtype)}({bits})"
+        return f"decode_{_HALVES.get(NAMES[dtype]) or register(dtype)}({bits})"
     return narrow(dtype, f"{register(dtype)}({bits})") if dtype in SIGNED else bits
 
 
 def encode(dtype: DType, value: str) -> str:
     """The reverse of `decode`. It rounds or wraps, so `value` need not be narrowed."""
     if is_float(dtype):
-        return f"encode_{_HALVES.get(dtype) or register(dtype)}({value})"
+        return f"encode_{_HALVES.get(NAMES[dtype]) or register(dtype)}({value})"
     if dtype == BOOL or dtype.itemsize >= 4:
         return f"{_unsigned(dtype)}({value})"
     return f"(u32({value}) & {_mask(dtype)})"
@@ -87,8 +88,8 @@ def narrow(dtype: DType, value: str) -> str:
     """A register's value, wrapped or rounded to one that `dtype` holds."""
     if dtype == BOOL or dtype.itemsize >= 4:
         return value
-    if dtype in _HALVES:
-        return f"narrow_{_HALVES[dtype]}({value})"
+    if is_half(dtype):
+        return f"narrow_{_HALVES[NAMES[dtype]]}({value})"
     spare = 32 - 8 * dtype.itemsize
     return f"(i32(u32({value}) << {spare}) >> {spare})" if dtype in SIGNED else f"({value} & {_mask(dtype)})"
 
@@ -102,9 +103,9 @@ def apply(op: str, dtype: DType, args: Sequence[str]) -> str:
     if is_integer(dtype):
         return _apply_to_integers(op, dtype, args)
     suffix = register(dtype)
-    if dtype in _HALVES and op == "nextafter":
-        suffix = _HALVES[dtype]
-    elif dtype in _HALVES and op in _SHORT_FORMS:
+    if is_half(dtype) and op == "nextafter":
+        suffix = _HALVES[NAMES[dtype]]
+    elif is_half(dtype) and op in _SHORT_FORMS:
         suffix = "short"
     return f"{op}_{suffix}({', '.join(args)})"
 
@@ -148,7 +149,7 @@ def _to_float(source: DType, dtype: DType, value: str) -> str:
         return f"{want}({value})"  # exact in every float
     # An integer that float32 would round is infinite in float16 anyway.
     wide_integer = is_integer(source) and source.itemsize >= 4
-    if (source == FLOAT64 and dtype in _HALVES) or (wide_integer and dtype == BFLOAT16):
+    if (source == FLOAT64 and is_half(dtype)) or (wide_integer and is_bfloat16(dtype)):
         value = f"sticky_{have}({value})"
     if have != want:
         value = f"{want}_from_{have}({value})" if is_float(source) else f"{want}({value})"
@@ -177,7 +178,7 @@ def literal(dtype: DType, bits: int) -> str:
 
 
 def _float_literal(dtype: DType, bits: int) -> str:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         dtype, bits = FLOAT32, bits << 16
     (value,) = struct.unpack(f">{dtype.char}", bits.to_bytes(dtype.itemsize))
     if bits == 0 or 2.0**-126 <= abs(value) < math.inf:

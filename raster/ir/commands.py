@@ -2,14 +2,14 @@
 
 import struct
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar
 
-import ml_dtypes
 import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief, broadcasts, integer, suggest
-from raster.ir.dtypes import BOOL, DTYPES, FLOAT64, NAMES, DType, Scalar, fold_dtype, is_float, promote
+from raster.ir.dtypes import BOOL, FLOAT64, NAMES, DType, Scalar, float_limits, fold_dtype, is_float, promote
 from raster.ir.ops import FOLDS, OPS, signature
 from raster.ir.views import Box, Buffer, Iota, Record, View
 from raster.ir.windows import Padding, Sweep, as_padding, as_pair, output_shape, sweeps
@@ -21,15 +21,12 @@ class ScalarOverflowError(RasterValueError, OverflowError):
     """A Python int does not fit the dtype that it must take. NumPy calls this an OverflowError."""
 
 
+@cache
 def _integers_held(dtype: DType) -> range:
     if dtype == BOOL or is_float(dtype):
-        # Through float, because older ml_dtypes wrap a large bfloat16 on its way to int.
-        largest = int(float(ml_dtypes.finfo(FLOAT64 if dtype == BOOL else dtype).max))
+        largest = int(float_limits(FLOAT64 if dtype == BOOL else dtype).largest)
         return range(-largest, largest + 1)
     return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
-
-
-_INTEGERS_HELD = {dtype: _integers_held(dtype) for dtype in DTYPES}
 
 
 def kind_of(source: Source) -> DType | Scalar:
@@ -144,7 +141,7 @@ class _Command(Record):
 
     def _check_fit(self, dtype: DType, *sources: Source | None) -> None:
         for source in sources:
-            if type(source) is int and source not in _INTEGERS_HELD[dtype]:
+            if type(source) is int and source not in _integers_held(dtype):
                 raise ScalarOverflowError(self._says(f"{brief(source)} does not fit {NAMES[dtype]}"))
 
 

@@ -1,9 +1,13 @@
-"""The thirteen dtypes, and how they promote."""
+"""The thirteen dtypes, and how they promote.
 
+bfloat16 comes from ml_dtypes, which can take ten times as long to import as all of raster. So the package
+asks `is_bfloat16`, and calls `bfloat16()` only once a program has need of it.
+"""
+
+import sys
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from raster.errors import RasterTypeError
@@ -15,32 +19,92 @@ BOOL: DType = np.dtype("bool")
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
 SIGNED = (INT8, INT16, INT32, INT64)
 UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
-FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-DTYPES = (BOOL, *SIGNED, *UNSIGNED, *FLOATS)
+_FLOATS, _INTEGERS = frozenset((FLOAT16, FLOAT32, FLOAT64)), frozenset(SIGNED + UNSIGNED)
 
-NAMES = {dtype: dtype.name for dtype in DTYPES}  # dtype.name itself costs microseconds
-_CANONICAL = {dtype: dtype for dtype in DTYPES}
-_FLOATS, _INTEGERS = frozenset(FLOATS), frozenset(SIGNED + UNSIGNED)
+_NUMPYS = {dtype.name: dtype for dtype in (BOOL, *SIGNED, *UNSIGNED, FLOAT16, FLOAT32, FLOAT64)}
+SPELLINGS = (*list(_NUMPYS)[:-2], "bfloat16", "float32", "float64")
+
+
+@cache
+def bfloat16() -> DType:
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: Any) -> bool:
+    return getattr(dtype, "kind", None) == "V" and "ml_dtypes" in sys.modules and dtype == bfloat16()
+
+
+def named(name: str) -> DType:
+    """For one of SPELLINGS."""
+    return bfloat16() if name == "bfloat16" else _NUMPYS[name]
+
+
+class _Names(dict[DType, str]):
+    """Look dtypes up in it, and iterate over SPELLINGS: it learns of bfloat16 only when it meets it."""
+
+    def __missing__(self, dtype: DType) -> str:
+        if not is_bfloat16(dtype):
+            raise KeyError(dtype)
+        return self.setdefault(dtype, "bfloat16")
+
+    def __contains__(self, dtype: object) -> bool:
+        return super().__contains__(dtype) or is_bfloat16(dtype)
+
+
+NAMES = _Names({dtype: name for name, dtype in _NUMPYS.items()})  # dtype.name itself costs microseconds
+
+
+def __getattr__(name: str) -> Any:
+    """BFLOAT16, FLOATS and DTYPES, for code that does not mind the import."""
+    if name not in ("BFLOAT16", "FLOATS", "DTYPES"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    every = tuple(map(named, SPELLINGS))
+    return {"BFLOAT16": bfloat16(), "FLOATS": tuple(filter(is_float, every)), "DTYPES": every}[name]
+
+
+class FloatLimits(NamedTuple):
+    largest: float
+    least_exponent: int  # of a normal number
+    fraction_bits: int
+
+
+BFLOAT16_LIMITS = FloatLimits((2 - 2**-7) * 2.0**127, -126, 7)
+
+
+@cache
+def float_limits(dtype: DType) -> FloatLimits:
+    if is_bfloat16(dtype):
+        return BFLOAT16_LIMITS
+    limits = np.finfo(dtype)
+    return FloatLimits(float(limits.max), limits.minexp, limits.nmant)
 
 
 def as_dtype(spelling: Any) -> DType:
-    """One of DTYPES, from whatever NumPy takes for a dtype, or from PyTorch's."""
+    """One of the thirteen, from whatever NumPy takes for a dtype, or from PyTorch's."""
     if type(spelling).__module__ == "torch":
         spelling = str(spelling).removeprefix("torch.")
+    if isinstance(spelling, str) and spelling in SPELLINGS:
+        return named(spelling)
     try:
         if spelling is not None:
-            return _CANONICAL[np.dtype(spelling)]
+            return named(NAMES[np.dtype(spelling)])
     except (TypeError, ValueError, KeyError, SyntaxError):
         pass
-    raise RasterTypeError(f"unsupported dtype {spelling!r}; use one of {', '.join(NAMES.values())}")
+    raise RasterTypeError(f"unsupported dtype {spelling!r}; use one of {', '.join(SPELLINGS)}")
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype in _FLOATS
+    return dtype in _FLOATS or is_bfloat16(dtype)
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is one of the two 16-bit floats."""
+    return dtype.itemsize == 2 and is_float(dtype)
 
 
 def is_integer(dtype: DType) -> bool:
@@ -71,7 +135,7 @@ def _promote_dtypes(*dtypes: DType) -> DType:
     for dtype in dtypes:
         # np.promote_types refuses most pairs with bfloat16; a ufunc resolves them all.
         result = np.maximum(np.zeros(1, result), np.zeros(1, dtype)).dtype
-    return _CANONICAL[result]
+    return named(NAMES[result])
 
 
 def fold_dtype(dst: DType, *sources: DType | Scalar) -> DType:

@@ -12,7 +12,7 @@ from raster.errors import RasterError
 from raster.ir import json_text
 from raster.ir.checks import MAX_COMMANDS, MAX_NESTING, MAX_RANK, brief, suggest
 from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Source, Unary
-from raster.ir.dtypes import NAMES, Scalar
+from raster.ir.dtypes import NAMES, SPELLINGS, Scalar
 from raster.ir.program import Loop, Program, Step
 from raster.ir.tables import DamagedError, at, entries, table
 from raster.ir.views import Buffer, Iota, Lookup, View
@@ -124,8 +124,8 @@ class _Reader:
 
     def declare(self, value: Any, path: str) -> None:
         data = table(value, path, *_keys(Buffer))
-        if data["dtype"] not in list(NAMES.values()):  # NumPy would also take "l", whose width varies
-            hint = suggest(data["dtype"], NAMES.values())
+        if data["dtype"] not in SPELLINGS:  # NumPy would also take "l", whose width varies
+            hint = suggest(data["dtype"], SPELLINGS)
             raise DamagedError(f"{path}: unknown dtype {brief(data['dtype'])}{hint}")
         with at(path):
             buffer = Buffer(**data)

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from raster.ir.dtypes import BOOL, DType, Scalar, is_float, widen
+from raster.ir.dtypes import BOOL, DType, Scalar, float_limits, is_float, widen
 from raster.ir.ops import OPS
 from raster.plan.nodes import Apply, Const, Expr, Index, Load, walk
 
@@ -31,8 +30,8 @@ def _rounded(value: float, dtype: DType) -> float:
     """Rounded to the dtype's precision in one step: bfloat16's own conversion rounds twice."""
     if dtype.itemsize > 2 or value == 0 or not abs(value) < 1e300:
         return value
-    limits = ml_dtypes.finfo(dtype)
-    unit = max(math.frexp(value)[1] - 1, int(limits.minexp)) - int(limits.nmant)
+    limits = float_limits(dtype)
+    unit = max(math.frexp(value)[1] - 1, limits.least_exponent) - limits.fraction_bits
     return math.copysign(math.ldexp(round(math.ldexp(value, -unit)), unit), value)
 
 

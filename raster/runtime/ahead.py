@@ -36,10 +36,6 @@ def precompile(
     store: Callable[[str], object]
     if target.kind == "cuda":
         targets, store = cards.relatives(target), lambda source: nvrtc.cubin(source, target.capability)
-    elif target.kind == "cpu":
-        from raster.devices.cpu.objects import object_code  # LLVM is slow to import
-
-        targets, store = [target], object_code
     else:
         targets, store = [target], open_device(str(device)).precompile
     sources = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from raster.devices.registry import numbered, open_device
 from raster.errors import RasterError, RasterTypeError, UnsupportedError
-from raster.ir.dtypes import BFLOAT16, DTYPES
+from raster.ir.dtypes import NAMES, SPELLINGS, named
 from raster.runtime.operands import Operand, dense_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
@@ -18,11 +18,14 @@ LEGACY_STREAM = 1  # DLPack forbids calling it 0
 _READ_ONLY, _COPIED = 1, 2
 _VERSIONED = b"dltensor_versioned"
 
-_CODES = {
-    dtype: (4 if dtype == BFLOAT16 else {"i": 0, "u": 1, "f": 2, "b": 6}[dtype.kind], 8 * dtype.itemsize, 1)
-    for dtype in DTYPES
+_KINDS = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_CODES = {  # kind, bits and lanes
+    name: (code, int(name.removeprefix(kind) or 8), 1)
+    for name in SPELLINGS
+    for kind, code in _KINDS.items()
+    if name.startswith(kind)
 }
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_SPELLINGS = {code: name for name, code in _CODES.items()}
 
 
 class RasterBufferError(RasterError, BufferError):
@@ -74,7 +77,7 @@ def export(
     capsule = operand.bits().__dlpack__(max_version=max_version)
     tensor, versioned = _contents(capsule)
     tensor.device_type, tensor.device_id = device
-    tensor.code = _CODES[operand.dtype][0]
+    tensor.code = _CODES[NAMES[operand.dtype]][0]
     if not operand.size and device[0] != CPU:
         tensor.data = None
     if versioned is not None:
@@ -96,9 +99,9 @@ def borrow(array: Any, label: str) -> Operand:
     if versioned is not None and versioned.major != 1:
         raise UnsupportedError(f"{label} speaks DLPack {versioned.major}, and raster only version 1")
     code = (tensor.code, tensor.bits, tensor.lanes)
-    if code not in _DTYPES:
+    if code not in _SPELLINGS:
         raise RasterTypeError(f"{label} has the unsupported dtype {getattr(array, 'dtype', code)}")
-    dtype, shape = _DTYPES[code], tuple(tensor.shape[: tensor.ndim])
+    dtype, shape = named(_SPELLINGS[code]), tuple(tensor.shape[: tensor.ndim])
     steps = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape)
     strides = tuple(_signed(step * dtype.itemsize) for step in steps)
     flags = 0 if versioned is None else versioned.flags

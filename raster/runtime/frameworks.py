@@ -9,7 +9,7 @@ import numpy as np
 
 from raster.devices.registry import numbered, open_device, split_name
 from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
-from raster.ir.dtypes import FLOAT64, INT64, NAMES, UINT64, DType
+from raster.ir.dtypes import FLOAT64, INT64, NAMES, SPELLINGS, UINT64, DType, named
 from raster.runtime import dlpack
 from raster.runtime.kinds import TENSOR, Kind, supported_dtype
 from raster.runtime.operands import Operand, Shape, dense_strides
@@ -39,13 +39,13 @@ class TorchKind(Kind):
     def __init__(self) -> None:
         self.torch = torch = sys.modules["torch"]
         self.strided = torch.strided
-        self.dtypes = {getattr(torch, name): dtype for dtype, name in NAMES.items() if hasattr(torch, name)}
+        self.spellings = {getattr(torch, name): name for name in SPELLINGS if hasattr(torch, name)}
         self.on_write = torch.autograd.graph.increment_version  # so that backward notices a changed input
         self.out_of_memory = (RuntimeError,)  # OutOfMemoryError on a GPU, but a plain one on the host
 
     def read(self, array: Any, label: str) -> Operand:
         self._check(array, label)
-        dtype = self.dtypes[array.dtype]
+        dtype = named(self.spellings[array.dtype])
         try:
             address = array.data_ptr()
         except RuntimeError:
@@ -64,7 +64,7 @@ class TorchKind(Kind):
             raise RasterTypeError(f"{label} is a meta tensor, which has no data")
         if array.device.type not in ("cpu", "cuda") or (array.is_cuda and self.torch.version.hip):
             raise UnsupportedError(f"{label} is on PyTorch's {array.device}, which is not the CPU or CUDA")
-        if array.dtype not in self.dtypes:
+        if array.dtype not in self.spellings:
             raise RasterTypeError(f"{label} has the unsupported dtype {array.dtype}")
         if array.requires_grad and self.torch.is_grad_enabled():
             raise RasterValueError(

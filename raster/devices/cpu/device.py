@@ -8,33 +8,20 @@ from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Usage
-from raster.devices.cpu import blas, memory
+from raster.devices.cpu import blas, memory, objects
 from raster.devices.cpu.threads import share
-from raster.errors import RasterValueError, UnsupportedError
+from raster.errors import RasterValueError
 from raster.plan.facts import Target
 from raster.plan.nests_products import BLAS
 from raster.plan.windows.patches import WIDE_VECTORS
 
 _KEPT_KERNELS = 1024
-
-
-def count() -> int:
-    return 1
-
-
-def open(index: int) -> Device:
-    if index != 0:
-        raise UnsupportedError(f"there is no cpu:{index}; all the cores are the one device 'cpu'")
-    if find_spec("numba") is None:
-        raise UnsupportedError("the cpu device needs Numba: pip install numba")
-    return CpuDevice(_thread_count())
 
 
 class CpuDevice(Device):
@@ -97,6 +84,10 @@ class CpuDevice(Device):
 
         return inline if threads == 1 else shared
 
+    def precompile(self, source: str) -> None:
+        with _compiling:
+            objects.object_code(source)
+
     def flush(self) -> None:
         """A launch has finished when it returns."""
 
@@ -108,7 +99,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     setting = os.environ.get("RASTER_NUM_THREADS", "").strip()
     if not setting:
         return _cores()
@@ -131,8 +122,6 @@ _compiling = threading.RLock()
 
 @lru_cache(maxsize=_KEPT_KERNELS)
 def _compiled(source: str) -> Callable[[bytes, bytes, int, int], None]:
-    from raster.devices.cpu import objects  # LLVM is slow to import
-
     return objects.load(source)
 
 

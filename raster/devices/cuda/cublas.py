@@ -15,11 +15,11 @@ from raster.codegen.kernel import Word
 from raster.devices.base import Launcher
 from raster.devices.cuda import driver
 from raster.errors import DeviceError
-from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from raster.ir.dtypes import FLOAT64, NAMES
 from raster.plan.products.cublas import Cublas, Operand
 
 _PACKAGES = {12: "nvidia-cublas-cu12", 13: "nvidia-cublas"}  # for each major version of CUDA
-_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}  # cudaDataType
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
 _COMPUTE_32F, _COMPUTE_64F = 68, 70  # TF32 would be another of these
 _TRANSPOSE_LEFT, _TRANSPOSE_RIGHT = 3, 4  # cublasLtMatmulDescAttributes_t
 _BATCH_COUNT, _BATCH_SPACING = 5, 6  # cublasLtMatrixLayoutAttribute_t
@@ -77,7 +77,7 @@ def launcher(call: Cublas, addresses: tuple[Word, ...], context: c_void_p) -> La
     one, zero = (byref((c_double if double else c_float)(factor)) for factor in (1, 0))
     with driver.current(context), driver.relaxed():
         handle = _handle(context.value)
-        kinds = (_COMPUTE_64F, _TYPES[FLOAT64]) if double else (_COMPUTE_32F, _TYPES[FLOAT32])
+        kinds = (_COMPUTE_64F, _TYPES["float64"]) if double else (_COMPUTE_32F, _TYPES["float32"])
         product = _Description("MatmulDesc", *kinds)
         product.set(_TRANSPOSE_LEFT, c_int(call.left.transposed))
         product.set(_TRANSPOSE_RIGHT, c_int(call.right.transposed))
@@ -95,7 +95,7 @@ def launcher(call: Cublas, addresses: tuple[Word, ...], context: c_void_p) -> La
 
 def _layout(operand: Operand, batches: int) -> _Description:
     shape = c_uint64(operand.rows), c_uint64(operand.columns), c_int64(operand.pitch)
-    layout = _Description("MatrixLayout", _TYPES[operand.dtype], *shape)
+    layout = _Description("MatrixLayout", _TYPES[NAMES[operand.dtype]], *shape)
     layout.set(_BATCH_COUNT, c_int(batches))
     layout.set(_BATCH_SPACING, c_int64(operand.spacing))
     return layout

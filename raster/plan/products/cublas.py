@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from raster.ir.dtypes import FLOATS, DType, widen
+from raster.ir.dtypes import DType, is_float, widen
 from raster.plan.exprs import cast
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
@@ -93,7 +93,7 @@ def plain_calls(product: Product) -> list[Cublas]:
 
 def _is_plain(product: Product) -> bool:
     node, dtype, result = product.node, product.a.dtype, product.node.store.storage.dtype
-    if dtype not in FLOATS or product.b.dtype != dtype or product.fold.dtype != widen(dtype):
+    if not is_float(dtype) or product.b.dtype != dtype or product.fold.dtype != widen(dtype):
         return False
     fused = node.guard or node.lookups or node.store.layout or node.value is not cast(product.fold, result)
     return not fused and result in (dtype, widen(dtype))

@@ -4,16 +4,13 @@ They are rounded to bfloat16, which CUDA and Vulkan both multiply and which has 
 is an ordinary prologue, so every product kernel takes it.
 """
 
-import ml_dtypes
-
-from raster.ir.dtypes import BFLOAT16, FLOAT32
+from raster.ir.dtypes import BFLOAT16_LIMITS, FLOAT32, bfloat16, is_bfloat16
 from raster.plan.exprs import apply, cast, constant, where
 from raster.plan.facts import Target
 from raster.plan.nodes import Expr, Fold, Load, Node, walk
 from raster.plan.products import direct, tensor_cores
 from raster.plan.products.recognise import Product, Side, product_of
 
-_LARGEST = float(ml_dtypes.finfo(BFLOAT16).max)
 _SHRINKING = 1 - 2**-8  # takes the largest float32 to the largest bfloat16
 
 
@@ -36,6 +33,6 @@ def unrounded(side: Side) -> Side:
 def _rounded(side: Side) -> Expr:
     value = cast(side.value, FLOAT32)
     if side.dtype == FLOAT32:  # the few finite values past bfloat16's largest must not round to infinity
-        beyond = apply("greater", apply("abs", value), constant(_LARGEST, FLOAT32))
+        beyond = apply("greater", apply("abs", value), constant(BFLOAT16_LIMITS.largest, FLOAT32))
         value = where(beyond, apply("multiply", value, constant(_SHRINKING, FLOAT32)), value)
-    return value if side.dtype == BFLOAT16 else cast(cast(value, BFLOAT16), FLOAT32)
+    return value if is_bfloat16(side.dtype) else cast(cast(value, bfloat16()), FLOAT32)

@@ -10,7 +10,6 @@ from numba.core.registry import cpu_target
 
 from raster.codegen.numba.emit.values import Value, greatest, isnan, least, select
 from raster.ir.dtypes import (
-    BFLOAT16,
     BOOL,
     FLOAT16,
     FLOAT32,
@@ -20,21 +19,21 @@ from raster.ir.dtypes import (
     UINT16,
     UINT32,
     DType,
+    is_bfloat16,
+    is_half,
     is_integer,
 )
 
-HALVES = (FLOAT16, BFLOAT16)
-
 
 def held_as(dtype: DType) -> DType:
-    return UINT8 if dtype == BOOL else UINT16 if dtype in HALVES else dtype
+    return UINT8 if dtype == BOOL else UINT16 if is_half(dtype) else dtype
 
 
 def unpack(x: Value, dtype: DType) -> Value:
     """A held value as it is computed with: a mask for bool, float32 for the 16-bit floats."""
     if dtype == BOOL:
         return ~x.equals(0)
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return (x.to(UINT32) << 16).view(FLOAT32)
     if dtype == FLOAT16:
         return x.view(FLOAT16).to(FLOAT32) if _converts_float16() else _from_float16(x)
@@ -45,7 +44,7 @@ def pack(x: Value, dtype: DType) -> Value:
     """The inverse of `unpack`, rounding to nearest even."""
     if dtype == BOOL:
         return x.to(UINT8)
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         bits = x.view(UINT32)
         rounded = bits + 0x7FFF + ((bits >> 16) & 1)
         return (select(isnan(x), bits | 0x400000, rounded) >> 16).to(UINT16)
@@ -60,7 +59,7 @@ def convert(held: Value, old: DType, new: DType) -> Value:
     x = unpack(held, old)
     if new == BOOL:
         return pack(~x.equals(0), new)
-    if new in HALVES:
+    if is_half(new):
         return pack(_float32_rounded_to_odd(x), new)
     if is_integer(new) and x.dtype.kind == "f":
         return _saturated(x, new)

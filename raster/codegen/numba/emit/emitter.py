@@ -14,9 +14,7 @@ from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack,
 from raster.codegen.numba.emit.memory import Array, Number, UncachedArray
 from raster.codegen.numba.emit.primitives import compute
 from raster.codegen.numba.emit.values import I64, Value, greatest, least, llvm_type, ramp, select
-from raster.ir.dtypes import BOOL, INT64, NAMES, UINT64
-
-_DTYPES = {name: dtype for dtype, name in NAMES.items()}
+from raster.ir.dtypes import BOOL, INT64, UINT64, named
 
 
 class Emitter:
@@ -53,11 +51,11 @@ class Emitter:
         return self.array("int64", self._table).load(number * 3 + 1)
 
     def scalar(self, dtype: str, bits: Number) -> Value:
-        held = held_as(_DTYPES[dtype])
+        held = held_as(named(dtype))
         return self._number(bits).to(np.dtype(f"u{held.itemsize}")).view(held)
 
     def array(self, dtype: str, address: Value, uncached: bool = False) -> Array:
-        held = held_as(_DTYPES[dtype])
+        held = held_as(named(dtype))
         pointer = self._builder.inttoptr(address.llvm, llvm_type(held).as_pointer())
         return (UncachedArray if uncached else Array)(self._builder, pointer, held)
 
@@ -66,7 +64,7 @@ class Emitter:
         self._builder.fence("seq_cst")
 
     def buffer(self, dtype: str, count: int) -> Array:
-        held = held_as(_DTYPES[dtype])
+        held = held_as(named(dtype))
         pointer = on_stack(self._builder, llvm_type(held), count)
         pointer.align = 64
         return Array(self._builder, pointer, held)
@@ -145,10 +143,10 @@ class Emitter:
         return ramp(self._number(start), stride, lanes)
 
     def apply(self, op: str, dtype: str, *operands: Value) -> Value:
-        return compute(op, _DTYPES[dtype], *operands)
+        return compute(op, named(dtype), *operands)
 
     def cast(self, x: Value, old: str, new: str) -> Value:
-        return convert(x, _DTYPES[old], _DTYPES[new])
+        return convert(x, named(old), named(new))
 
     def truth(self, x: Value, dtype: str) -> Value:
         return unpack(self.cast(x, dtype, "bool"), BOOL)

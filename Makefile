@@ -20,7 +20,7 @@ test test-full fuzz: export VK_ADD_LAYER_PATH := $(abspath .vulkan)/share/vulkan
 test test-full fuzz: export LD_LIBRARY_PATH := $(abspath .vulkan)/links$(LD_LIBRARY_PATH:%=:%)
 endif
 
-.PHONY: bench test test-full fuzz lint install lavapipe
+.PHONY: bench test test-full fuzz lint install lavapipe kompute
 .NOTPARALLEL:
 
 bench: $(DEVICES)
@@ -46,6 +46,8 @@ install: $(DEVICES) $(TOOLS)
 
 lavapipe: .vulkan/links
 
+kompute: .venv/kompute/built
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
 		echo "raster needs Python 3.11 or later, but $(PYTHON) is $$($(PYTHON) --version 2>/dev/null || echo missing)."; \
@@ -54,6 +56,10 @@ $(BIN)/pip:
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+.venv/kompute/built: tools/build_kp.sh | .venv/installed-vulkan
+	tools/build_kp.sh .venv .venv/kompute
 	@touch $@
 
 .vulkan/lib/libvulkan_lvp.so:

@@ -1,7 +1,7 @@
 """Fixtures for the devices and compilers that this machine may or may not have.
 
 RASTER_TEST_DEVICES=cuda,vulkan narrows the devices. RASTER_TEST_FULL=1 widens the samples.
-With CI=true, a missing Vulkan device or NVRTC fails the tests that need it instead of skipping them.
+With CI=true, a missing Vulkan device, kp or NVRTC fails the tests that need it instead of skipping them.
 """
 
 import os
@@ -60,7 +60,7 @@ def require(name):
     if NAMED and name not in NAMED:
         pytest.skip(f"RASTER_TEST_DEVICES leaves out {name}")
     if reason := why_missing(name):
-        expected = name in NAMED or name == "cpu" or (IN_CI and name == "vulkan")
+        expected = name in NAMED or name == "cpu" or (IN_CI and name in ("vulkan", "kompute"))
         (pytest.fail if expected else pytest.skip)(f"no {name} device: {reason}")
     return name
 
@@ -88,6 +88,12 @@ def device(request):
 def vulkan():
     """For tests of the Vulkan device alone."""
     return require("vulkan")
+
+
+@pytest.fixture
+def kompute():
+    """For tests of the Kompute device, which has too few dtypes to take its turn as `device`."""
+    return require("kompute")
 
 
 @pytest.fixture

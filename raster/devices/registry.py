@@ -5,14 +5,19 @@ import re
 import threading
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
+from raster.devices import kompute
 from raster.devices.base import Device
 from raster.errors import DeviceError, RasterTypeError, RasterValueError, UnsupportedError
 
-KINDS = ("cuda", "vulkan", "cpu", "reference")  # best first
+KINDS = ("cuda", "vulkan", "kompute", "cpu", "reference")  # best first
 HOSTS = ("cpu", "reference")  # these work on host memory in place
+ANY_MANAGER = "kp"  # where a kp tensor is, until a call has shown which manager it belongs to
 
 _NAME = re.compile(r"(cuda|vulkan|kompute|cpu|reference)(?::([0-9]{1,4}))?")
+_MANAGED = "kompute@"  # and a number: the name of an application's own kp.Manager
+_managers: dict[Any, str] = {}
 _opened: dict[str, Device] = {}
 _started: set[str] = set()  # kinds of GPU whose driver this process has called
 _inherited: set[str] = set()  # those that a parent process had called before fork
@@ -27,6 +32,8 @@ def split_name(name: str) -> tuple[str, int]:
     """The kind of device and its number."""
     if not isinstance(name, str):
         raise RasterTypeError(f"a device is a name such as 'cpu' or 'cuda:1', not {name!r}")
+    if is_managed(name) and name in _managers.values():
+        return "kompute", 0
     match = _NAME.fullmatch(name)
     if not match:
         raise RasterValueError(
@@ -35,10 +42,26 @@ def split_name(name: str) -> tuple[str, int]:
     return match[1], int(match[2] or 0)
 
 
-def resolve(name: str) -> str:
+def is_managed(name: str) -> bool:
+    return name.startswith(_MANAGED)
+
+
+def _name_of_manager(manager: Any) -> str:
+    refuse_after_fork("kompute")
+    with _lock:
+        if manager not in _managers:
+            name = f"{_MANAGED}{len(_managers) + 1}"
+            _opened[name], _managers[manager] = kompute.adopt(manager, name), name
+            _started.add("kompute")
+        return _managers[manager]
+
+
+def resolve(name: Any) -> str:
     """The usual spelling of a working device's name. Raises UnsupportedError if it is missing."""
     if name in HOSTS:
         return name
+    if kompute.is_manager(name):
+        return _name_of_manager(name)
     kind, index = split_name(name)
     return kind if kind in HOSTS and not index else open_device(name).name
 
@@ -47,8 +70,8 @@ def open_device(name: str) -> Device:
     """The device of this name. "reference" only interprets, and borrows the CPU's description."""
     kind, index = split_name(name)
     refuse_after_fork(kind)
-    if kind == "kompute":
-        raise UnsupportedError("this release has no 'kompute' device; use 'vulkan'")
+    if is_managed(name):
+        return _opened[name]
     if kind in HOSTS:
         if index:
             raise UnsupportedError(f"there is no device {name!r}: {kind!r} is the only one of its kind")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from raster.devices.registry import ANY_MANAGER, is_managed
 from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
 from raster.ir.dtypes import BOOL, DType, is_float
 from raster.ir.views import Buffer
@@ -78,6 +79,8 @@ def choose_device(requested: str, operands: Iterable[tuple[str, Operand]]) -> st
     places: dict[str, str] = {}
     for label, operand in operands:
         places.setdefault(operand.device, label)
+    if (label := places.pop(ANY_MANAGER, "")) and not any(map(is_managed, (requested, *places))):
+        raise RasterValueError(f"{label} is a kp tensor, which cannot tell its manager; pass device=manager")
     gpus: Mapping[str, str] = {d: label for d, label in places.items() if d not in ("cpu", "reference")}
     if len(gpus) > 1:
         (a, first), (b, second) = list(gpus.items())[:2]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from raster.devices.registry import open_device
+from raster.devices.registry import ANY_MANAGER, open_device
 from raster.ir.dtypes import DType
 from raster.runtime.arguments import choose_device
 from raster.runtime.images import IMAGE
@@ -74,6 +74,8 @@ class Binding:
             like = arrays[first][1]
             self.kind, self.like, self.result_device = like.kind or TENSOR, paths[first], like.device
             self.waits = is_borrowed(like)
+            if like.device == ANY_MANAGER:
+                self.result_device = self.device
             if any(operand.image for _, operand in arrays):
                 self.kind = IMAGE
         self.allocators = [

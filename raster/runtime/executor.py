@@ -134,7 +134,7 @@ def supports(program: Any, device: str) -> bool:
     program = as_program(program)
     try:
         if device != "reference":
-            open_device("cpu" if device == "auto" else device)
+            open_device("cpu" if device == "auto" else resolve(device))
             Executor(program, device).plan  # noqa: B018 - planning is the test
     except (UnsupportedError, DeviceError):
         return False

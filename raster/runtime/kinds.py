@@ -141,6 +141,10 @@ def kind_of_type(cls: Any) -> Kind | None:
         return frameworks.cupy_kind()
     if (jax := sys.modules.get("jax")) and issubclass(cls, (jax.Array, jax.core.Tracer)):
         return frameworks.JAX
+    if (kp := sys.modules.get("kp")) and issubclass(cls, kp.Tensor):
+        from raster.runtime.kompute import KOMPUTE
+
+        return KOMPUTE
     return frameworks.FOREIGN if _offers_memory(cls) else None
 
 

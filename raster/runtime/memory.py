@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from raster.devices.base import Usage
-from raster.devices.registry import open_device, open_gpus, release_gpu_memory
+from raster.devices.registry import open_device, open_gpus, release_gpu_memory, resolve
 from raster.errors import DeviceError, RasterMemoryError
 from raster.runtime.kinds import Kind
 
@@ -25,7 +25,7 @@ def memory(device: str) -> Usage:
     assert rs.memory("cpu").used >= before + (1 << 20)
     ```
     """
-    return open_device("cpu" if device == "auto" else device).usage()
+    return open_device("cpu" if device == "auto" else resolve(device)).usage()
 
 
 def release_memory(device: str | None = None) -> None:
@@ -39,7 +39,7 @@ def release_memory(device: str | None = None) -> None:
     ```
     """
     everywhere = device is None or device == "auto"
-    for each in [*open_gpus(), open_device("cpu")] if everywhere else [open_device(device)]:
+    for each in [*open_gpus(), open_device("cpu")] if everywhere else [open_device(resolve(device))]:
         each.release_memory()
 
 

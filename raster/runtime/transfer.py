@@ -6,12 +6,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from raster.devices.registry import HOSTS, open_device, resolve
+from raster.devices.registry import ANY_MANAGER, HOSTS, open_device, resolve
 from raster.devices.sharing import copy_on_card, same_card
 from raster.ir.commands import Region
 from raster.ir.dtypes import UINT8, DType
 from raster.ir.program import Program
 from raster.ir.views import Buffer
+from raster.runtime.arguments import choose_device
 from raster.runtime.arrays import DeviceArray, empty, host_empty
 from raster.runtime.faults import faults_of
 from raster.runtime.images import image_allocator
@@ -25,6 +26,8 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
     """A dense copy of any kind of array. "auto" is where it already is."""
     source = describe(array)
     device = source.device if device == "auto" else resolve(device)
+    if source.device == ANY_MANAGER:
+        source = source._replace(device=choose_device(device, [("the array", source)]))
     if storage == "image":
         result = image_allocator(source.shape, source.dtype, device)()
         _copy(describe(result), source if source.device == device else describe(to_device(array, device)))

@@ -22,6 +22,7 @@ from raster.codegen.gpu import (
     wgmma,
     windows,
 )
+from raster.codegen.gpu.memory import memory_code
 from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
 from raster.codegen.sources import kernel_file
@@ -41,7 +42,6 @@ from raster.plan.products.tiles import TiledProduct
 from raster.plan.products.wgmma import Wgmma
 from raster.plan.reductions import Reduction, Rows
 from raster.plan.scans.schedules import Sweep, Walk
-from raster.plan.texels import DESCRIPTOR_SHIFT
 from raster.plan.tiles import Tiled
 from raster.plan.windows.blocks import WindowBlocks
 
@@ -105,23 +105,21 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         "EXPLICIT_LAYOUT": int("explicit_layout" in target.features),
         "ATOMICS": int(nodes[0].mode is Mode.ATOMIC),
     }
-    memory = kernel_file("cuda_kernels/memory.cuh" if target.kind == "cuda" else "vk_kernels/memory.glsl")
-    if any(access.storage.image for node in nodes for access in (node.store, *node.reads)):
-        memory += entries.defines({"DESCRIPTOR_SHIFT": DESCRIPTOR_SHIFT}) + kernel_file(
-            "vk_kernels/images.glsl"
-        )
-    shared = entries.defines(constants) + memory + kernel_file("common_kernels/access.inc")
     limit = (
         [_span(Access(launch.limit, 0, (0,) * len(nodes[0].sizes)), nodes[0], arena)] if launch.limit else []
     )
+    reads = (*limit, *dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads))
+    writes = tuple(dict.fromkeys(_span(store, node, arena) for node in nodes for store in node.stores))
+    memory = memory_code(target, nodes, reads + writes)
+    shared = entries.defines(constants) + memory + kernel_file("common_kernels/access.inc")
     return Kernel(
         scalars.library(target, code) + shared + code + entry.code,
         tuple(entry.words),
         entry.groups,
         schedules[0].threads,
         schedules[0].parts,
-        reads=(*limit, *dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads)),
-        writes=tuple(dict.fromkeys(_span(store, node, arena) for node in nodes for store in node.stores)),
+        reads=reads,
+        writes=writes,
         dynamic_shared_bytes=shared_bytes * dynamic,
         cooperative=launch.board is not None,
         tensor_maps=tuple(rows[0].tensor_maps),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raster.errors import RasterError, RasterValueError
-from raster.ir.dtypes import BFLOAT16, DType
+from raster.ir.dtypes import DType, is_bfloat16
 from raster.ir.program import Program
 
 
@@ -75,8 +75,8 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
 
 def as_saved(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     """An array from `read_npz` that is meant to have this dtype, as it was before it was saved."""
-    if dtype is not None and dtype == BFLOAT16 and array.dtype == np.dtype("V2"):
-        return array.view(BFLOAT16)  # the format has no bfloat16, so NumPy saves it as two bytes
+    if dtype is not None and is_bfloat16(dtype) and array.dtype == np.dtype("V2"):
+        return array.view(dtype)  # the format has no bfloat16, so NumPy saves it as two bytes
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

@@ -15,6 +15,9 @@ KINDS = ("cuda", "vulkan", "kompute", "cpu", "reference")  # best first
 HOSTS = ("cpu", "reference")  # these work on host memory in place
 ANY_MANAGER = "kp"  # where a kp tensor is, until a call has shown which manager it belongs to
 
+# Too slow for `import raster`, so opening a device imports them and a first call need not.
+_FOR_EVERY_CALL = ("raster.plan.planner", "raster.codegen.generate")
+
 _NAME = re.compile(r"(cuda|vulkan|kompute|cpu|reference)(?::([0-9]{1,4}))?")
 _MANAGED = "kompute@"  # and a number: the name of an application's own kp.Manager
 _managers: dict[Any, str] = {}
@@ -58,12 +61,9 @@ def _name_of_manager(manager: Any) -> str:
 
 def resolve(name: Any) -> str:
     """The usual spelling of a working device's name. Raises UnsupportedError if it is missing."""
-    if name in HOSTS:
-        return name
     if kompute.is_manager(name):
         return _name_of_manager(name)
-    kind, index = split_name(name)
-    return kind if kind in HOSTS and not index else open_device(name).name
+    return "reference" if split_name(name) == ("reference", 0) else open_device(name).name
 
 
 def open_device(name: str) -> Device:
@@ -82,6 +82,8 @@ def open_device(name: str) -> Device:
             if name not in _opened:
                 _opened[name] = import_module(f"raster.devices.{kind}").open(index)
                 _started.add(kind)
+                for module in _FOR_EVERY_CALL:
+                    import_module(module)
     return _opened[name]
 
 
@@ -113,7 +115,7 @@ def devices() -> list[str]:
     assert "cpu" in rs.devices()
     ```
     """
-    return [name for kind in KINDS if kind not in HOSTS for name in _working(kind)] + list(HOSTS)
+    return [name for kind in KINDS if kind != "reference" for name in _working(kind)] + ["reference"]
 
 
 def _working(kind: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Compiling ahead of time: every kernel that a program can need on dense, separate arrays, into a folder."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from raster.devices import disk
 from raster.devices.cuda import cards, nvrtc
 from raster.devices.registry import open_device
 from raster.errors import RasterValueError
+from raster.ir.commands import Region
 from raster.ir.program import Program
+from raster.ir.views import Buffer
 from raster.plan.decisions import Picks
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.planner import make_plan
@@ -38,12 +41,8 @@ def precompile(
         targets, store = cards.relatives(target), lambda source: nvrtc.cubin(source, target.capability)
     else:
         targets, store = [target], open_device(str(device)).precompile
-    sources = {
-        kernel.source: None
-        for each, placed in product(targets, placements(program, target, constants))
-        for kernel in _kernels(make_plan(program, each, placed, options, constants), each)
-        if not kernel.library_call
-    }
+    kernels = (kernel for each in targets for kernel in _needed(program, each, options, constants))
+    sources = dict.fromkeys(kernel.source for kernel in kernels if not kernel.library_call)
     with disk.filling(folder), Progress("Compiling", "kernels") as progress:
         for done, source in enumerate(sources):
             progress.show(done, len(sources))
@@ -80,6 +79,18 @@ def placements(
     for way in ways:
         by_value = dict(zip(scalars, way, strict=True))
         yield tuple(Placement(by_value=by_value.get(buffer.name, False)) for buffer in program.arguments)
+
+
+def _needed(
+    program: Program, target: Target, options: Options, constants: Collection[str]
+) -> Iterator[Kernel]:
+    for placed in placements(program, target, constants):
+        yield from _kernels(make_plan(program, target, placed, options, constants), target)
+    for buffer in program.arguments:
+        if buffer.name in constants and target.kind != "cpu":  # binding one that is on the device copies it
+            source = Buffer("source", buffer.count, buffer.dtype)
+            copy = Region(replace(source, name="destination").view(), source.view())
+            yield from _kernels(make_plan(Program([copy]), target), target)
 
 
 def _kernels(plan: Plan, target: Target) -> Iterator[Kernel]:

@@ -13,11 +13,9 @@ import numpy as np
 
 from raster.devices.registry import HOSTS, open_device
 from raster.errors import RasterTypeError
-from raster.ir.dtypes import DTYPES, NAMES, DType
+from raster.ir.dtypes import NAMES, SPELLINGS, DType, named
 from raster.runtime.arrays import DeviceArray, allocate, host_empty, operand_of
 from raster.runtime.operands import Operand, Shape, dense_strides
-
-_SUPPORTED = {dtype: dtype for dtype in DTYPES}
 
 
 class Kind(ABC):
@@ -66,15 +64,13 @@ class Kind(ABC):
 
 
 def supported_dtype(dtype: DType, label: str) -> DType:
-    if dtype in _SUPPORTED:
-        return _SUPPORTED[dtype]
+    if dtype in NAMES:
+        return named(NAMES[dtype])
     if not dtype.isnative:
         raise RasterTypeError(
             f"{label} has the foreign byte order {dtype.str!r}; use .astype({dtype.name!r}) to convert it"
         )
-    raise RasterTypeError(
-        f"{label} has the unsupported dtype {dtype}; use one of {', '.join(NAMES.values())}"
-    )
+    raise RasterTypeError(f"{label} has the unsupported dtype {dtype}; use one of {', '.join(SPELLINGS)}")
 
 
 class NumPyKind(Kind):

@@ -216,8 +216,9 @@ class Points:
         address, valid = np.broadcast_arrays(address, valid)
         if access.layout:
             sizes, strides = zip(*access.layout, strict=True)
-            coordinates = np.unravel_index(np.where(valid, address, 0), sizes)
-            address = sum(c * stride for c, stride in zip(coordinates, strides, strict=True))
+            # Flat, because NumPy 2.4 unravels a large array wrongly if its last axis has length 1.
+            coordinates = np.unravel_index(np.where(valid, address, 0).ravel(), sizes)
+            address = np.dot(strides, coordinates).reshape(valid.shape)
         address = address - access.storage.low
         inside = (address >= 0) & (address < access.storage.high - access.storage.low)
         assert np.all(inside | ~valid), f"{self.node.origins}: outside {access.storage.name!r}"

@@ -68,6 +68,8 @@ def resolve(name: Any) -> str:
 
 def open_device(name: str) -> Device:
     """The device of this name. "reference" only interprets, and borrows the CPU's description."""
+    if isinstance(name, str) and name in _opened:  # a fork takes the GPUs out
+        return _opened[name]
     kind, index = split_name(name)
     refuse_after_fork(kind)
     if is_managed(name):

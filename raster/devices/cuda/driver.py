@@ -57,14 +57,17 @@ def version() -> int:
     return query("cuDriverGetVersion", c_int)
 
 
-@contextmanager
-def current(context: c_void_p) -> Iterator[None]:
+class current:  # a generator would double its cost
     """Make a context current in this thread, and then put the caller's back."""
-    call("cuCtxPushCurrent_v2", context)
-    try:
-        yield
-    finally:
-        query("cuCtxPopCurrent_v2", c_void_p)
+
+    def __init__(self, context: c_void_p) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        check(library().cuCtxPushCurrent_v2(self._context), "cuCtxPushCurrent")
+
+    def __exit__(self, *error: object) -> None:
+        check(library().cuCtxPopCurrent_v2(byref(c_void_p())), "cuCtxPopCurrent")
 
 
 def settle_in(context: c_void_p) -> None:

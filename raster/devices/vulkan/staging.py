@@ -1,9 +1,11 @@
 """Copies between the host and device memory, through reusable mapped buffers."""
 
+import os
 import threading
 from collections import deque
 
 from raster.devices.base import Bytes
+from raster.devices.cpu.threads import share
 from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.queue import Queue
@@ -12,6 +14,18 @@ from raster.devices.vulkan.queue import Queue
 CHUNK_BYTES = 4 << 20
 CHUNKS = 3
 UPLOAD_ALIGNMENT = 256
+# One core copies at a fraction of the bus's rate, so a few share each chunk.
+THREADS, THREAD_BYTES = min(4, os.cpu_count() or 1), 1 << 20
+
+
+def _copy(destination: Bytes, source: Bytes) -> None:
+    def work(start: int, end: int) -> None:
+        destination[start:end] = source[start:end]  # NumPy releases the GIL
+
+    if (threads := min(THREADS, len(source) // THREAD_BYTES)) > 1:
+        share(work, len(source), threads)
+    else:
+        work(0, len(source))
 
 
 class Uploader:
@@ -29,7 +43,7 @@ class Uploader:
             for start in range(0, len(source), CHUNK_BYTES):
                 piece = source[start : start + CHUNK_BYTES]
                 offset = self._reserve(len(piece))
-                self._buffer.host[offset : offset + len(piece)] = piece
+                _copy(self._buffer.host[offset : offset + len(piece)], piece)
                 self._readers[self._chunk] = self._queue.copy(
                     target, address + start, self._buffer, self._buffer.address + offset, len(piece)
                 )
@@ -69,4 +83,4 @@ class Downloader:
 
     def _collect(self, piece: Bytes, offset: int, batch: int) -> None:
         self._queue.wait(batch)
-        piece[:] = self._buffer.host[offset : offset + len(piece)]
+        _copy(piece, self._buffer.host[offset : offset + len(piece)])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import raster as rs
-from raster.codegen.kernel import ARENA, FIRST_ARGUMENT, Span
+from raster.codegen.kernel import ARENA, FIRST_ARGUMENT, Kernel, Span, Word
 from raster.devices.registry import HOSTS, open_device
 from raster.plan import planner
 
@@ -142,3 +142,9 @@ def test_a_recording_has_barriers_wherever_any_call_could_need_them(vulkan):
         ([], [first]),
     ]
     assert list(_needs_barriers(accesses)) == [False, False, True, True, False, True]
+
+
+def test_a_recording_is_bounded_by_the_bytes_of_its_own_iterations(vulkan):
+    share, whole = open_device(vulkan).share_of_recording, (Span(FIRST_ARGUMENT, 0, 1 << 31),)
+    stepping, still = (Kernel("", (Word(FIRST_ARGUMENT, step=n),), 1, reads=whole) for n in (4096, 0))
+    assert (share(stepping), share(still)) == (1 / 256, 1 / 8)

@@ -33,7 +33,10 @@ def share_of_recording(kernel: Kernel) -> float:
 
 
 def _touched_bytes(kernel: Kernel) -> int:
-    return sum(max(high - low, 0) for _, low, high in kernel.reads + kernel.writes)
+    """By one dispatch. Where an address steps, its span covers the whole loop, and the step is nearer."""
+    steps = {word.slot: abs(word.step) for word in kernel.words if word.step}
+    spans = [(slot, high - low) for slot, low, high in kernel.reads + kernel.writes if low < high]
+    return sum(min(size, max(steps.get(slot, size), size // BATCH_COMMANDS)) for slot, size in spans)
 
 
 class Recording:

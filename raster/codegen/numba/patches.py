@@ -11,7 +11,7 @@ from raster.plan.axes import picking
 from raster.plan.nests_accesses import varying_axes
 from raster.plan.nodes import Expr, Index, Load, Node, Storage
 from raster.plan.products.recognise import product_of
-from raster.plan.windows.patches import PATCH_BYTES, SUMS_BYTES, PatchNest
+from raster.plan.windows.patches import PANEL_BYTES, PATCH_BYTES, SUMS_BYTES, PatchNest
 from raster.plan.windows.sweeps import Sweep, as_swept, masks_along
 
 _MOST_UNROLLED = 11  # taps of a row
@@ -52,6 +52,8 @@ class PatchPrinter(NestPrinter):
         self._set(apart=number(patch.span if patch.channels < self.depth else 0))
         self._set(patch=self._buffer(PATCH_BYTES), sums=self._buffer(SUMS_BYTES))
         self._set(held=self._buffer(held.filters * held.pixels * self.dtype.itemsize))
+        if self.nest.staged:
+            self._set(panel=self._buffer(PANEL_BYTES))
         # Vectors overrun the pixels, and whatever the stack held there might be slow to multiply.
         with self.scopes.nested(f"for n in k.range(0, run * {self.phases} * plane, {held.lanes})"):
             self.scopes.add(f"patch.store({self._zero}, n, 1, {held.lanes})")
@@ -60,6 +62,8 @@ class PatchPrinter(NestPrinter):
             self._stage()
             with self.scopes.nested(f"for top in k.range(lo{f}, hi{f}, {held.filters})"):
                 self._set(own=f"(top - lo{f}) * apart")
+                if self.nest.staged:
+                    self._stage_weights()
                 pixels = f"(hi{r} - lo{r} - 1) * pitch + hi{c} - lo{c}"
                 with self.scopes.nested(f"for start in k.range(0, {pixels}, {held.pixels})"):
                     self._multiply()
@@ -96,6 +100,12 @@ class PatchPrinter(NestPrinter):
         assert sweep.tap is not None
         loop = f"range({count})" if unrolled or count == 1 else f"k.range(0, {count})"
         with self.scopes.nested(f"for i{sweep.tap} in {loop}", [sweep.tap]):
+            yield
+
+    @contextmanager
+    def _terms(self, unrolled: bool) -> Iterator[None]:
+        rows, columns = self.rows, self.columns
+        with self._channels(), self._taps(rows, rows.taps), self._taps(columns, columns.taps, unrolled):
             yield
 
     def _plane(self) -> str:
@@ -151,6 +161,16 @@ class PatchPrinter(NestPrinter):
         self.exprs.varying |= varying_axes(node)
         return node.value
 
+    @property
+    def _in_panel(self) -> str:
+        rows, columns = self.rows, self.columns
+        term = f"((channel - first) * {rows.taps} + i{rows.tap}) * {columns.taps} + i{columns.tap}"
+        return f"({term}) * {self.nest.held.filters} + row"
+
+    def _stage_weights(self) -> None:
+        with self._terms(unrolled=False), self._filters():
+            self.scopes.add(f"panel.store({self.exprs.value(self.weight)}, {self._in_panel})")
+
     def _multiply(self) -> None:
         assert self.fold
         _, vectors, lanes = self.nest.held
@@ -160,15 +180,14 @@ class PatchPrinter(NestPrinter):
         with self.scopes.nested("with k.when(first > 0)"):
             self._each_sum(f"held.store(sums.load({in_sums}), {in_held})")
         rows, columns = (f"i{x.tap} // {x.period} * {x.step}" for x in (self.rows, self.columns))
-        with (
-            self._channels(),
-            self._taps(self.rows, self.rows.taps),
-            self._taps(self.columns, self.columns.taps, self.columns.taps <= _MOST_UNROLLED),
-        ):
+        with self._terms(unrolled=self.columns.taps <= _MOST_UNROLLED):
             self._set(seen=f"{self._plane()} + {rows} * pitch + start + {columns}")
             self._set(pixels=f"[patch.load(seen + n * {lanes}, 1, {lanes}) for n in range({vectors})]")
             with self._filters():
-                total = f"k.multiply_add({self.exprs.value(self.weight)}, pixel, held.load({in_held}))"
+                weight = (
+                    f"panel.load({self._in_panel})" if self.nest.staged else self.exprs.value(self.weight)
+                )
+                total = f"k.multiply_add({weight}, pixel, held.load({in_held}))"
                 self.scopes.add(f"for n, pixel in enumerate(pixels): held.store({total}, {in_held})")
         self._each_sum(f"sums.store(held.load({in_held}), {in_sums})")
 

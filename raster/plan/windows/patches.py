@@ -11,15 +11,16 @@ from typing import NamedTuple
 from raster.plan import nests
 from raster.plan.facts import Target
 from raster.plan.nests import Nest
-from raster.plan.nodes import Node
+from raster.plan.nodes import Load, Node
 from raster.plan.products.recognise import Product
 from raster.plan.windows.recognise import as_window
 from raster.plan.windows.sweeps import Sweep, Swept, as_swept
 
 WIDE_VECTORS = "avx512"  # a feature of a Target with 32 registers of 64 bytes
-PATCH_BYTES, SUMS_BYTES = 192 << 10, 128 << 10  # on the stack
+PATCH_BYTES, SUMS_BYTES, PANEL_BYTES = 192 << 10, 128 << 10, 48 << 10  # on the stack
 _TILES = {64: ((8, 3), (6, 4), (12, 2)), 32: ((6, 2), (4, 3))}  # filters and vectors, by a vector's bytes
-_MANY_FILTERS, _MANY_PIXELS = 16, 48
+_FEW_FILTERS, _MANY_FILTERS, _MANY_PIXELS = 4, 16, 48
+_WORTH_A_PANEL = 6  # tiles of pixels that share it
 _MOST_COLUMNS = 384
 _ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 _FILTER_BLOCKS = (1, 2, 4, 8, 16, 32)
@@ -54,7 +55,7 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True)
 class PatchNest(Nest):
-    """`lanes` are those that copy and finish a row."""
+    """`lanes` copy and finish a row. If `staged`, a tile's weights are first widened into a panel."""
 
     held: Tile = Tile(1, 1, 1)  # noqa: RUF009 (immutable)
     patch: Patch = Patch(1, 1, 1, 1, 1, 1, 1)  # noqa: RUF009 (immutable)
@@ -81,10 +82,11 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
         return []
     node, width = product.node, product.fold.dtype.itemsize
     sweeps = (swept.filters, swept.rows, swept.columns)
-    work = nests.work_of(node) // (16 if swept.filters.size > 4 else 4)
+    work = nests.work_of(node) // (16 if swept.filters.size >= _FEW_FILTERS else 4)
     images = prod(node.outer) // prod(sweep.size for sweep in sweeps)
     vector_bytes = 64 if WIDE_VECTORS in target.features else 32
-    sizes = _Sizes(*sweeps, swept.depth, images, width)
+    staged = swept.filters.size >= _FEW_FILTERS and not isinstance(swept.weight, Load)
+    sizes = _Sizes(*sweeps, swept.depth, images, width, staged)
     return [
         PatchNest(
             grid=tuple(range(len(node.outer))),
@@ -92,6 +94,7 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
             inner=swept.columns.axis,
             lanes=_row_lanes(swept, tile),
             blocks=tuple((x.axis, n) for x, n in zip(sweeps, patch, strict=False) if x.axis is not None),
+            staged=staged and patch.span >= _WORTH_A_PANEL * tile.pixels,
             held=tile,
             patch=patch,
         )
@@ -111,6 +114,7 @@ class _Sizes(NamedTuple):
     depth: int
     images: int  # and groups
     itemsize: int
+    has_panel: bool
 
     @property
     def phases(self) -> int:
@@ -128,24 +132,29 @@ def _ranked(sizes: _Sizes, vector_bytes: int, threads: int) -> list[tuple[Tile, 
 
 
 def _tiles(filters: int, vector_bytes: int, lanes: int) -> list[Tile]:
-    if filters < 4:  # eight sums in flight hide the time that each takes
+    if filters < _FEW_FILTERS:  # eight sums in flight hide the time that each takes
         return [Tile(filters, vectors, lanes) for vectors in (8 // filters, 4 // filters)]
     return list(dict.fromkeys(Tile(min(height, filters), n, lanes) for height, n in _TILES[vector_bytes]))
 
 
 def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
-    filters, rows, columns, depth, _, itemsize = sizes
+    filters, rows, columns, depth, _, itemsize, has_panel = sizes
     widths = {_evenly(columns.size, _MOST_COLUMNS, tile.lanes)}
     widths |= {n * tile.pixels for n in (1, 2, 4) if n * tile.pixels < columns.size and not columns.halo}
     heights = {_evenly(rows.size, most) for most in _ROWS}
     shares = {_rounded(-(-filters.size // blocks), tile.filters) for blocks in _FILTER_BLOCKS}
-    room = (PATCH_BYTES if filters.size >= 4 else _CACHED_BYTES) // itemsize
+    room = (PATCH_BYTES if filters.size >= _FEW_FILTERS else _CACHED_BYTES) // itemsize
+    most = (
+        min(PANEL_BYTES // (tile.filters * rows.taps * columns.taps * itemsize), depth)
+        if has_panel
+        else depth
+    )
     for share, height, width in combinations(shares, heights, widths):
         pitch = width + columns.halo
         span = _rounded((height - 1) * pitch + width, tile.pixels)
         # An odd number of vectors spreads the planes over the cache's sets.
         plane = (-(-(span + rows.halo * pitch + columns.halo) // tile.lanes) | 1) * tile.lanes
-        channels = min(max(room // (plane * sizes.phases), height == 1), depth)
+        channels = min(max(room // (plane * sizes.phases), height == 1), most)
         waiting = share if channels < depth else tile.filters  # sums wait there for the next channels
         if (
             0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES
@@ -164,7 +173,7 @@ def _rounded(size: int, unit: int) -> int:
 
 
 def _time(sizes: _Sizes, tile: Tile, patch: Patch, threads: int) -> float:
-    filters, rows, columns, depth, images, _ = sizes
+    filters, rows, columns, depth, images, *_ = sizes
     terms, vectors = depth * rows.taps * columns.taps, patch.span // tile.lanes
     loads = max(1, (tile.filters + 2 * tile.vectors) / (0.6 * tile.filters * tile.vectors))
     multiplying = patch.filters * (

@@ -31,6 +31,24 @@ FUNCTION u32 encode_bf16(f32 x) {
 #endif
 }
 
+FUNCTION f32 minimum_f32(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return isnan_f32(a) || a < b ? a : b;
+#endif
+}
+
+FUNCTION f32 maximum_f32(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return isnan_f32(a) || a > b ? a : b;
+#endif
+}
+
 FUNCTION f32 rough_exp2(f32 x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

@@ -116,7 +116,7 @@ def test_a_product_reads_its_repacked_weights(device, packed):
     function = rs.jit(lambda x: x @ rs.permute_dims(w, (1, 0)), device=device)
     for _ in range(3):
         np.testing.assert_allclose(function(x), x @ w.T, atol=1e-4)
-    assert len(packed) <= 1
+    assert len(packed) == (device != "reference")
 
 
 def test_arithmetic_on_weights_leaves_the_product():

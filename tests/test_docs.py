@@ -49,6 +49,8 @@ def test_a_block_runs(code, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_checks_itself(path, device, monkeypatch, capsys):
+    if "import torch" in path.read_text(encoding="utf-8"):
+        pytest.importorskip("torch")
     monkeypatch.setattr("sys.argv", [path.name, "--device", device])
     runpy.run_path(str(path), run_name="__main__")
     assert f"on {device}: matches" in capsys.readouterr().out

@@ -64,6 +64,16 @@ def test_a_pixel_reaches_only_the_windows_over_it(device):
     assert np.isnan(check(program, arrays, device)["y"]).sum() == 4 + 6 + 4
 
 
+def test_constant_weights_follow_a_channels_last_image(gpu):
+    program = LAYERS["channels last"]
+    arrays = inputs(program)
+    expected = check(program, arrays, gpu)["y"]
+    run = rs.Executor(program, gpu, constants={"w": arrays.pop("w")})
+    run(**arrays)
+    assert np.array_equal(arrays["y"], expected)
+    assert (len(run.plan.launches), len(run.plan.packings)) == (1, 1)
+
+
 def test_pooling(gpu):
     x, y = rs.Buffer("x", 6 * 17 * 17, "float32"), view("y", (6, 8, 8, 1, 1), "float32")
     windows = rs.View(x, (6, 8, 8, 3, 3), (17 * 17, 34, 2, 17, 1))

@@ -49,15 +49,23 @@ class Blas(Cublas):
 def candidates(node: Node, target: Target) -> list[Schedule]:
     """For any node, best first."""
     compiled, product = nest_candidates(node, target), as_product(node)
-    if product:
-        patched = patches.candidates(product, target)
-        compiled = [*patched, *compiled] if patches.suits(product) else [*compiled, *patched[:1]]
-    if product is None or BLAS not in target.features or product.a.dtype not in (FLOAT32, FLOAT64):
+    if product is None:
         return compiled
-    calls = [Blas(x.left, x.right, x.result, x.batches, x.accesses) for x in plain_calls(product)]
-    sides = [node.sizes[axis] for axes in (product.m, product.n, product.k) for axis in axes.numbers[-1:]]
-    large = min(sides) >= _BLAS_SIDE and prod(sides) >= _BLAS_WORK
-    return [*calls, *compiled] if large else [*compiled, *calls]
+    patched = patches.candidates(product, target)
+    compiled = [*patched, *compiled] if patches.suits(product) else [*compiled, *patched[:1]]
+    calls = _blas_calls(product, target)
+    return [*calls, *compiled] if is_for_blas(product, target) else [*compiled, *calls]
+
+
+def is_for_blas(product: Product, target: Target) -> bool:
+    sides = [size for axes in (product.m, product.n, product.k) for size in axes.sizes[-1:]]
+    return min(sides) >= _BLAS_SIDE and prod(sides) >= _BLAS_WORK and bool(_blas_calls(product, target))
+
+
+def _blas_calls(product: Product, target: Target) -> list[Blas]:
+    if BLAS not in target.features or product.a.dtype not in (FLOAT32, FLOAT64):
+        return []
+    return [Blas(x.left, x.right, x.result, x.batches, x.accesses) for x in plain_calls(product)]
 
 
 def nest_candidates(node: Node, target: Target) -> list[Schedule]:

@@ -9,7 +9,7 @@ from raster.codegen.gpu.bits import Bits
 from raster.codegen.gpu.points import Points, RunPoints
 from raster.codegen.gpu.text import Affine, Body, variable
 from raster.codegen.kernel import FAULTS, ZERO, Word, fault_site
-from raster.ir.dtypes import BOOL, SIGNED, widen
+from raster.ir.dtypes import BOOL, SIGNED, is_float, widen
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, walk
 
@@ -68,6 +68,10 @@ class Values:
             return self.value(expr, lane)
         if expr.op == "cast" and expr.args[0].dtype == widen(expr.dtype) != expr.dtype != BOOL:
             return self.value(expr.args[0], lane)
+        if expr.op in ("minimum", "maximum") and is_float(expr.dtype):
+            # Rounding keeps the order of values, so a clamp may come before it.
+            args = [self.known.get((arg, lane)) or self._unrounded(arg, lane) for arg in expr.args]
+            return self.body.let(scalars.register(expr.dtype), scalars.apply(expr.op, expr.dtype, args))
         return self.body.let(scalars.register(expr.dtype), self._computed(expr, lane))
 
     def _computed(self, expr: Expr, lane: int) -> str:

@@ -55,9 +55,10 @@ def candidates(node: Node, target: Target, others: Iterable[Schedule]) -> Iterat
 
 def stages(node: Node, target: Target) -> list[Node] | None:
     """The nodes that run a simplified product, or None to leave it to be staged like any other fold."""
-    if target.kind == "cpu":
-        return None
     product = as_product(node)
+    if target.kind == "cpu":
+        packed = packed_sides(product, target) if product else None
+        return packed and [stage for part in packed for stage in in_stages(part, target)]
     if product is None or _is_small(product):
         return _gathered_fold(node, target) if node.lookups else None
     if convolved := convolutions.stages(product, target):

@@ -11,6 +11,7 @@ from math import prod
 from raster.plan.constants.derived import is_constant
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, by_stride
+from raster.plan.nests_products import is_for_blas
 from raster.plan.nodes import Expr, Load, Node
 from raster.plan.products import cublas, direct, tensor_cores, tiles
 from raster.plan.products.precision import unrounded
@@ -20,6 +21,7 @@ from raster.plan.simplify import simplified
 
 _WORTH_A_LAUNCH, _WORTH_COMPILING = 1 << 28, 1 << 18  # multiplications
 _MANY_USES = 384  # of each element, which is three tiles
+_ROWS_ON_CPU = 16  # fewer are better taken as dot products
 _LINE = 128  # bytes in a cache line
 
 
@@ -38,7 +40,11 @@ def packed_sides(product: Product, target: Target) -> list[Node] | None:
 def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
     """The sides that are worth copying, and the axes along which each should then run."""
     a, b, m, n, k = product.a, product.b, product.m, product.n, product.k
-    if best := next(tensor_cores.candidates(product, target), None):
+    if target.kind == "cpu":  # whose nests would gather b an element at a time
+        is_turned = b.access and n.numbers and b.access.strides[n.numbers[-1]] != 1
+        if is_turned and is_constant(b.value) and m.size >= _ROWS_ON_CPU and not is_for_blas(product, target):
+            yield b, n
+    elif best := next(tensor_cores.candidates(product, target), None):
         is_large = product.multiplications >= _WORTH_A_LAUNCH
         for side, operand, own, other in (a, best.a, m, n), (b, best.b, n, m):
             if not operand.aligned and (is_constant(side.value) or (is_large and other.size >= _MANY_USES)):

@@ -8,13 +8,15 @@ from math import gcd, prod
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.folds import serial
-from raster.plan.lanes import CHUNK
+from raster.plan.lanes import CHUNK, SECTOR
 from raster.plan.nodes import Node, walk
 from raster.plan.overlap import memory
 from raster.plan.windows.recognise import Window, as_window
+from raster.plan.windows.sweeps import sweep_along
 
 _THREADS = 128
 _FEW_FILTERS, _FEW_TERMS = 8, 64  # beyond these, a product's tiles reuse more
+_SUM_BYTES, _FEW_TAPS = 128, 9  # of a thread, with a window of no more taps
 _MOST_TERMS = 800  # that are unrolled, over all of a thread's outputs
 _MAX_CODE = 4096  # rough instructions in the fold, and again in the epilogue, to bound the compile time
 _BUSY_THREADS = 512  # on each processor
@@ -76,33 +78,48 @@ def blocks(window: Window, target: Target, sides: tuple[int, ...]) -> WindowBloc
 
 
 def _lane_counts(window: Window) -> list[int]:
-    most = _MAX_CODE // max(cost(window.node.exprs), 1)
-    return [lanes for lanes in (32, 16, 4) if lanes * window.fold.dtype.itemsize <= 4 * min(most, 32)] + [1]
+    """Of outputs to a thread, best first. Strides and large windows leave fewer registers for them."""
+    node = window.node
+    sweeps = (sweep_along(node, window.image, axis, window.taps) for axis in window.pixels[-2:])
+    crowding = prod(min(sweep.period, 2) for sweep in sweeps) * (1 + (window.count(window.taps) > _FEW_TAPS))
+    best = _SUM_BYTES // window.fold.dtype.itemsize // min(crowding, 4)
+    most = _MAX_CODE // max(cost(node.exprs), 1)
+    return [lanes for lanes in (best, best // 2, 4, min(2 * best, 32)) if lanes <= most] + [1]
 
 
-def _fast_axis(window: Window) -> int:
+def fast_axis(window: Window) -> int:
     """The parallel axis along which the image's elements are nearest."""
     steps = [abs(pitch) for pitch in window.pitches]
     return min(reversed(range(len(window.node.outer))), key=lambda axis: (not steps[axis], steps[axis]))
 
 
 def _sides(window: Window, lanes: int) -> tuple[int, ...]:
-    node = window.node
-    sides, last = [1] * len(node.outer), len(node.outer) - 1
+    """First for wide stores and loads, and then for the most sharing of the image."""
+    node, last = window.node, len(window.node.outer) - 1
+    sides = [1] * len(node.outer)
 
-    def grow(axis: int, side: int) -> None:
-        room = lanes // prod(sides) * sides[axis]
-        sides[axis] = max(sides[axis], _fitted(node, axis, min(side, room)))
+    def room(axis: int) -> int:
+        return lanes // prod(sides) * sides[axis]
 
-    for axis, access in (last, node.store), (_fast_axis(window), window.image.access):
-        width = (CHUNK if axis in window.pixels else CHUNK // 2) // access.storage.dtype.itemsize
-        grow(axis, gcd(width, node.sizes[axis], lanes // prod(sides) * sides[axis]))
+    if _takes_whole_rows(window, lanes):
+        return (*sides[:-1], node.outer[-1])
+    for axis, access in (last, node.store), (fast_axis(window), window.image.access):
+        widest = CHUNK if axis in window.pixels and lanes >= 32 else CHUNK // 2
+        width = max(widest // access.storage.dtype.itemsize, 4 * (axis in window.pixels), 1)
+        sides[axis] = max(sides[axis], gcd(width, node.sizes[axis], room(axis)))
     for axis in window.filters[-1:]:
-        grow(axis, 4)
+        sides[axis] = max(sides[axis], _fitted(node, axis, min(4, room(axis))))
     spatial = [axis for axis in window.pixels[-2:] if sides[axis] == 1 and axis != last]
     for axis in spatial:
-        grow(axis, 8 if len(spatial) == 1 else 4)
+        sides[axis] = _fitted(node, axis, min(16 if len(spatial) == 1 else 4, room(axis)))
     return tuple(sides)
+
+
+def _takes_whole_rows(window: Window, lanes: int) -> bool:
+    """A row within one sector that only 4-byte accesses divide is best left whole: it needs no masks."""
+    size, width = window.node.outer[-1], window.image.dtype.itemsize
+    dense = window.pitches[len(window.node.outer) - 1] == 1 and not window.filters
+    return dense and width == 2 and size % 4 == 2 and CHUNK < size * width <= SECTOR and lanes >= 32
 
 
 def _fitted(node: Node, axis: int, most: int) -> int:
@@ -130,7 +147,7 @@ def _unrolled(window: Window, lanes: int) -> tuple[int, ...]:
 
 
 def _lead(window: Window, sides: tuple[int, ...]) -> tuple[int, int]:
-    axis = _fast_axis(window)
+    axis = fast_axis(window)
     if axis == len(sides) - 1:
         return 0, 1
     most = max(_BURST // (sides[axis] * window.image.dtype.itemsize), 1)

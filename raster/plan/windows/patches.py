@@ -11,7 +11,8 @@ from typing import NamedTuple
 from raster.plan import nests
 from raster.plan.facts import Target
 from raster.plan.nests import Nest
-from raster.plan.nodes import Load, Node
+from raster.plan.nests_accesses import SHORT
+from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.recognise import Product
 from raster.plan.windows.recognise import as_window
 from raster.plan.windows.sweeps import Sweep, Swept, as_swept
@@ -73,7 +74,10 @@ def suits(product: Product) -> bool:
     """Whether each element of a patch is used often enough to pay for copying it."""
     if as_window(product.node):
         return True
-    return product.m.size >= _MANY_FILTERS and product.n.size >= _MANY_PIXELS
+    loads = (expr.access for expr in walk([product.b.value]) if isinstance(expr, Load))
+    in_rows = all(abs(x.strides[axis]) <= SHORT for x in loads for axis in product.n.numbers[-1:])
+    is_plain = product.node.folded == 1  # a product nest then gathers a transposed side faster
+    return (in_rows or not is_plain) and product.m.size >= _MANY_FILTERS and product.n.size >= _MANY_PIXELS
 
 
 def candidates(product: Product, target: Target) -> list[PatchNest]:

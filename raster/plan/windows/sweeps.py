@@ -3,6 +3,7 @@
 A plain product is the case without taps: its second side is an image of one row.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple
@@ -68,7 +69,7 @@ def as_swept(product: Product) -> Swept | None:
     channels = list(range(len(node.outer), len(node.sizes)))
     sweeps = [Sweep(), Sweep()]
     for k, axis in enumerate(reversed(pixels.numbers[-2:])):
-        sweeps[k] = _sweep(node, image.value, axis, channels)
+        sweeps[k] = sweep_along(node, image.value, axis, channels)
         channels = [other for other in channels if other != sweeps[k].tap]
     factors = sorted(
         product.fold.body.children, key=lambda factor: pixels.numbers[-1] not in varying_axes([factor])
@@ -94,7 +95,8 @@ def _can_stage(image: Expr, columns: int) -> bool:
     return False
 
 
-def _sweep(node: Node, image: Expr, axis: int, fold_axes: list[int]) -> Sweep:
+def sweep_along(node: Node, image: Expr, axis: int, fold_axes: Sequence[int]) -> Sweep:
+    """With the fold axis whose taps are nearest along this parallel one, if there is any."""
     leaves = (e.access if isinstance(e, Load) else e for e in walk([image]) if isinstance(e, Load | Index))
     every = [leaf.strides for leaf in leaves]
     first, size = next(strides for strides in every if strides[axis]), node.sizes[axis]

@@ -1,0 +1,177 @@
+"""Seeded random nodes against ONNX Runtime, where ONNX's own cases are thin: old opsets, and odd attributes."""
+
+import random
+
+import numpy as np
+import pytest
+from harness import FULL
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+
+from onnx import helper  # noqa: E402
+from onnx_cases import assert_same  # noqa: E402
+
+import raster.onnx  # noqa: E402
+
+
+class Draw(random.Random):
+    def floats(self, *shape):
+        return np.random.default_rng(self.getrandbits(32)).standard_normal(shape, np.float32)
+
+    def ints(self, count, low, high):
+        return [self.randint(low, high) for _ in range(count)]
+
+    def maybe(self, value):
+        return self.choice([value, None])
+
+    def padding(self, kernel):
+        auto_pad = self.choice(["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
+        return (
+            {"pads": [self.randrange(n) for n in kernel * 2]}
+            if auto_pad == "NOTSET"
+            else {"auto_pad": auto_pad}
+        )
+
+
+# Each gives an op, its opset, its inputs, its attributes and its number of outputs.
+
+
+def convolution(r):
+    rank, group, name = r.randint(1, 2), r.randint(1, 2), r.choice(["Conv", "ConvTranspose"])
+    kernel, strides = r.ints(rank, 2, 3), r.ints(rank, 1, 2)
+    attributes = {"group": group, "strides": strides, **r.padding(kernel)}
+    if "pads" in attributes:
+        attributes["dilations"] = r.ints(rank, 1, 2)
+        attributes["output_padding"] = [r.randrange(n) for n in strides] if name != "Conv" else None
+    weight = r.floats(3 * group, 2, *kernel) if name == "Conv" else r.floats(2 * group, 3, *kernel)
+    inputs = [r.floats(2, 2 * group, *r.ints(rank, 5, 8)), weight, r.maybe(r.floats(3 * group))]
+    return name, 11, inputs, attributes, 1
+
+
+def pooling(r):
+    rank, name = r.randint(1, 3), r.choice(["MaxPool", "AveragePool", "LpPool"])
+    kernel = r.ints(rank, 2, 3)
+    attributes = {"kernel_shape": kernel, "strides": r.ints(rank, 1, 2), **r.padding(kernel)}
+    if "pads" in attributes:
+        attributes |= {"ceil_mode": r.randint(0, 1), "dilations": r.ints(rank, 1, 2)}
+    flag = {"MaxPool": "storage_order", "AveragePool": "count_include_pad", "LpPool": "p"}[name]
+    attributes[flag] = r.randint(0, 1) + (name == "LpPool")
+    return name, 19, [r.floats(2, 2, *r.ints(rank, 5, 8))], attributes, 1 + (name == "MaxPool")
+
+
+def recurrence(r):
+    name, gates, functions = r.choice([("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3)])
+    direction, steps = r.choice(["forward", "reverse", "bidirectional"]), r.randint(1, 5)
+    ways, lengths = 1 + (direction == "bidirectional"), np.int32(r.ints(3, 1, steps))
+    optional = [r.floats(ways, 8 * gates), lengths, r.floats(ways, 3, 4)]
+    optional += [r.floats(ways, 3, 4), r.floats(ways, 12)] if name == "LSTM" else []
+    weights = r.floats(ways, 4 * gates, 5) / 2, r.floats(ways, 4 * gates, 4) / 2
+    attributes = {"direction": direction, "hidden_size": 4, "clip": r.maybe(0.7)}
+    attributes["activations"] = r.maybe(r.choices(["Sigmoid", "Tanh", "Softsign"], k=ways * functions))
+    if name != "RNN":
+        attributes["linear_before_reset" if name == "GRU" else "input_forget"] = r.randint(0, 1)
+    return name, 11, [r.floats(steps, 3, 5), *weights, *map(r.maybe, optional)], attributes, 2 + (gates == 4)
+
+
+def resize(r):
+    places = r.choice(["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
+    attributes = {"mode": r.choice(["nearest", "linear", "cubic"]), "coordinate_transformation_mode": places}
+    attributes["nearest_mode"] = r.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+    x, nothing = r.floats(1, 2, *r.choices([4, 8], k=2)), np.float32([])
+    if r.random() < 0.5:
+        return (
+            "Resize",
+            11,
+            [x, nothing, np.float32([1, 1, *r.choices([0.5, 0.7, 2, 2.5], k=2)])],
+            attributes,
+            1,
+        )
+    return "Resize", 13, [x, None, None, np.int64([1, 2, *r.choices([2, 3, 5, 16], k=2)])], attributes, 1
+
+
+def slice_(r):
+    bounds = [np.int64(r.choices([-(2**63), -9, -3, -1, 0, 2, 4, 9], k=2)) for _ in range(2)]
+    steps = np.int64(r.choices([-2, -1, 1, 3], k=2))
+    return "Slice", 11, [r.floats(5, 2, 4), *bounds, np.int64([-1, 0]), steps], {}, 1
+
+
+def pad(r):
+    mode = r.choice(["constant", "edge", "reflect", "wrap"])
+    return "Pad", 19, [r.floats(5, 6), np.int64(r.ints(4, -1, 2)), r.maybe(r.floats())], {"mode": mode}, 1
+
+
+def einsum(r):
+    sizes = {"a": 2, "b": 3, "c": 4, "D": 2}
+    terms = [r.choices(list(sizes), k=r.randint(1, 3)) for _ in range(r.randint(1, 3))]
+    labels = sorted({c for term in terms for c in term})
+    result = "".join(r.sample(labels, r.randint(0, len(labels))))
+    equation = ",".join("..." + "".join(term) for term in terms) + "->..." + result
+    inputs = [r.floats(r.choice([1, 2]), *map(sizes.get, term)) for term in terms]
+    return "Einsum", 12, inputs, {"equation": equation}, 1
+
+
+def scatter(r):
+    attributes = {"reduction": r.choice(["add", "mul", "max", "min"])}
+    indices = np.int64(r.ints(6, -3, 2)).reshape(3, 2)
+    if r.random() < 0.5:
+        return "ScatterND", 18, [r.floats(3, 4, 2), indices, r.floats(3, 2)], attributes, 1
+    return (
+        "ScatterElements",
+        18,
+        [r.floats(4, 3), indices, r.floats(3, 2)],
+        {"axis": r.randint(-1, 1), **attributes},
+        1,
+    )
+
+
+def old_opset(r):
+    axis = r.randint(-3, 2)
+    reduction = "Reduce" + r.choice(
+        ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+    )
+    name, attributes, outputs = r.choice(
+        [
+            (reduction, {"axes": r.maybe([axis]), "keepdims": r.randint(0, 1)}, 1),
+            (r.choice(["Softmax", "LogSoftmax", "Hardmax"]), {"axis": r.maybe(axis)}, 1),
+            (
+                r.choice(["Elu", "Selu", "LeakyRelu", "HardSigmoid", "ThresholdedRelu"]),
+                {"alpha": r.maybe(0.3)},
+                1,
+            ),
+            ("Split", {"axis": axis, "split": r.maybe([1, 3])}, 2),
+            ("Unsqueeze", {"axes": [axis]}, 1),
+        ]
+    )
+    return name, r.choice([11, 12]), [r.floats(4, 4, 4)], attributes, outputs
+
+
+FAMILIES = convolution, pooling, recurrence, resize, slice_, pad, einsum, scatter, old_opset
+
+
+def model_of(name, opset, inputs, attributes, outputs):
+    """The first input is the model's, and the others are initialisers."""
+    names = ["" if x is None else f"x{k}" for k, x in enumerate(inputs)]
+    results = [f"y{k}" for k in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(name, names, results, **attributes)],
+        name,
+        [helper.make_tensor_value_info("x0", onnx.TensorProto.FLOAT, inputs[0].shape)],
+        [helper.make_empty_tensor_value_info(result) for result in results],
+        [
+            onnx.numpy_helper.from_array(np.asarray(x), n)
+            for n, x in zip(names, inputs, strict=True)
+            if n > "x0"
+        ],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_random_nodes_match_onnx_runtime(family, device):
+    for seed in range((60 if device == "reference" else 2) * (1 + FULL)):
+        drawn = family(Draw(seed))
+        model, inputs = model_of(*drawn), {"x0": drawn[2][0]}
+        expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+        print(seed, onnx.printer.to_text(model.graph.node[0]))  # shown if it fails
+        for actual, wanted in zip(raster.onnx.run_model(model, inputs, device), expected, strict=True):
+            assert_same(actual, wanted, 1e-4, 1e-5)

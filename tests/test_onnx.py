@@ -190,3 +190,16 @@ def test_a_real_model_matches_onnx_runtime(name, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [name, "--device", require("cpu")])
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "models" / f"{name}.py"), run_name="__main__")
     assert "matches ONNX Runtime" in capsys.readouterr().out
+
+
+def test_the_plans_of_a_model_share_its_weights(device):
+    weights = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    model = parsed("g (float[n, 256] x) => (float[n, 256] y) { u = Tanh(w)\n y = MatMul(x, u) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    prepared, runners = backend.prepare(model, device), []
+    for rows in 32, 64:
+        x = np.eye(rows, 256, dtype=np.float32)
+        np.testing.assert_allclose(prepared.run([x]).y, np.tanh(weights[:rows]), atol=1e-6)
+        runners.append(prepared.executor([x])._runner)
+    first, second = ([*x.constants.values(), *x._kept._made.values()] for x in runners)
+    assert len(first) > (device != "reference") and list(map(id, first)) == list(map(id, second))

@@ -1,4 +1,4 @@
-"""Seeded random nodes against ONNX Runtime, where ONNX's own cases are thin: old opsets, and odd attributes."""
+"""Seeded random nodes against ONNX Runtime, where ONNX's own cases are thin: old opsets, odd attributes."""
 
 import random
 

@@ -22,6 +22,7 @@ from raster.ir.program import Step
 from raster.ir.views import Buffer, View
 from raster.notation.layouts import ArgumentLayout
 from raster.runtime.binding import Input
+from raster.runtime.immutable import immutable_whole
 from raster.runtime.kinds import describe
 from raster.runtime.transfer import to_device
 
@@ -128,9 +129,12 @@ class Trace:
         key = (found.dtype, contents)
         if key not in self.shared:
             buffer = self.buffer("captured", found.size, found.dtype)
-            self.constants[buffer.name] = (
-                np.frombuffer(contents, found.dtype) if found.on_host else to_device(array, found.device)
-            )
+            fixed: Any = immutable_whole(array)
+            if fixed is None:
+                fixed = (
+                    np.frombuffer(contents, found.dtype) if found.on_host else to_device(array, found.device)
+                )
+            self.constants[buffer.name] = fixed
             self.shared[key] = buffer, array  # kept, so that no other array takes its address
         view: View = self.shared[key][0].view(found.shape)
         return view
@@ -138,20 +142,12 @@ class Trace:
 
 def contents_of(array: Any) -> Any:
     """What changes when a captured array does. On the host the bits tell, and PyTorch counts writes."""
-    if (immutable := _bytes_behind(array)) is not None:
-        return immutable
+    if (whole := immutable_whole(array)) is not None:
+        return whole.base
     found = describe(array)
     if found.on_host:
         return found.bits().tobytes()
     return found.device, found.address, found.shape, found.strides, getattr(array, "_version", None)
-
-
-def _bytes_behind(array: Any) -> bytes | None:
-    """The `bytes` that an array is all of, in order. Those cannot change, so they need no copy."""
-    base = array
-    while isinstance(base, np.ndarray):
-        base = base.base
-    return base if type(base) is bytes and array.flags.c_contiguous and array.nbytes == len(base) else None
 
 
 class _Thread(threading.local):

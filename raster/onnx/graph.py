@@ -15,6 +15,7 @@ from raster.onnx.registry import OPS, Op
 from raster.onnx.tensors import array_of
 
 NEWEST_OPSET = 29
+_BODY_SINCE = {"LeakyRelu": 16, "PRelu": 16}  # these meant the same before they were given a body
 _DEEPEST = 32  # functions within functions
 Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -168,6 +169,7 @@ class Reader:
             if not OPS[name].since <= opset <= NEWEST_OPSET:
                 raise Missing(f"{title} in opset {opset}")
             return OPS[name]
+        opset = max(opset, _BODY_SINCE.get(title, 0)) if opset >= 7 else opset
         schema = onnx.defs.get_schema(name, opset, domain) if onnx.defs.has(name, opset, domain) else None
         if schema is None or not is_function(schema):
             raise Missing(title)

@@ -1,5 +1,6 @@
 """A finished plan, and how it prints."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
@@ -10,6 +11,8 @@ from raster.plan.launches import Launch, Piece, Sequence
 from raster.plan.nodes import Access, Mode, Node, Storage
 
 _SHOWN = 3  # of the pieces of one launch
+_SHOWN_COMMANDS = 6  # of one piece
+_PLACE = re.compile(r".*? \(step .*? at (.*)\)")
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def _describe(number: int, launch: Launch) -> Iterator[str]:
         yield f"{number}. {whole if launch.count > 1 else 'one iteration:'}"
         for piece in launch.pieces:
             yield f"     {_describe_piece(piece)}"
-            yield f"       from {', '.join(piece.node.origins)}"
+            yield f"       from {_origins(piece.node)}"
         return
     nodes = [piece.node for piece in launch.pieces]
     read, written = traffic(launch)
@@ -111,11 +114,19 @@ def _describe(number: int, launch: Launch) -> Iterator[str]:
     largest = sorted(launch.pieces, key=lambda piece: -prod(piece.node.sizes))
     for piece in largest[:_SHOWN]:
         yield f"     {_describe_piece(piece)}"
-        yield f"       from {', '.join(piece.node.origins)}"
+        yield f"       from {_origins(piece.node)}"
     if len(nodes) > _SHOWN:
         origins = list(dict.fromkeys(origin for node, _ in largest[_SHOWN:] for origin in node.origins))
         ends = origins if len(origins) <= 2 else [origins[0], "...", origins[-1]]
         yield f"     and {len(nodes) - _SHOWN} more, from {', '.join(ends)}"
+
+
+def _origins(node: Node) -> str:
+    """Its commands. Many are shown by the lines or labels that they came from, each once."""
+    if len(node.origins) <= _SHOWN_COMMANDS:
+        return ", ".join(node.origins)
+    places = (found[1] if (found := _PLACE.fullmatch(x)) else x for x in node.origins)
+    return ", ".join(dict.fromkeys(places))
 
 
 def _describe_piece(piece: Piece) -> str:

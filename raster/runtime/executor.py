@@ -12,6 +12,7 @@ from raster.ir.program import Program, as_program
 from raster.runtime.arguments import SCALARS, check_names, checked_operand, choose_device
 from raster.runtime.arrays import DeviceArray
 from raster.runtime.calls import Calls, Recipe
+from raster.runtime.immutable import immutable_whole, shared_copy
 from raster.runtime.keys import BUFFERS
 from raster.runtime.prepared import forced_choice as forced_choice
 from raster.runtime.runner import Runner
@@ -116,9 +117,14 @@ def _bind(program: Program, constants: Mapping[str, Any], device: str) -> dict[s
     device = choose_device(device, ((f"constant {name!r}", operand) for name, operand in operands.items()))
     device = "cpu" if device == "reference" else device
     return {
-        name: to_device(operands[name].owner if isinstance(value, SCALARS) else value, device)
+        name: _copy_of(operands[name].owner if isinstance(value, SCALARS) else value, device)
         for name, value in constants.items()
     }
+
+
+def _copy_of(array: Any, device: str) -> DeviceArray:
+    whole = immutable_whole(array)
+    return to_device(array, device) if whole is None else shared_copy(whole, device)
 
 
 def supports(program: Any, device: str) -> bool:

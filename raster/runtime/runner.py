@@ -48,7 +48,7 @@ class Runner:
         self.written = [buffer.name in program.written for buffer in program.arguments]
         self.latest: Prepared | None = None
         self._plans: Bounded[Any, Prepared] = Bounded(_PLANS)
-        self._kept = Kept(program, constants)
+        self._kept = Kept(program, constants, self.options)
         self.constants_on = self._kept.constants_on
 
     def operands(self, values: Mapping[str, Any]) -> list[Operand]:

@@ -85,7 +85,9 @@ def _search(untuned: Prepared, level: str, rehearsal: Rehearsal, progress: Progr
 
 def _own_packings(untuned: Prepared) -> Kept | None:
     """For trials to pack their constants in, since an executor keeps whatever it has packed."""
-    return untuned.kept and Kept(untuned.program, untuned.kept.constants_on(untuned.device))
+    return untuned.kept and Kept(
+        untuned.program, untuned.kept.constants_on(untuned.device), untuned.kept.options
+    )
 
 
 def _trial(

@@ -55,7 +55,13 @@ def exported(module, **inputs):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # this exporter is deprecated, but needs no other package
         torch.onnx.export(
-            module, (*inputs.values(),), file, input_names=list(inputs), dynamic_axes=axes, dynamo=False
+            module,
+            (*inputs.values(),),
+            file,
+            input_names=list(inputs),
+            dynamic_axes=axes,
+            opset_version=14,
+            dynamo=False,
         )
     return onnx.load_from_string(file.getvalue())
 

@@ -1,5 +1,7 @@
 """Folds, row chains and scatters under every candidate schedule, around the edges of their teams."""
 
+import math
+
 import numpy as np
 import pytest
 from harness import FULL, check
@@ -13,7 +15,9 @@ from raster.plan.facts import Options, Target
 from raster.plan.planner import make_plan
 from raster.plan.schedule import candidates
 
-HOPPER = Target("cuda", processors=132, capability=90)
+HOPPER = Target("cuda", processors=132, capability=90, most_shared_bytes=227 << 10)
+AMPERE = Target("cuda", processors=108, capability=80, most_shared_bytes=163 << 10)
+VULKAN, CPU = Target("vulkan", processors=132), Target("cpu", processors=4)
 TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-11}
 
 
@@ -82,10 +86,16 @@ CHAINS = {
     "softmax": (rs.softmax, [values((11, 1000), "float16")]),
     "layer norm": (layer_norm, [values(s, "float16", k) for k, s in enumerate([(3, 5, 264), 264, 264])]),
     "softmax of columns": (lambda x: rs.softmax(x, 0), [values((37, 44), "float32")]),
+    "rows past the registers": (rs.softmax, [values((3, 36_004), "float32")]),
     "argmax": (lambda x: rs.argmax(x, 1), [values((19, 301), "int32")]),
 }
 MORE_CHAINS = {
     "long rows": (rs.softmax, [values((2, 20000), "float32")]),
+    "long odd rows": (
+        layer_norm,
+        [values(s, "float16", k) for k, s in enumerate([(2, 33_001), 33_001, 33_001])],
+    ),
+    "long log-sum-exp": (log_sum_exp, [values((2, 35_000), "float64")]),
     "short rows": (rs.softmax, [values((600, 3), "float64")]),
     "two axes": (lambda x: rs.softmax(x, (0, 2)), [values((6, 5, 28), "float32")]),
     "all axes": (lambda x: x - rs.mean(x), [values((9, 31), "float32")]),
@@ -144,13 +154,35 @@ def test_compiles_for_cuda(name):
         assert nvrtc.compile_cubin(generate(launch, plan.arena, HOPPER).source, 90)
 
 
+@pytest.mark.parametrize("target", [HOPPER, AMPERE, CPU], ids=["sm_90", "sm_80", "cpu"])
 @pytest.mark.parametrize("name", CHAINS | MORE_CHAINS)
-def test_a_chain_is_one_launch_that_reads_once(name):
+def test_a_chain_is_one_launch_that_reads_once(name, target):
     program, _, _ = traced(*(CHAINS | MORE_CHAINS)[name])
-    plan = make_plan(program, HOPPER)
+    plan = make_plan(program, target)
     ((node, schedule),) = (piece for launch in plan.launches for piece in launch.pieces)
     assert schedule.kernel == "rows" and plan.scratch_bytes == 0
     assert len(node.reads) == len({read.storage for read in node.reads})
+
+
+@pytest.mark.parametrize(
+    ("target", "longest"), [(HOPPER, 720_896), (AMPERE, 73_728), (VULKAN, 40_960), (CPU, 262_144)]
+)
+def test_the_longest_float32_row_that_is_read_once(target, longest):
+    plans = (
+        make_plan(traced(rs.softmax, [np.zeros((2, n), "float32")])[0], target)
+        for n in (longest, longest + 4)
+    )
+    assert [len(plan.launches) == 1 for plan in plans] == [True, False]
+
+
+def test_the_longest_rows_of_a_cluster(device):
+    if device != "cuda":
+        pytest.skip("only CUDA has clusters")
+    for length in (131_072, 200_001, 400_000):
+        program, arrays, tolerance = traced(
+            lambda x: x.shape[1] * rs.softmax(x), [values((3, length), "float32")]
+        )
+        check(program, arrays, device, tolerance=tolerance)
 
 
 def test_a_rows_divisor_may_be_any_number():
@@ -171,7 +203,7 @@ def awkward_terms(dtype, rows):
     return traced(function, [y, ids, x])
 
 
-@pytest.mark.parametrize(("dtype", "rows"), [("float32", 9), ("bfloat16", 300_000)])
+@pytest.mark.parametrize(("dtype", "rows"), [("float32", 9), ("float64", 9), ("bfloat16", 300_000)])
 def test_a_deterministic_sum_is_parallel_and_ignores_order(dtype, rows, device):
     program, arrays, tolerance = awkward_terms(dtype, rows)
     plan = check_plan(program, arrays, HOPPER, tolerance=tolerance, deterministic=True)
@@ -184,6 +216,16 @@ def test_a_deterministic_sum_is_parallel_and_ignores_order(dtype, rows, device):
     arrays["args[2]"] = arrays["args[2]"].reshape(-1, 4)[::-1].ravel()
     backwards = check(program, arrays, device, tolerance=tolerance, deterministic=True)["args[0]"]
     assert forwards.tobytes() == backwards.tobytes()
+
+
+def test_a_deterministic_float64_sum_is_accurate_at_any_size(device):
+    if device in ("reference", "cpu"):
+        pytest.skip("they add in order")
+    function, (y, _, x) = scattering("add", "float64", 4, rows=2, count=3000)
+    sizes = np.array([1e-290, 1e-8, 1e200, 1e305])
+    program, arrays, _ = traced(function, [0 * y, np.zeros(len(x), "int32"), x * sizes])
+    got = check(program, arrays, device, tolerance=1e-11, deterministic=True)["args[0]"][:4]
+    assert np.allclose(got, [math.fsum(column) for column in (x * sizes).T], rtol=3e-16, atol=0)
 
 
 @pytest.mark.parametrize("bounds", ["raise", "skip"])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import prod
 
-from raster.ir.dtypes import FLOAT32, fold_dtype, is_float
+from raster.ir.dtypes import fold_dtype, is_float
 from raster.plan.axes import reordered
 from raster.plan.exact_sums import MAX_TERMS, exact_sums
 from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
@@ -42,7 +42,7 @@ def _accumulated(node: Node, target: Target, options: Options) -> list[Node]:
     atomic = _has_atomics(target, dtype.itemsize)
     if options.deterministic and is_float(dtype) and node.accumulate not in ("minimum", "maximum"):
         atomic, steps = False, prod(node.sizes[axis] for axis in colliding_axes(node.store, node.sizes))
-        summed = dtype == FLOAT32 and node.accumulate != "multiply" and "float64" in target.features
+        summed = node.accumulate != "multiply" and "float64" in target.features
         slow = _SHORT_WALK < steps <= MAX_TERMS and prod(node.sizes) < steps * _MANY_WALKERS
         if summed and slow and _has_atomics(target, 8):
             return exact_sums(node, steps)

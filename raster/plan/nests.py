@@ -8,7 +8,7 @@ from raster.ir.ops import OPS
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
 from raster.plan.nests_accesses import SHORT, reads_destination, scattered, staged_loads, varying_axes
-from raster.plan.nodes import Access, Apply, Fold, Mode, Node
+from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
 
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
 _LINE_BYTES = 64
@@ -20,6 +20,9 @@ _LONG_RUN_BYTES = 1024  # from here on, the order of the runs does not matter
 _STREAMS = 8  # that a processor's prefetcher follows at once
 _UNCACHED_BYTES = 8 << 20  # a result this large will have left the cache before anything reads it
 _MOST_UNROLLED = 64  # expressions
+# Terms of a chain: that stay in the cache, if they are neighbours or a line each; and that fit on the stack.
+_CACHED_ROW, _CACHED_COLUMN, _KEPT_ROW = 1 << 18, 256, 1 << 14
+_MOST_TERMS = 16_384  # to one lane, which keeps a float32 sum's rounding error small
 _WORK_A_THREAD = 1 << 20  # waking a thread takes about as long as moving this many bytes
 
 
@@ -72,9 +75,25 @@ class ScanNest(Nest):
         return f"{node.sizes[-1]} steps, {super().describe(node)}"
 
 
+@dataclass(frozen=True)
+class RowsNest(Nest):
+    """For Mode.ROWS: a unit finishes its rows while they are in the cache."""
+
+    kept: tuple[Expr, ...] = ()  # costly values that a fold leaves on the stack for later passes
+
+    @property
+    def kernel(self) -> str:
+        return "rows"
+
+    def describe(self, node: Node) -> str:
+        return f"{len(node.folds)} fold{'s' * (len(node.folds) > 1)}, {super().describe(node)}"
+
+
 def candidates(node: Node, target: Target) -> list[Schedule]:
     """Best first. The thread count changes only how units are cut, and so never a result's bits."""
     nests = _Nests(node, target)
+    if node.mode is Mode.ROWS:
+        return list(nests.rows())
     folds = any(isinstance(expr, Fold) for expr in node.exprs)
     return list(dict.fromkeys([*(nests.folds() if folds else nests.maps()), nests.scalar()]))
 
@@ -85,6 +104,17 @@ def scan_candidates(node: Node, target: Target) -> list[Nest]:
 
 def _cost(node: Node) -> int:
     return sum(OPS[e.op].cost for e in node.exprs if isinstance(e, Apply) and e.op in OPS)
+
+
+def _reused(chain: Node) -> tuple[Expr, ...]:
+    """The last costly op of a fold's terms that the stored value uses too."""
+    stored = {chain.value}
+    for expr in reversed(chain.exprs):
+        if expr in stored and not isinstance(expr, Fold):
+            stored.update(expr.children)
+    varying = varying_axes(chain)
+    both = (expr for expr in walk(chain.folds) if expr in stored and len(chain.outer) in varying[expr])
+    return tuple(e for e in both if isinstance(e, Apply) and e.op in OPS and OPS[e.op].cost > 4)[-1:]
 
 
 def work_of(node: Node) -> int:
@@ -130,6 +160,18 @@ class _Nests:
             nest = replace(self._along(axis), lanes=lanes if self._vectors_pay(axis, False) else 1)
             in_row = replace(self._along(axis), row_of_totals=True, tile=(1, _BLOCK))
             yield from (in_row, nest) if axis == 0 or node.sizes[axis] > 4 * lanes else (nest, in_row)
+
+    def rows(self) -> Iterator[RowsNest]:
+        """None unless the best way to fold would find its terms in the cache again."""
+        node, terms = self.node, self.node.fold_steps
+        for nest in (nest for nest in self.folds() if not nest.row_of_totals):
+            along = nest.inner not in self.axes
+            if terms > (min(_CACHED_ROW, _MOST_TERMS * nest.lanes) if along else _CACHED_COLUMN):
+                return
+            kept = _reused(node) if along and node.folded == 1 and terms <= _KEPT_ROW else ()
+            yield RowsNest(
+                nest.grid, nest.work, nest.inner, nest.lanes, nest.blocks, tile=(1, _KEPT_ROW), kept=kept
+            )
 
     def scans(self) -> Iterator[Nest]:
         """Time is the last axis. Vectors run across lines of it, unless memory runs along them."""

@@ -1,7 +1,7 @@
 """Folds on a GPU: a team of threads shares the terms of each output, and loads them 16 bytes at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ _MAX_UNROLL = 8
 _FEWEST_TURNS = 4  # that are worth a thread of their own
 _WORTH_A_LAUNCH = 64  # points, for every thread of the largest workgroup
 _MAX_HELD = 32  # points of a row chain in one thread's registers
+_MAX_BLOCKS = 8  # in a cluster, on every device that has them
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
 
@@ -59,12 +60,33 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Rows(Reduction):
-    """For Mode.ROWS: `unroll` covers all of a thread's turns, so that each is loaded once."""
+    """For Mode.ROWS: a thread keeps `unroll` turns in registers, and any more in shared memory."""
 
+    blocks: int = 1  # teams, a workgroup each, that share a row as a cluster
+    stashed: int = 0  # turns
+    stash: tuple[Load, ...] = ()  # what each of those keeps
     kernel = "rows"
 
+    @property
+    def totals_bytes(self) -> int:
+        return super().shared_bytes
+
+    def stash_bytes(self, load: Load) -> int:
+        """For one turn of one thread: at least a word, since not every device can store less."""
+        return max(self.lanes.count_of_lanes * load.dtype.itemsize, 4)
+
+    @property
+    def shared_bytes(self) -> int:
+        stash = self.stashed * self.threads * sum(map(self.stash_bytes, self.stash))
+        return self.totals_bytes + stash + (CHUNK * self.blocks if self.blocks > 1 else 0)
+
+    def groups(self, node: Node) -> int:
+        return super().groups(node) * self.blocks
+
     def describe(self, node: Node) -> str:
-        return f"{len(node.folds)} fold{'s' * (len(node.folds) > 1)} of {super().describe(node)}"
+        notes = [f"{len(node.folds)} fold{'s' * (len(node.folds) > 1)} of {super().describe(node)}"]
+        notes += [f"in clusters of {self.blocks}"] if self.blocks > 1 else []
+        return ", ".join(notes + (["the rest in shared memory"] if self.stashed else []))
 
 
 Kind = TypeVar("Kind", bound=Reduction)
@@ -84,7 +106,7 @@ def streaming(node: Node, target: Target, most_terms: int) -> Iterator[Reduction
 
 
 def resident(node: Node, target: Target) -> Iterator[Rows]:
-    """The schedules for a row chain, best first; none if its rows do not fit in registers."""
+    """The schedules for a row chain, best first; none if its rows do not fit on the chip."""
     shape = _Shape(node, target)
     lanes = shape.lanes.count_of_lanes
     held = min(_MAX_HELD, _MAX_WORK // (cost(node.exprs) or 1)) // lanes
@@ -92,6 +114,33 @@ def resident(node: Node, target: Target) -> Iterator[Rows]:
         best = max(shape.team(_FEWEST_TURNS, always=True), _power_from(-(-shape.turns // held)))
         for team in dict.fromkeys([best, shape.largest_team]) if best <= shape.largest_team else ():
             yield shape.schedule(Rows, team, -(-shape.turns // team))
+        if best > shape.largest_team and shape.inner:
+            yield from _long_rows(shape, held)
+
+
+def _long_rows(shape: "_Shape", held: int) -> Iterator[Rows]:
+    """For rows past one workgroup's registers. Smaller workgroups hide their barriers from one another."""
+    target, largest = shape.target, shape.largest_team
+    most_blocks = _MAX_BLOCKS if target.capability >= 90 else 1
+    for team in (team for team in (largest // 4, largest // 2, largest) if team >= _THREADS):
+        blocks = -(-shape.turns // (team * held))
+        if blocks <= most_blocks:
+            yield replace(shape.schedule(Rows, team, -(-shape.turns // (team * blocks))), blocks=blocks)
+
+    stash = tuple(load for load in map(Load, shape.streams) if _is_rows_own(load, shape.node))
+    room = max(target.shared_bytes, target.most_shared_bytes)
+    for blocks in dict.fromkeys([1, most_blocks]):
+        stashed = -(-shape.turns // (largest * blocks)) - held
+        rows = replace(shape.schedule(Rows, largest, held), blocks=blocks, stashed=stashed, stash=stash)
+        if stashed > 0 and stash and rows.shared_bytes <= room and max(map(rows.stash_bytes, stash)) <= CHUNK:
+            yield rows
+            return
+
+
+def _is_rows_own(load: Load, node: Node) -> bool:
+    """Whether it runs along a row. What all rows have in common stays in the cache anyway."""
+    axes, rank = varying_axes([load]), len(node.outer)
+    return any(axis >= rank for axis in axes) and (not rank or min(axes) < rank)
 
 
 def parts_wanted(node: Node, target: Target, most_terms: int) -> int:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from math import prod
 
 from raster.ir.dtypes import FLOAT32, is_float
+from raster.plan import nests
 from raster.plan.axes import Remap, dense_strides, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
 from raster.plan.exprs import apply, cast, constant, varying_axes, where
@@ -26,7 +27,7 @@ _EXTREME = 2.0**64  # a divisor beyond it, or its inverse, is scaled so that its
 
 def in_row_chains(nodes: Sequence[Node], count: int, target: Target, kept: Set[Storage]) -> list[Node]:
     """Simplified nodes that run `count` times, chained through any scratch that need not be `kept`."""
-    if target.kind == "cpu" or not any(node.folds for node in nodes):
+    if not any(node.folds for node in nodes):
         return list(nodes)
     chains = _Chains(nodes, count, target, kept)
     for position in reversed(range(len(nodes))):
@@ -87,7 +88,8 @@ class _Chains:
     def _runs(self, chain: Node) -> bool:
         if len(chain.exprs) > MAX_EXPRS or len(chain.reads) > MAX_READS or racing_reads(chain, self.count):
             return False
-        return chain.mode is not Mode.ROWS or any(resident(chain, self.target))
+        schedules = nests.candidates if self.target.kind == "cpu" else resident
+        return chain.mode is not Mode.ROWS or any(schedules(chain, self.target))
 
     def _replace(self, members: set[int], end: int, chain: Node) -> None:
         for position in members - {end}:

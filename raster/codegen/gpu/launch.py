@@ -23,6 +23,7 @@ from raster.codegen.gpu import (
     windows,
 )
 from raster.codegen.gpu.memory import memory_code
+from raster.codegen.gpu.rows import row_chain
 from raster.codegen.gpu.text import HOLE, Row
 from raster.codegen.kernel import ZERO, Kernel, Span, Word, storage_word
 from raster.codegen.sources import kernel_file
@@ -58,7 +59,7 @@ _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
     WindowBlocks: windows.window,
     Serial: folds.serial,
     Reduction: reductions.reduction,
-    Rows: reductions.rows,
+    Rows: row_chain,
     Walk: scans.walk,
     Sweep: scans.sweep,
 }

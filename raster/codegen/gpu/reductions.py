@@ -1,4 +1,4 @@
-"""The generated functions of folds that a team of threads shares, and of chains of them along rows."""
+"""The generated functions of folds that a team of threads shares."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -10,33 +10,32 @@ from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
-from raster.plan.exprs import varying_axes
 from raster.plan.facts import Target
 from raster.plan.linear import item_counts
-from raster.plan.nodes import Expr, Fold, Load, Node, walk
-from raster.plan.reductions import Reduction, Rows
+from raster.plan.nodes import Fold, Node
+from raster.plan.reductions import Reduction
 
 
 def reduction(node: Node, schedule: Reduction, row: Row, target: Target) -> str:
     (fold,) = node.folds
-    outputs = _outputs(node, schedule)
+    outputs = output_count(node, schedule)
     body = Body(row)
     item, turn = (body.let("Index", f"Index({name})") for name in ("item", "turn"))
     present = body.let("bool", "bool(present)")
-    terms = Values(body, _points(body, node, schedule, item, turn), [fold.body])
+    terms = Values(body, turn_points(body, node, schedule, item, turn), [fold.body])
     terms.start_loads()
     body.end_loads()
     for output in range(outputs):
         total = body.let(scalars.register(fold.dtype), f"totals.lane[{output}]")
-        body.do(f"totals.lane[{output}] = {_with_turn(fold, total, terms, output, outputs, [present])}")
+        body.do(f"totals.lane[{output}] = {with_turn(fold, total, terms, output, outputs, [present])}")
     body.do("return totals")
 
     finishing = Body(row)
-    finish = values_at(finishing, node, _points(finishing, node, schedule, "item", None))
+    finish = values_at(finishing, node, turn_points(finishing, node, schedule, "item", None))
     finish.known |= {(fold, output): f"totals.lane[{output}]" for output in range(outputs)}
     store(node, finish)
     functions = (
-        _team_functions(node, schedule, row)
+        team_functions(node, schedule, row)
         + getter("turn_count", row.number(schedule.turns(node), "turns"))
         + f"struct Totals {{ {scalars.register(fold.dtype)} lane[LANES]; }};\n"
         + body.two_functions(
@@ -50,74 +49,17 @@ def reduction(node: Node, schedule: Reduction, row: Row, target: Target) -> str:
     return family("reduce.inc", functions, TEAM=schedule.team, APART=schedule.apart, **constants)
 
 
-def rows(node: Node, schedule: Rows, row: Row, target: Target) -> str:
-    body, outputs = Body(row), _outputs(node, schedule)
-    turns = [_held_turn(body, node, schedule, number) for number in range(schedule.unroll)]
-    late = _shared_by_rows(node)
-    for values, _ in turns:
-        values.start_loads(skipped=late)
-
-    for number, fold in enumerate(node.folds):
-        for output in range(outputs):
-            total = ""
-            for values, inside in turns:
-                total = _with_turn(fold, total, values, output, outputs, inside)
-            total = body.let(scalars.register(fold.dtype), f"team_total_{number}({total})")
-            for values, _ in turns:
-                values.known |= {(fold, lane): total for lane in _lanes_of(output, outputs, values)}
-
-    if any(axis >= len(node.outer) for axis in varying_axes([Load(node.store)])):
-        for values, _ in turns:
-            values.start_loads()
-        for values, _ in turns:
-            store(node, values)
-    else:
-        _store_totals(node, schedule, turns[0][0])
-    functions = _team_functions(node, schedule, row) + body.function(
-        "void OWN(run_rows)(ROW_PARAMETER, Index item, bool present, Index member)"
-    )
-    return family("reduce_rows.inc", functions, TEAM=schedule.team, APART=schedule.apart)
-
-
-def _held_turn(body: Body, node: Node, schedule: Rows, number: int) -> tuple[Values, Sequence[str]]:
-    """A thread's turn of this number, held inside the row; and the condition that it was there already."""
-    turn, turns = body.index(variable("member").plus(number * schedule.team)), schedule.turns(node)
-    inside = []
-    if (number + 1) * schedule.team > turns:
-        inside = [body.let("bool", f"{turn} < {turns}")]
-        turn = body.let("Index", f"min({turn}, Index({turns - 1}))")
-    at = _points(body, node, schedule, "item", turn, body.all_of(["present", *inside]))
-    return values_at(body, node, at), inside
-
-
-def _shared_by_rows(node: Node) -> list[Expr]:
-    """Loads that no fold needs and that the cache holds, such as a scale. They wait, to save registers."""
-    folded, rank = walk(node.folds), len(node.outer)
-    loads = (expr for expr in node.exprs if isinstance(expr, Load) and expr not in folded)
-    return [load for load in loads if all(axis >= rank for axis in varying_axes([load]))]
-
-
-def _store_totals(node: Node, schedule: Rows, turn: Values) -> None:
-    """For a chain that ends in one value for each row."""
-    body, outputs = turn.body, _outputs(node, schedule)
-    first = body.all_of(["present", "member == 0"])
-    values = values_at(body, node, _points(body, node, schedule, "item", None, first))
-    for fold, output in product(node.folds, range(outputs)):
-        values.known[fold, output] = turn.known[fold, _lanes_of(output, outputs, turn)[0]]
-    store(node, values)
-
-
-def _outputs(node: Node, schedule: Reduction) -> int:
+def output_count(node: Node, schedule: Reduction) -> int:
     """In one item."""
     return prod(schedule.lanes.sides[: len(node.outer)])
 
 
-def _lanes_of(output: int, outputs: int, turn: Values) -> range:
+def lanes_of(output: int, outputs: int, turn: Values) -> range:
     terms = turn.points.count // outputs
     return range(output * terms, (output + 1) * terms)
 
 
-def _points(
+def turn_points(
     body: Body, node: Node, schedule: Reduction, item: str, turn: str | None, active: Sequence[str] = ()
 ) -> Points:
     """The lanes of an item in one turn or, with no turn, just its outputs."""
@@ -138,7 +80,7 @@ def _start(fold: Fold) -> str:
     return scalars.literal(fold.dtype, fold.start.bits)
 
 
-def _with_turn(fold: Fold, total: str, turn: Values, output: int, outputs: int, when: Sequence[str]) -> str:
+def with_turn(fold: Fold, total: str, turn: Values, output: int, outputs: int, when: Sequence[str]) -> str:
     """The total so far, if there is one, with a turn's terms folded in: by pairs, for short dependencies."""
     kind = scalars.register(fold.dtype)
 
@@ -148,12 +90,12 @@ def _with_turn(fold: Fold, total: str, turn: Values, output: int, outputs: int, 
         halves = combined(terms[: len(terms) // 2]), combined(terms[len(terms) // 2 :])
         return turn.body.let(kind, scalars.apply(fold.op, fold.dtype, halves))
 
-    terms = combined([turn.value(fold.body, lane) for lane in _lanes_of(output, outputs, turn)])
+    terms = combined([turn.value(fold.body, lane) for lane in lanes_of(output, outputs, turn)])
     result = combined([total, terms]) if total else terms
     return turn.body.let(kind, f"{when[0]} ? {result} : {total or _start(fold)}") if when else result
 
 
-def _team_functions(node: Node, schedule: Reduction, row: Row) -> str:
+def team_functions(node: Node, schedule: Reduction, row: Row) -> str:
     """With `team_total_<number>` for each of the node's folds."""
     code = kernel_file("common_kernels/team.inc") + getter(
         "item_count", row.number(schedule.items(node), "items")

@@ -6,17 +6,19 @@ from raster.codegen.kernel import ZERO, Kernel, Word, storage_word
 from raster.codegen.numba.patches import PatchPrinter
 from raster.codegen.numba.printer import NestPrinter
 from raster.codegen.numba.products import ProductPrinter
+from raster.codegen.numba.rows import RowsPrinter
 from raster.codegen.numba.scans import ScanPrinter
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
-from raster.plan.nests import Nest, ScanNest, threads_for
+from raster.plan.nests import Nest, RowsNest, ScanNest, threads_for
 from raster.plan.nests_products import ProductNest
 from raster.plan.nodes import Node, Storage
 from raster.plan.windows.patches import PatchNest
 
 _PRINTERS: dict[type, type[NestPrinter]] = {
     Nest: NestPrinter,
+    RowsNest: RowsPrinter,
     ScanNest: ScanPrinter,
     ProductNest: ProductPrinter,
     PatchNest: PatchPrinter,

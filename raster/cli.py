@@ -17,7 +17,7 @@ import raster as rs
 from raster import deploy, files, model_files
 from raster.bench import command as bench
 from raster.devices.registry import KINDS, open_device
-from raster.errors import RasterMemoryError, RasterTypeError, RasterValueError
+from raster.errors import RasterTypeError, RasterValueError
 
 REFERENCE = {"model": f"NumPy {np.__version__}", "use": "defines every result, slowly"}
 INTERRUPTED, PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
@@ -81,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(command=function)
         return command
 
-    def add_program(command: argparse.ArgumentParser, takes_models: bool = True) -> None:
-        what = "as Program.to_json() writes it" + ", or a MODEL.onnx" * takes_models
+    def add_program(command: argparse.ArgumentParser) -> None:
+        what = "as Program.to_json() writes it, or a MODEL.onnx"
         command.add_argument("program", type=Path, metavar="PROGRAM.json", help=what)
         command.add_argument(
             "--device", metavar="NAME", help="one that `raster devices` lists (default: cpu)"
@@ -125,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
         "compile a program ahead of time",
         "With RASTER_CACHE_DIR=DIR it then runs on dense, separate arrays without compiling.",
     )
-    add_program(compiler, takes_models=False)
+    add_program(compiler)
     deploy.add_compile_arguments(compiler)
     deploy.add_cache_arguments(
         add(
@@ -210,7 +210,7 @@ def _run_program(arguments: argparse.Namespace) -> tuple[dict[str, NDArray[Any]]
 
 
 def _run_model(arguments: argparse.Namespace) -> tuple[dict[str, NDArray[Any]], Any]:
-    model = model_files.prepared(arguments.program, deploy.device_of(arguments), arguments.tune)
+    model = model_files.prepared(arguments.program, deploy.device_of(arguments), tune=arguments.tune)
     _check_outputs(arguments, model.outputs)
     inputs = model_files.read_inputs(model, arguments.inputs)
     profile = model.profile(inputs) if arguments.profile else None
@@ -248,11 +248,4 @@ def _some(names: Sequence[str], spell: Callable[[str], str], most: int = 8) -> s
 
 
 def _array_for(buffer: rs.Buffer, given: NDArray[Any] | None) -> NDArray[Any]:
-    if given is None:
-        try:
-            return np.zeros(buffer.count, buffer.dtype)
-        except (MemoryError, ValueError) as error:
-            raise RasterMemoryError(
-                f"buffer {buffer.name!r}: no memory for {buffer.count} elements of {buffer.dtype}"
-            ) from error
-    return files.as_saved(given, buffer.dtype)
+    return files.zeros_for(buffer) if given is None else files.as_saved(given, buffer.dtype)

@@ -1,23 +1,23 @@
 """`raster compile` and `raster cache`."""
 
 import argparse
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
 import raster as rs
-from raster import files
+from raster import files, model_files
 from raster.bench.command import add_tune
 from raster.devices import disk
 from raster.devices.cuda import cards
 from raster.devices.registry import resolve, split_name
 from raster.errors import RasterIndexError, RasterValueError
-from raster.plan.facts import Options
-from raster.runtime.prepared import Prepared
 
 
 def device_of(arguments: argparse.Namespace) -> str:
@@ -34,44 +34,60 @@ def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--constant", action="append", default=[], metavar="NAME", help="a buffer that it binds; may repeat"
     )
+    parser.add_argument(
+        "--inputs", type=Path, metavar="IN.npz", help="for a model, whose open sizes are otherwise 1"
+    )
     add_tune(parser)
 
 
 def compile_program(arguments: argparse.Namespace, out: Console, err: Console) -> int:
     from raster.runtime import ahead  # the planner is slow to import
 
-    program, constants = files.read_program(arguments.program), arguments.constant
-    if unknown := set(constants) - ({buffer.name for buffer in program.arguments} - program.written):
-        raise RasterValueError(f"--constant {min(unknown)!r} is not a buffer that the program only reads")
     if arguments.arch and arguments.device and split_name(arguments.device)[0] != "cuda":
         raise RasterValueError(f"--arch is for CUDA, not for {arguments.device!r}")
     if arguments.arch and arguments.tune != "none":
         raise RasterValueError("--tune needs the card itself; give --device cuda in place of --arch")
     device = cards.typical(arguments.arch) if arguments.arch else resolve(device_of(arguments))
-    options = Options(arguments.deterministic, reduced_precision=arguments.precision == "reduced")
-    count = ahead.precompile(program, arguments.out, device, options, constants)
+    read = _model if model_files.is_model(arguments.program) else _program
+    executor, call = read(arguments, "cpu" if arguments.arch else device_of(arguments))
+    runner = executor._runner
+    count = ahead.precompile(runner.program, arguments.out, device, runner.options, runner.constants)
     if arguments.tune != "none":
-        ahead.precompile_tuned(_tuned(program, arguments), arguments.tune, arguments.out)
+        with suppress(RasterIndexError):  # zeros are not the program's data
+            call()
+        assert runner.latest
+        ahead.precompile_tuned(runner.latest, arguments.tune, arguments.out)
     kernels = f"{count} kernel{'' if count == 1 else 's'}"
     out.print(f"{kernels} for {arguments.arch or device}; run with RASTER_CACHE_DIR={arguments.out}")
     return 0
 
 
-def _tuned(program: rs.Program, arguments: argparse.Namespace) -> Prepared:
-    """The plan that tuning on zeros gives."""
-    arrays = {buffer.name: np.zeros(buffer.count, buffer.dtype) for buffer in program.arguments}
-    executor = rs.Executor(
-        program,
-        device_of(arguments),
-        constants={name: arrays.pop(name) for name in set(arguments.constant)},
-        tune=arguments.tune,
-        deterministic=arguments.deterministic,
-        precision=arguments.precision,
-    )
-    with suppress(RasterIndexError):  # zeros are not the program's data
-        executor(**arrays)
-    assert executor._runner.latest
-    return executor._runner.latest
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("tune", "deterministic", "precision")}
+
+
+def _program(arguments: argparse.Namespace, device: str) -> tuple[rs.Executor, Callable[[], object]]:
+    """Its executor, and a call to tune it by."""
+    program = files.read_program(arguments.program)
+    buffers = {buffer.name: buffer for buffer in program.arguments}
+    if arguments.inputs:
+        raise RasterValueError("a program's kernels do not depend on --inputs, which is for .onnx files")
+    if unknown := set(arguments.constant) - (buffers.keys() - program.written):
+        raise RasterValueError(f"--constant {min(unknown)!r} is not a buffer that the program only reads")
+
+    def zeros(names: Iterable[str]) -> dict[str, Any]:
+        return {name: files.zeros_for(buffers[name]) for name in names}
+
+    executor = rs.Executor(program, device, constants=zeros(arguments.constant), **_options(arguments))
+    return executor, lambda: executor(**zeros(buffers.keys() - set(arguments.constant)))
+
+
+def _model(arguments: argparse.Namespace, device: str) -> tuple[rs.Executor, Callable[[], object]]:
+    if arguments.constant:
+        raise RasterValueError("a model's constants are its initializers; leave out --constant")
+    model = model_files.prepared(arguments.program, device, **_options(arguments))
+    inputs = model_files.with_stand_ins(model, model_files.read_inputs(model, arguments.inputs))
+    return model.executor(inputs), partial(model.run, inputs)
 
 
 def add_cache_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.errors import RasterError, RasterValueError
+from raster.errors import RasterError, RasterMemoryError, RasterValueError
 from raster.ir.dtypes import DType, is_bfloat16
 from raster.ir.program import Program
+from raster.ir.views import Buffer
 
 
 @contextmanager
@@ -78,6 +79,16 @@ def as_saved(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
     if dtype is not None and is_bfloat16(dtype) and array.dtype == np.dtype("V2"):
         return array.view(dtype)  # the format has no bfloat16, so NumPy saves it as two bytes
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def zeros_for(buffer: Buffer) -> NDArray[Any]:
+    """What stands in for an array that no file holds."""
+    try:
+        return np.zeros(buffer.count, buffer.dtype)
+    except (MemoryError, ValueError) as error:
+        raise RasterMemoryError(
+            f"buffer {buffer.name!r}: no memory for {buffer.count} elements of {buffer.dtype}"
+        ) from error
 
 
 def write_npz(file: BinaryIO, arrays: Mapping[str, NDArray[Any]]) -> None:

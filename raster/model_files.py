@@ -1,4 +1,4 @@
-"""What `raster explain` and `raster run` do with an .onnx file."""
+"""What `raster explain`, `run` and `compile` do with an .onnx file."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def is_model(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def prepared(path: Path, device: str, tune: str = "none") -> PreparedModel:
+def prepared(path: Path, device: str, **options: Any) -> PreparedModel:
     try:
         from raster.onnx import prepare
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"{path} needs the onnx extra: pip install 'rasterloop[onnx]'") from error
-    return prepare(path, device, tune=tune)
+    return prepare(path, device, **options)
 
 
 def read_inputs(model: PreparedModel, path: Path | None) -> dict[str, NDArray[Any]]:

@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import raster as rs
@@ -281,6 +282,40 @@ def test_a_precompiled_program_needs_no_compiler(device, flags, options, monkeyp
     os.rename("built", "moved")
     monkeypatch.setenv("RASTER_CACHE_DIR", "moved")
     assert finish(start(RUN_LAYER.format(setup=NO_COMPILERS, options=options), device)) == []
+
+
+def test_a_precompiled_model(vulkan, folder):
+    onnx = pytest.importorskip("onnx")
+    graph = "g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> {graph}'), "m.onnx")
+    np.savez("in.npz", x=np.ones((3, 2), np.float32))
+    arguments = ["m.onnx", "--inputs", "in.npz", "--device", vulkan, "--out"]
+    assert cli.main(["compile", *arguments, str(folder)]) == 0
+    script = f"import sys\n{NO_COMPILERS}\nfrom raster import cli\nprint(cli.main(sys.argv[1:]))"
+    assert finish(start(script, "run", *arguments, "out.npz")) == 0
+    assert np.load("out.npz")["y"].tolist() == [[4, 6]] * 3
+
+
+def test_source_is_the_same_in_every_process(monkeypatch):
+    """Or nothing would be found again. Sets are in another order there, and JSON has no source lines."""
+    script = """
+import json, sys, zlib
+import numpy as np, raster as rs, random_programs
+from raster.runtime import ahead
+programs = [random_programs.case(seed)[0] for seed in range(40)]
+programs.append(rs.jit(lambda x, ids: x[ids]).executor(np.ones((9, 4)), np.arange(3)).program)
+if sys.argv[1] == "2":
+    programs = [rs.Program.from_json(program.to_json()) for program in programs]
+targets = ahead.cards.typical("sm_90"), ahead.Target("cpu", 4)
+kernels = (k for p in programs for t in targets for k in ahead._kernels(ahead.make_plan(p, t), t))
+print([zlib.crc32(kernel.source.encode()) for kernel in kernels])
+"""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    found = []
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        found.append(finish(start(script, seed)))
+    assert found[0] == found[1] and len(found[0]) > 80
 
 
 def test_another_program_says_that_the_compiler_is_missing(vulkan, folder):

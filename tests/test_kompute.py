@@ -43,7 +43,7 @@ def has_only_32_bits(program):
 
 
 @corpus.needs_corpus
-@pytest.mark.parametrize("name", corpus.NAMES)
+@pytest.mark.parametrize("name", corpus.NAMES[:: 1 if FULL else 4])
 def test_matches_mnn_or_refuses_its_types(name):
     case = corpus.load(name)
     if not has_only_32_bits(case.program):

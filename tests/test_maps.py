@@ -143,6 +143,16 @@ def test_tiles_on_a_plain_vulkan_device(name, vulkan, monkeypatch):
     check(CASES[name], inputs(CASES[name]), vulkan)
 
 
+def test_short_odd_axes_still_get_a_tile_and_tiles_are_mostly_full():
+    def filled(dtype, shape, axes):
+        (launch,) = make_plan(as_program(copy(dtype, shape, axes)), CUDA).distinct_launches()
+        node, schedule = launch.pieces[0]
+        return prod(node.sizes) / (schedule.groups(node) * prod(schedule.staged_extent))
+
+    assert filled("uint8", (34, 3, 16, 9, 61, 5, 45), (1, 6, 4, 5, 2, 3, 0)) > 0.9
+    assert filled("float32", (127, 188, 2048), (2, 1, 0)) > 0.9
+
+
 @pytest.mark.parametrize("axes", [(2, 1, 0), (2, 0, 1)])
 def test_a_tile_holds_each_of_its_gathered_matrices(axes, device):
     x, ids = np.arange(5 * 300 * 4, dtype="int32").reshape(5, 4, 300), np.int32([4, 1, 0, 2, 3, 1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, product
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
 
 _CACHE_LINE = 128
-_FIRST_RUN = 64  # bytes along each operand with which a tile starts to grow
+_FIRST_RUNS = 64, 32, 16, 8  # bytes along each operand that a tile starts with: the most that fit
+_FULL_ENOUGH = 0.8
+_SHORTENING_COST = 0.2  # so a side is halved only to fill tiles a seventh better
+_MOST_TRIED = 256
 
 
 class Stage(NamedTuple):
@@ -85,17 +89,51 @@ def tiled(
     node: Node, loads: Sequence[Load], lanes: Lanes, threads: int, size: TileSize, staged: bool
 ) -> Tiled:
     """Tiles that are long in the store and in each of `loads`."""
-    tile = _grown(node, [node.store, *(load.access for load in loads)], lanes, size)
-    halo = [0] * len(tile)
-    if isinstance(lanes, Run):
-        lanes = _within(node, lanes, tile)
-        if tile[lanes.axes[0]] < node.sizes[lanes.axes[0]]:
-            halo[lanes.axes[0]] = -(-lanes.slack // prod(tile[axis] for axis in lanes.axes[1:]))
+    accesses = [node.store, *(load.access for load in loads)]
+    most = size.most // max(access.storage.dtype.itemsize for access in accesses)
+    for first_run in _FIRST_RUNS:
+        tile, quanta = _grown(node, accesses, lanes, size, first_run)
+        if prod(tile) <= 1.25 * most:
+            break
+    tile = _fuller(node, lanes, tile, quanta, most)
+    lanes, halo = _with_halo(node, lanes, tile)
     extent = [side + margin for side, margin in zip(tile, halo, strict=True)]
     stages: list[Stage] = []
     for load in loads if staged else ():
         stages.append(_stage(node, load, lanes, extent, halo, stages[-1].end if stages else 0))
     return Tiled(lanes, threads, tuple(tile), tuple(halo), tuple(stages))
+
+
+def _with_halo(node: Node, lanes: Lanes, tile: Sequence[int]) -> tuple[Lanes, list[int]]:
+    halo = [0] * len(tile)
+    if isinstance(lanes, Run):
+        lanes = _within(node, lanes, tile)
+        if tile[lanes.axes[0]] < node.sizes[lanes.axes[0]]:
+            halo[lanes.axes[0]] = -(-lanes.slack // prod(tile[axis] for axis in lanes.axes[1:]))
+    return lanes, halo
+
+
+def _fuller(node: Node, lanes: Lanes, tile: list[int], quanta: Sequence[int], most: int) -> list[int]:
+    """The tile, or one near it if too much of what the tiles stage lies past the node's edges or in halos."""
+
+    def filled(sides: Sequence[int]) -> float:
+        axes = list(zip(node.sizes, sides, _with_halo(node, lanes, sides)[1], strict=True))
+        return prod(size / (-(-(size + halo) // side) * (side + halo)) for size, side, halo in axes)
+
+    def near(size: int, side: int, quantum: int) -> list[int]:
+        if side in (1, size):
+            return [side]
+        sides = {-(-round(side * scale) // quantum) * quantum for scale in (0.5, 0.75, 1, 1.25, 1.5, 2)}
+        return sorted({min(other, size) for other in sides if other})
+
+    def worth(sides: Sequence[int]) -> float:
+        shortened = prod(min(new / old, 1) for new, old in zip(sides, tile, strict=True))
+        return float(filled(sides) * shortened**_SHORTENING_COST)
+
+    if filled(tile) >= _FULL_ENOUGH:
+        return tile
+    others = islice(product(*map(near, node.sizes, tile, quanta)), _MOST_TRIED)
+    return list(max([tile, *(sides for sides in others if prod(sides) <= most)], key=worth))
 
 
 def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:
@@ -111,22 +149,24 @@ def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:
     return run._replace(axes=run.axes[first:], slack=run.align - 1)
 
 
-def _grown(node: Node, accesses: Sequence[Access], lanes: Lanes, size: TileSize) -> list[int]:
-    """Double the run of each operand in turn."""
+def _grown(
+    node: Node, accesses: Sequence[Access], lanes: Lanes, size: TileSize, first_run: int
+) -> tuple[list[int], list[int]]:
+    """Double the run of each operand in turn. Also gives what each side must stay a multiple of."""
     tile = list(lanes.sides) if isinstance(lanes, Block) else [1] * len(node.sizes)
     quanta, width = list(tile), max(access.storage.dtype.itemsize for access in accesses)
-    length = _FIRST_RUN
+    length = first_run
     while length <= size.most:
         # Where there is no room for all of them to be long, long reads gain more than long writes.
         for access in accesses[::-1] if length == size.run > _CACHE_LINE else accesses:
             if length > size.run and 4 * prod(tile) * width >= 3 * size.least:
-                return tile
+                return tile, quanta
             longer = _covering(node.sizes, tile, quanta, access, length // access.storage.dtype.itemsize)
-            if length > _FIRST_RUN and prod(longer) * width > size.most:
-                return tile
+            if length > first_run and prod(longer) * width > size.most:
+                return tile, quanta
             tile = longer
         length *= 2
-    return tile
+    return tile, quanta
 
 
 def _covering(

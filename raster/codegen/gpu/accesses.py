@@ -15,6 +15,8 @@ from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Access, Storage
 from raster.plan.tiles import Stage
 
+_SMALL_BYTES = 4096
+
 Pending = Callable[[], Bits]  # takes an element out of a load; calling it is what waits for the memory
 
 
@@ -73,9 +75,11 @@ def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:
         return [partial(Bits, *bits) for bits in texels.load(body, access, places)]
     found: dict[int, Pending] = {}
     width = access.storage.dtype.itemsize
+    # Windows are slow at a buffer's ends, and a small operand that is broadcast would be there all the time.
+    windows = 0 not in access.strides or (access.storage.high - access.storage.low) * width > _SMALL_BYTES
     for base, lanes in _alike(places).items():
         elements: dict[int, Pending] = {}
-        for stretch in cover(list(lanes.values()), width, _alignment(access, base.offset), windows=True):
+        for stretch in cover(list(lanes.values()), width, _alignment(access, base.offset), windows=windows):
             elements |= _load_stretch(body, access, base, stretch, overhangs=False)
         found |= {lane: elements[distance] for lane, distance in lanes.items()}
     return [found[lane] for lane in range(len(places))]

@@ -1,0 +1,53 @@
+"""Many threads, Ctrl-C and the end of the interpreter, on every device."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import raster as rs
+
+SCRIPT = """
+import os, signal, sys, threading
+import numpy as np, raster as rs
+
+device = sys.argv[1]
+
+@rs.jit
+def count(h, steps):
+    for _ in rs.loop(steps):
+        h[...] = h[::-1] + 1
+    return h
+
+def counted():
+    return count(rs.zeros(64, "int32", device=device), 300)
+
+assert (counted().numpy() == 300).all()
+for delay in 0.01, 0.03, 0.07:
+    try:
+        threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            counted().numpy()
+    except KeyboardInterrupt:
+        assert (counted().numpy() == 300).all()
+queued = [counted() for _ in range(20)]
+print("done")
+"""
+
+
+def test_a_device_outlives_ctrl_c_and_the_process_ends_with_work_queued(device):
+    run = subprocess.run([sys.executable, "-c", SCRIPT, device], capture_output=True, text=True, timeout=300)
+    assert (run.returncode, run.stdout) == (0, "done\n"), run.stderr
+
+
+def test_many_threads_each_build_and_call_their_own_executors(device):
+    def work(number):
+        x = np.arange(24 * (number + 1), dtype=np.int32).reshape(-1, 4, 6)
+        for scale in range(1, 4):
+            function = rs.jit(lambda x, scale: rs.sum(x.transpose(0, 2, 1) * scale, 2), device=device)
+            for _ in range(5):
+                assert np.array_equal(np.asarray(function(rs.to_device(x, device), scale)), x.sum(1) * scale)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))

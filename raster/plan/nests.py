@@ -188,10 +188,9 @@ class _Nests:
     def _step_cost(self, axis: int) -> float:
         """Roughly the time for one point of a fold whose vectors run along this axis."""
         lanes = min(self.node.sizes[axis], 8)
-        loads = sum(
-            1 if abs(access.strides[axis]) <= 1 and not scattered(access, axis, self.varying) else 2 * lanes
-            for access in self.node.reads
-        )
+        steps = (lanes if scattered(x, axis, self.varying) else abs(x.strides[axis]) for x in self.node.reads)
+        # A short stride, as in pooling, takes whole vectors and a shuffle.
+        loads = sum(1 if step <= 1 else 2 * (min(step, lanes) if step <= SHORT else lanes) for step in steps)
         finish = 0 if axis in self.axes else 8 / self.node.fold_steps
         return (1 + loads) / lanes + finish
 

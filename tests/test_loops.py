@@ -113,13 +113,19 @@ def test_a_cell_takes_three_launches_with_its_weights_on_chip(target, function, 
 @pytest.mark.parametrize("target", [H100, A100], ids=["sm_90", "sm_80"])
 @pytest.mark.parametrize(
     ("function", "batch", "hidden"),
-    [(lstm, 8, 127), (lstm, 8, 250), (gru, 8, 256), (gru, 7, 509), (lstm, 64, 512), (lstm, 1, 1000)],
+    [(lstm, 8, 127), (lstm, 8, 250), (gru, 8, 256), (gru, 7, 509), (lstm, 64, 512), (lstm, 8, 1024)],
 )
 def test_awkward_and_large_cells_keep_their_weights_in_registers(target, function, batch, hidden):
-    plan = make_plan(cell(function, 16, batch, hidden)[0], target)
-    (loop,) = loops_of(plan)
-    assert len(plan.launches) <= 3
-    assert loop.pieces[0].schedule.held
+    for steps in (2, 64):
+        plan = make_plan(cell(function, steps, batch, hidden)[0], target)
+        (loop,) = loops_of(plan)
+        assert len(plan.launches) <= 3
+        assert loop.pieces[0].schedule.held
+
+
+@pytest.mark.parametrize("choice", range(3))
+def test_a_workgroup_takes_several_sequences_through_the_same_weights(gpu, choice):
+    check(*cell(leaky_rnn, 3, 1001, 22), gpu, choice=choice)
 
 
 @pytest.mark.parametrize(

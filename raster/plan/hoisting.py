@@ -104,7 +104,7 @@ def _stepping(nodes: Sequence[Node]) -> set[Storage]:
 
 def _with_history(nodes: Sequence[Node], storages: Collection[Storage], count: int) -> list[Node]:
     """The nodes with a new copy of these storages for each iteration."""
-    copies = {storage: replace(storage, high=storage.high * count) for storage in storages}
+    copies = {storage: replace(storage, high=storage.high * count, history=True) for storage in storages}
 
     def moved(access: Access) -> Access:
         copy = copies.get(access.storage)

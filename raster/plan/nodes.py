@@ -36,6 +36,7 @@ class Storage:
     origin: int = 0  # where element 0 lies within that group, in bytes
     constant: bool = False  # one of the executor's constants, or scratch that is computed from those alone
     image: ImagePlace | None = None  # its addresses then count along rows of texels; see texels.py
+    history: bool = False  # scratch with a part for each iteration of a sequential loop
 
 
 class _Interned(type):

@@ -14,6 +14,7 @@ from raster.codegen.gpu.values import Values
 from raster.plan.nodes import Access, Load, Node, Storage
 from raster.plan.persistent.images import Image, stores_everywhere
 from raster.plan.persistent.schedule import Carried
+from raster.plan.persistent.team import Kind
 
 _NEAR = 1 << 20  # elements, well within the room that 32-bit indices leave
 
@@ -59,7 +60,8 @@ class LoopValues(Values):
         if image:
             return list(map(at_hand, self._from_image(access, image)))
         access, places = self.anchors.shared(access, self.places(access))
-        if load in self.schedule.changing:
+        # Only Vulkan needs other loads for those. A grid is CUDA's, and has many of them to widen.
+        if load in self.schedule.changing and self.schedule.team.kind is not Kind.GRID:
             return [at_hand(self._reloaded(access, place)) for place in places]
         return accesses.load(self.body, access, places)
 

@@ -24,7 +24,7 @@ COOPERATIVE = "cooperative"  # a feature: a launch can ask for all of its workgr
 _MAX_READS, _MAX_CODE = 256, 4096  # in a body, to bound the time to plan and to compile it
 _THREADS_FOR_SMALL_SLICES = 256
 _CLUSTER_SIZES = (2, 4, 8)  # that every device with clusters has
-_MAX_TEAMS_TRIED = 5
+_MAX_TEAMS_TRIED, _MAX_SLICES = 5, 32
 # One launch also spares the host, and needs no graph. On CUDA it is kept until it looks this much slower.
 _RELUCTANCE = 2
 
@@ -73,7 +73,7 @@ def _persistent(bare: Sequence[Node], loop: Repeat, target: Target, plain: bool 
     nodes, depth = sliced(bare, loop.count)
     body = Body(nodes, depth, False, loop.count, target)
     alone = _alone(body)
-    found = [body.kernel(alone), body.kernel(alone, on_chip=False) if plain else None]
+    found = [_best(body, alone), body.kernel(alone[0], on_chip=False) if plain else None]
     if target.kind == "cuda" and (shared := dealt(nodes, depth, loop.count)):
         body = Body(shared, depth, True, loop.count, target)
         grids = _filling(body, Kind.GRID) if COOPERATIVE in target.features else []
@@ -98,11 +98,16 @@ def _best(body: Body, teams: Iterable[Team]) -> Timed | None:
     return min(filter(None, map(body.kernel, teams)), key=lambda timed: timed.cycles, default=None)
 
 
-def _alone(body: Body) -> Team:
-    """Small slices share a workgroup: enough to fill a warp, and more once the device is full."""
+def _alone(body: Body) -> list[Team]:
+    """Small slices share a workgroup: enough to fill a warp, and more once the device is full.
+
+    Or each multiprocessor takes its whole share of them, with one copy of what they have in common.
+    """
     widest, total = max(prod(node.sizes[body.depth :]) for node in body.nodes), prod(body.axes)
     wanted = max(total // body.target.processors // WARP * WARP, WARP // widest)
-    return Team(body.axes, max(min(wanted, _THREADS_FOR_SMALL_SLICES // widest, total), 1))
+    fewest = max(min(wanted, _THREADS_FOR_SMALL_SLICES // widest, total), 1)
+    most = min(-(-total // body.target.processors), _MAX_SLICES)
+    return [Team(body.axes, slices) for slices in dict.fromkeys([fewest, max(fewest, most)])]
 
 
 def _clusters(body: Body) -> Iterator[Team]:

@@ -107,6 +107,8 @@ def _stays_whole(product: Product, target: Target) -> bool:
 
 def _parts_to_fill(product: Product, target: Target) -> int:
     """Into how many parts to split k, where the outputs alone would leave processors idle."""
+    if product.node.store.storage.history:  # the loop takes far longer, and its launches should not vary
+        return 1
     for fastest in wgmma.schedules(product, target)[:1]:
         return wgmma.parts_to_fill(fastest, product.node)
     for best in _in_registers(product, target)[:1]:

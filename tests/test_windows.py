@@ -64,6 +64,11 @@ def test_a_pixel_reaches_only_the_windows_over_it(device):
     assert np.isnan(check(program, arrays, device)["y"]).sum() == 4 + 6 + 4
 
 
+def test_padding_beyond_32_bits(device):
+    program = layer("float32", (1, 2, 4, 4), 2, 2, stride=(2**32, 1), padding=(2**32, 0))
+    check(program, inputs(program), device)
+
+
 def test_constant_weights_follow_a_channels_last_image(gpu):
     program = LAYERS["channels last"]
     arrays = inputs(program)

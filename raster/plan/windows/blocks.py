@@ -11,7 +11,7 @@ from raster.plan.folds import serial
 from raster.plan.lanes import CHUNK, SECTOR
 from raster.plan.nodes import Node, walk
 from raster.plan.overlap import memory
-from raster.plan.windows.recognise import Window, as_window
+from raster.plan.windows.recognise import Window, as_window, mask_of
 from raster.plan.windows.sweeps import sweep_along
 
 _THREADS = 128
@@ -19,6 +19,7 @@ _FEW_FILTERS, _FEW_TERMS = 8, 64  # beyond these, a product's tiles reuse more
 _SUM_BYTES, _FEW_TAPS = 128, 9  # of a thread, with a window of no more taps
 _MOST_TERMS = 800  # that are unrolled, over all of a thread's outputs
 _MAX_CODE = 4096  # rough instructions in the fold, and again in the epilogue, to bound the compile time
+_MOST_OVERHANG = 1 << 23  # elements, which 32-bit indices leave room for
 _BUSY_THREADS = 512  # on each processor
 _BURST = 64  # bytes that memory is best read in
 
@@ -53,13 +54,24 @@ class WindowBlocks:
 def suited(node: Node, target: Target) -> Window | None:
     """The simplified node as a window, if this kernel is the one for it."""
     window = as_window(node)
-    if window is None or serial(node, target).parts > 1:
+    if window is None or serial(node, target).parts > 1 or _overhang(window) >= _MOST_OVERHANG:
         return None
     terms = node.fold_steps
     if window.count(window.filters) >= _FEW_FILTERS:
         return window if window.count(window.taps) == terms <= _FEW_TERMS else None
     # Few outputs of many terms need threads that share each fold.
     return window if terms <= _FEW_TERMS or prod(node.outer) >= _FEW_TERMS * terms else None
+
+
+def _overhang(window: Window) -> int:
+    """How far outside its buffer the address of a padded pixel may lie."""
+    node, total = window.node, 0
+    for lookup in node.lookups:
+        if mask := mask_of(lookup):
+            moves = [stride * (size - 1) for stride, size in zip(mask.strides, node.sizes, strict=True)]
+            low, high = (mask.offset + sum(pick(move, 0) for move in moves) for pick in (min, max))
+            total += max(-low, high - lookup.extent, 0) * max(abs(lookup.stride), 1)
+    return total
 
 
 def candidates(node: Node, target: Target) -> Iterator[WindowBlocks]:

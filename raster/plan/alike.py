@@ -1,12 +1,14 @@
 """Deciding once for all the nodes that differ only in their buffers, as a model's repeated layers do."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from raster.plan.nodes import Access, Apply, Argument, Expr, Fold, Load, Node, Storage
 
 T = TypeVar("T")
+_facts = attrgetter(*(field.name for field in fields(Storage) if field.name not in ("name", "argument")))
 
 
 class OnceForAlike(Generic[T]):
@@ -42,8 +44,7 @@ def _structure(node: Node) -> Hashable:
     storages: dict[Storage, int] = {}
 
     def of_storage(storage: Storage) -> Hashable:
-        facts = {**vars(storage), "name": None, "argument": storage.argument is None}
-        return storages.setdefault(storage, len(storages)), *facts.values()
+        return storages.setdefault(storage, len(storages)), storage.argument is None, _facts(storage)
 
     def of_access(access: Access) -> Hashable:
         lookups = (

@@ -19,8 +19,10 @@ def memory(storage: Storage) -> Hashable:
 
 def terms(access: Access, sizes: Sequence[int]) -> list[Term]:
     """What one iteration can add to the access's offset: a term for each axis, then for each lookup."""
-    affine = [(stride, size - 1) for stride, size in zip(access.strides, sizes, strict=True)]
-    return affine + [(lookup.stride, max(lookup.extent - 1, 0)) for lookup in access.lookups]
+    found = [(stride, size - 1) for stride, size in zip(access.strides, sizes, strict=True)]
+    for lookup in access.lookups:
+        found.append((lookup.stride, max(lookup.extent - 1, 0)))
+    return found
 
 
 def reach(access: Access, sizes: Sequence[int], count: int = 1) -> tuple[int, int]:
@@ -86,13 +88,14 @@ class Footprint(NamedTuple):
     width: int
 
 
-def footprint(access: Access, sizes: Sequence[int]) -> Footprint:
+@lru_cache(maxsize=64)  # each pass asks about a node several times running
+def footprint(access: Access, sizes: tuple[int, ...]) -> Footprint:
     storage = access.storage
     width = storage.dtype.itemsize
     if access.layout:
         whole = (storage.high - storage.low) * width
         return Footprint(memory(storage), storage.origin + storage.low * width, (), 0, whole)
-    scaled = tuple((stride * width, n) for stride, n in terms(access, sizes) if stride and n)
+    scaled = tuple([(stride * width, n) for stride, n in terms(access, sizes) if stride and n])
     return Footprint(
         memory(storage), storage.origin + access.offset * width, scaled, access.step * width, width
     )

@@ -59,7 +59,7 @@ class PatchPrinter(NestPrinter):
             self.scopes.add(f"patch.store({self._zero}, n, 1, {held.lanes})")
         with self._units(), self._early_guard(), self.scopes.nested("for first in k.range(0, depth, run)"):
             self._set(last="k.least(first + run, depth)")
-            self._stage()
+            self._stage_image()
             with self.scopes.nested(f"for top in k.range(lo{f}, hi{f}, {held.filters})"):
                 self._set(own=f"(top - lo{f}) * apart")
                 if self.nest.staged:
@@ -113,7 +113,7 @@ class PatchPrinter(NestPrinter):
         rows, columns = (f"i{x.tap} % {x.period}" for x in (self.rows, self.columns))
         return f"((channel - first) * {self.phases} + {rows} * {self.columns.phases} + {columns}) * plane"
 
-    def _stage(self) -> None:
+    def _stage_image(self) -> None:
         """Each phase is what its first tap reads, carried on past the unit as far as its last is shifted."""
         r, c = self.row, self.column
         row_halo, column_halo = (

@@ -15,7 +15,7 @@ from raster.plan.windows.recognise import Window
 def stages(node: Node, target: Target) -> list[Node] | None:
     """The nodes that run a simplified node, or None to leave it to the products and the other folds."""
     window = blocks.suited(node, target) if target.kind != "cpu" else None
-    return window and (_with_channels_last_weights(window) or [node])
+    return (_with_channels_last_weights(window) or [node]) if window else None
 
 
 def _with_channels_last_weights(window: Window) -> list[Node] | None:

@@ -18,6 +18,7 @@ from raster.bench.inputs import PERIOD, random_inputs
 from raster.bench.ours import Ours, OursOnPeerArrays
 from raster.bench.peers import PEERS, NumPy
 from raster.bench.results import Report, Row
+from raster.bench.runner import Runner
 from raster.bench.setting import Setting, setting_for
 from raster.bench.timing import Timing
 from raster.bench.workloads import WORKLOADS
@@ -53,6 +54,17 @@ def bench(*flags):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_our_version_is_right(name, device):
     check(Ours(device), WORKLOADS[name].case(SMALL))
+
+
+@pytest.mark.parametrize("name", ["copy_f32", "add_channel_f16", "conv_depthwise_f16"])
+def test_images_are_reported_beside_buffers(name, vulkan):
+    runner = Runner(
+        [dataclasses.replace(setting_for(vulkan, quick=True), halvings=SMALL)], None, print, print
+    )
+    (row,) = runner.rows(WORKLOADS[name])
+    (stored,) = results.from_json(results.to_json(Report({}, [row]))).rows
+    header, line, _ = table.cells([stored])
+    assert not row.failures and line[header.index("image µs")] == table.figure(row.image_seconds * 1e6)
 
 
 @pytest.mark.parametrize("name", ["numpy", "torch", "torch-graph", "cupy", "jax"])

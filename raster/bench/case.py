@@ -51,6 +51,8 @@ class Workload:
     measures_call: bool = False  # the time is the host's, so it says nothing of bandwidth
     most_launches: int = 1
     recurrent: bool = False  # torch.compile would unroll its steps for many minutes, so it sits out
+    # The same work for Vulkan to time beside it, with the first input and the result held as images.
+    on_images: Callable[[int], Case] | None = None
 
 
 def cut(shape: Shape, halvings: int, *groups: tuple[int, ...]) -> Shape:

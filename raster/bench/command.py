@@ -218,8 +218,9 @@ def _measure(
 
 def _log(row: Row, count: str, err: Console) -> None:
     """Failures, and without a progress bar the figures too, which a log then keeps if the run is cut off."""
-    own = {} if row.own is None else {f"{row.series} without cuBLAS": row.own}
-    outcomes = {row.series: row.ours, **own, **row.peers}
+    others = {f"{row.series} without cuBLAS": row.own, f"{row.series} on images": row.image}
+    beside = {name: outcome for name, outcome in others.items() if outcome is not None}
+    outcomes = {row.series: row.ours, **beside, **row.peers}
     if not err.is_terminal:
         times = results.seconds_of(outcomes).items()
         err.print(f"{count} {row.name}:", ", ".join(f"{who} {table.figure(t * 1e6)} µs" for who, t in times))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import raster as rs
 from raster.bench.case import Case
-from raster.bench.contender import Contender, Positions
+from raster.bench.contender import Contender, Positions, WrongResultError
 from raster.bench.inputs import PERIOD, Input, random_inputs
 from raster.bench.setting import is_gpu
 from raster.bench.timing import Timing, time_calls
@@ -99,6 +99,23 @@ class Ours(Contender):
 
     def _travels_whole(self, nbytes: int) -> bool:
         return nbytes <= TRANSFER_BYTES or self.device in HOSTS
+
+
+class OursOnImages(Ours):
+    """The first input and the result are Vulkan images. The other inputs, such as weights, stay buffers."""
+
+    name = "raster on images"
+
+    def load(self, source: Input) -> Any:
+        return rs.to_device(super().load(source), self.device, storage="image")
+
+    def inputs(self, case: Case) -> list[Any]:
+        return [self.load(case.inputs[0]), *map(super().load, case.inputs[1:])]
+
+    def check(self, case: Case, result: Any) -> None:
+        if result.storage != "image":
+            raise WrongResultError("the result is not an image")
+        super().check(case, result)
 
 
 class OursOnPeerArrays(Contender):

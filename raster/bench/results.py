@@ -31,6 +31,7 @@ class Row:
     peers: dict[str, Outcome]
     goal_seconds: float | None
     own: Outcome | None = None  # where `ours` called cuBLAS: the same work without it
+    image: Outcome | None = None  # the same work on Vulkan's images
 
     @property
     def series(self) -> str:
@@ -46,8 +47,12 @@ class Row:
         return self.own.seconds if isinstance(self.own, Timing) else None
 
     @property
+    def image_seconds(self) -> float | None:
+        return self.image.seconds if isinstance(self.image, Timing) else None
+
+    @property
     def failures(self) -> list[str]:
-        return [outcome for outcome in (self.ours, self.own) if isinstance(outcome, str)]
+        return [outcome for outcome in (self.ours, self.own, self.image) if isinstance(outcome, str)]
 
     @property
     def peer_seconds(self) -> dict[str, float]:
@@ -151,6 +156,9 @@ def to_json(report: Report) -> str:
         if row.own is not None:
             details = {"own_kernels": True, "device": row.device, "beside": row.series}
             entries.append(_entry(f"{row.name}/own-kernels", row, row.own, details))
+        if row.image is not None:
+            details = {"storage": "image", "device": row.device, "beside": row.series}
+            entries.append(_entry(f"{row.name}/images", row, row.image, details))
         for peer, outcome in row.peers.items():
             details = {"peer": peer, "device": row.peer_device, "beside": row.series}
             entries.append(_entry(f"{row.name}/{peer}", row, outcome, details))
@@ -166,6 +174,9 @@ def from_json(text: str | bytes) -> Report:
             continue
         if "own_kernels" in entry:
             report.rows[-1] = replace(report.rows[-1], own=_outcome(entry))
+            continue
+        if entry.get("storage") == "image":
+            report.rows[-1] = replace(report.rows[-1], image=_outcome(entry))
             continue
         row = Row(
             name=entry["name"],
@@ -196,6 +207,7 @@ def to_csv(report: Report) -> str:
             "work": row.work,
             "time_us": _microseconds(row.seconds),
             "own_kernels_us": _microseconds(row.own_seconds),
+            "images_us": _microseconds(row.image_seconds),
             "spread": row.ours.spread if isinstance(row.ours, Timing) else None,
             "gb_per_s": ratio(row.bytes_per_second, 1e9),
             "tflop_per_s": ratio(row.flops, 1e12),

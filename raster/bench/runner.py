@@ -9,7 +9,7 @@ from datetime import datetime
 import raster as rs
 from raster.bench.case import Case, Workload
 from raster.bench.contender import Contender, WrongResultError
-from raster.bench.ours import Ours, OursOnPeerArrays, tuned
+from raster.bench.ours import Ours, OursOnImages, OursOnPeerArrays, tuned
 from raster.bench.peers import PEERS, Peer, TorchCompile
 from raster.bench.results import Outcome, Report, Row, rivals
 from raster.bench.setting import Setting
@@ -71,6 +71,7 @@ class Runner:
             )
             ours = self._attempt(self.ours[setting], workload, case)
             own = self._without_cublas(setting, workload) if self.ours[setting].called_cublas else None
+            image = self._on_images(setting, workload)
             if key not in shared:
                 peers = [
                     p for p in self.peers[key[0]] if not (workload.recurrent and isinstance(p, TorchCompile))
@@ -90,7 +91,15 @@ class Runner:
                 peers=shared[key],
                 goal_seconds=setting.goal_seconds(workload, rivals(shared[key], workload.measures_call)),
                 own=own,
+                image=image,
             )
+
+    def _on_images(self, setting: Setting, workload: Workload) -> Outcome | None:
+        has_images = setting.arrays == "raster" and "images" in open_device(setting.device).target.features
+        if workload.on_images is None or not has_images:
+            return None
+        case = tuned(workload.on_images(setting.halvings), self.tune)
+        return self._attempt(OursOnImages(setting.device), workload, case)
 
     def _without_cublas(self, setting: Setting, workload: Workload) -> Outcome:
         case = tuned(workload.case(setting.halvings), self.tune)

@@ -11,6 +11,7 @@ from raster.bench.setting import CPU_MEAN_GOAL, CPU_PEERS
 from raster.bench.timing import Timing
 
 LEFT_ALIGNED = ("workload", "best peer", "")
+OUR_TIMES = ("own µs", "image µs")
 STYLES = {"met": "green", "short": "yellow", "FAILED": "bold red", "failed": "red"}
 
 
@@ -70,7 +71,7 @@ def summary(rows: Sequence[Row]) -> list[str]:
 def terminal_tables(rows: Sequence[Row]) -> list[Table]:
     """The peers' times, if any ran, and then ours. As one table they would not fit a terminal."""
     name, *columns = zip(*cells(rows), strict=True)
-    peers = [column for column in columns if column[0].endswith(" µs") and column[0] != "own µs"]
+    peers = [column for column in columns if column[0].endswith(" µs") and column[0] not in OUR_TIMES]
     ours = _table([name, *(column for column in columns if column not in peers)])
     ours.rows[-1].style = "bold"
     return [_table([column[:-1] for column in (name, *peers)]), ours] if peers else [ours]
@@ -103,6 +104,7 @@ def _line(row: Row, peers: Sequence[str]) -> dict[str, str]:
         "workload": row.name,
         "µs": figure(row.seconds * 1e6) if row.seconds else "FAILED",
         "own µs": "FAILED" if isinstance(row.own, str) else figure(ratio(row.own_seconds, 1e-6)),
+        "image µs": "FAILED" if isinstance(row.image, str) else figure(ratio(row.image_seconds, 1e-6)),
         "spread": _percent(row.ours.spread) if isinstance(row.ours, Timing) else "",
         "GB/s": figure(ratio(row.bytes_per_second, 1e9)),
         "TFLOP/s": figure(ratio(row.flops, 1e12)),

@@ -1,6 +1,7 @@
 """The rows of the benchmark: each one's work, our version, the peers' versions and the goal."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,17 +20,17 @@ from raster.bench.scans import SCANS
 IMAGES = (0,), (2, 3)  # an NCHW batch shrinks by losing images, and then pixels
 
 
-def copy(halvings: int) -> Case:
-    shape = cut((1 << 27,), halvings, (0,))
+def copy(halvings: int, full: Shape = (1 << 27,)) -> Case:
+    shape = cut(full, halvings, tuple(range(len(full))))
     inputs = random_inputs("float32", shape)
     return Case(
-        work=f"{shape[0]} elements",
+        work=f"{inputs[0].size} elements",
         inputs=inputs,
         shape=shape,
         ours=rs.jit(lambda x: x.copy()),
         numpy=lambda xp, x: x.copy(),
         torch=lambda torch, x: x.clone(),
-        expected=lambda x, i: x[i],
+        expected=lambda x, *at: x[at],
     )
 
 
@@ -222,7 +223,7 @@ def permutation(dtype: str, shape: Shape, order: str, *groups: Shape) -> Callabl
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("copy_f32", copy),
+        Workload("copy_f32", copy, on_images=partial(copy, full=(128, 64, 128, 128))),
         Workload("transpose_f32", permutation("float32", (8192, 8192), "10")),
         Workload("transpose_f16", permutation("float16", (16384, 8192), "10"), goal=1.05),
         Workload("transpose_u8", permutation("uint8", (16384, 16384), "10"), goal=1.05),
@@ -242,7 +243,7 @@ WORKLOADS = {
         Workload("pad_reflect_f16", pad_reflect),
         Workload("upsample_2x_f16", upsample),
         Workload("tanh_f16", tanh),
-        Workload("add_channel_f16", add_channel),
+        Workload("add_channel_f16", add_channel, on_images=add_channel),
         Workload("add_transposed_f32", add_transposed),
         Workload("swiglu_chain_f16", swiglu_chain),
         Workload("gather_rows_f16", gather_rows),
@@ -250,7 +251,7 @@ WORKLOADS = {
         *SCANS,
         *PRODUCTS,
         *RECURRENCES,
-        *CONVOLUTIONS,
+        *(replace(workload, on_images=workload.case) for workload in CONVOLUTIONS),
         MANY_LAUNCHES,
         Workload("tiny_add_f32", tiny_add, goal=1.0, vulkan_seconds=15e-6, measures_call=True),
     )

@@ -41,6 +41,8 @@ def test_a_block_runs(code, tmp_path, monkeypatch):
     constants = {node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)}
     for device in constants & {"vulkan", "cuda"}:
         require(device)
+    if "import kp" in code:
+        require("kompute")
     if "import torch" in code:
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)

@@ -21,7 +21,7 @@ from raster.plan.lanes import (
 )
 from raster.plan.linear import Linear
 from raster.plan.nodes import Load, Mode, Node, walk
-from raster.plan.texels import owns_texels, texel_block
+from raster.plan.texels import owns_texels, row_axes, texel_block
 from raster.plan.tiles import Tiled, TileSize, tiled
 
 THREADS = 256
@@ -30,6 +30,7 @@ _CACHED = 1024  # distinct elements that stay in the first-level cache in whatev
 _LONG_RUN = 256  # bytes
 _LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
 _LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
+_TEXELS = TileSize(128, 8 << 10, 20 << 10, rows=16)
 _MAX_POINTS = 128  # of a tile for each thread, to bound registers
 _LENGTHY = 16  # instructions for one element
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
@@ -129,6 +130,8 @@ def _atomic(node: Node, target: Target, threads: int) -> Iterator[Linear]:
 def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:
     loads = crossing_loads(node)
     if not loads:
+        if row_axes(node) and isinstance(lanes := store_lanes(node)[0], Block):
+            yield tiled(node, loads, lanes, threads, _TEXELS, staged=False)
         return
     ways, accesses = store_lanes(node), [load.access for load in loads]
     if isinstance(ways[0], Block):

@@ -16,7 +16,7 @@ from raster.plan.fuse import Item, nodes_of
 from raster.plan.nodes import Access, Expr, Load, Mode, Node, Repeat, Storage
 from raster.plan.overlap import memory, stores_distinctly
 from raster.plan.scratch import spill, temporary, without_fold_axes
-from raster.plan.texels import LANES, extent, keeps_lanes, quads, texel_strides
+from raster.plan.texels import LANES, extent, keeps_lanes, pitch, quads, texel_strides
 
 Located = Remap | Split | None
 
@@ -30,7 +30,7 @@ def onto_images(items: Sequence[Item], placements: Sequence[Placement] | None) -
     for storage in (a.storage for item in items for node in nodes_of(item) for a in _accesses(node)):
         if storage.argument in places and storage not in views:
             place = places[storage.argument]
-            size = prod(extent(place.shape)) * LANES
+            size = extent(place.shape)[1] * pitch(place.shape)
             image = Storage(storage.name, storage.dtype, 0, size, storage.argument, image=place)
             views[storage] = images.setdefault(memory(storage), image), place.start
     return [moved for item in items for moved in _item(_with_images(item, views))]

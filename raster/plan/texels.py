@@ -24,10 +24,26 @@ def extent(shape: tuple[int, ...]) -> tuple[int, int]:
     return quads(shape) * width, pictures * height
 
 
+def pitch(shape: tuple[int, ...]) -> int:
+    """Elements from one row to the next. The gap keeps rows an axis of their own, and finding one a shift."""
+    return LANES << extent(shape)[0].bit_length()
+
+
 def texel_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Of (picture, quad, lane, row, column)."""
-    row = extent(shape)[0] * LANES
+    row = pitch(shape)
     return shape[2] * row, shape[3] * LANES, 1, row, LANES
+
+
+def row_axes(node: Node) -> set[int]:
+    """The axes along which the node goes from row to row of an image."""
+    images = ((a, a.storage.image) for a in (node.store, *node.reads) if not a.layout)
+    return {
+        axis
+        for access, image in images
+        for axis, stride in enumerate(access.strides)
+        if image and abs(stride) == pitch(image.shape)
+    }
 
 
 def texel_block(node: Node) -> Block:
@@ -54,5 +70,5 @@ def keeps_lanes(node: Node) -> bool:
     if stored != image.shape[1] % LANES:
         return stored != LANES
     (width, height), columns = extent(image.shape), image.shape[3]
-    last_quads = Box((width - columns) * LANES, ((height, width * LANES), (columns * LANES, 1)))
+    last_quads = Box((width - columns) * LANES, ((height, pitch(image.shape)), (columns * LANES, 1)))
     return not fits(store.offset, access_axes(store, node.sizes), last_quads)

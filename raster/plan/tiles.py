@@ -10,6 +10,7 @@ from raster.plan.exprs import varying_axes
 from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_chunk, run_axes
 from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
+from raster.plan.texels import row_axes
 
 _CACHE_LINE = 128
 _FIRST_RUNS = 64, 32, 16, 8  # bytes along each operand that a tile starts with: the most that fit
@@ -83,6 +84,7 @@ class TileSize(NamedTuple):
     run: int  # wanted along each operand's fast axis
     least: int
     most: int
+    rows: int = 4  # of an image, at least: drivers keep texels in small rectangles, not in rows
 
 
 def tiled(
@@ -154,6 +156,8 @@ def _grown(
 ) -> tuple[list[int], list[int]]:
     """Double the run of each operand in turn. Also gives what each side must stay a multiple of."""
     tile = list(lanes.sides) if isinstance(lanes, Block) else [1] * len(node.sizes)
+    for axis in row_axes(node):
+        tile[axis] = min(lcm(tile[axis], size.rows), node.sizes[axis])
     quanta, width = list(tile), max(access.storage.dtype.itemsize for access in accesses)
     length = first_run
     while length <= size.most:

@@ -7,7 +7,7 @@ from raster.codegen.gpu.bits import NOTHING, Bits
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
 from raster.plan.nodes import Access, Node
-from raster.plan.texels import LANES, extent, keeps_lanes, texel_strides
+from raster.plan.texels import LANES, keeps_lanes, pitch, texel_strides
 
 Places = Sequence[tuple[Affine, tuple[str, ...]]]  # for each lane, its offset and when it may be touched
 
@@ -68,7 +68,7 @@ def _arguments(body: Body, access: Access, texel: Affine) -> str:
     storage = access.storage
     assert storage.image
     image = body.let("u32", f"descriptor_of({body.row.address(storage, 0, key=storage)})")
-    row, column = body.unravel(variable(body.index(texel)), (1, extent(storage.image.shape)[0]))
+    row, column = body.unravel(variable(body.index(texel)), (1, pitch(storage.image.shape) // LANES))
     return f"{image}, {body.index(column)}, {body.index(row)}"
 
 

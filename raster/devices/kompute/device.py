@@ -32,6 +32,10 @@ SPARE_TENSORS, SPARE_BYTES = 256, 256 << 20
 _FAULT_WORDS = 2  # at the front of the table; see bindings.glsl
 
 
+class TooLargeError(RasterMemoryError, UnsupportedError):
+    """kp binds a tensor whole, so none can be larger than one binding."""
+
+
 class Allocation:
     def __init__(self, tensor: Any, dropped: deque[Any]) -> None:
         self.tensor, self.address, self._dropped = tensor, block_of(tensor).address, dropped
@@ -97,7 +101,7 @@ class KomputeDevice(Device):
     def new_tensor(self, count: int, dtype: Any) -> Any:
         """A device tensor that belongs to the caller."""
         if 4 * count > (most := self._limits.maxStorageBufferRange):
-            raise RasterMemoryError(
+            raise TooLargeError(
                 f"cannot allocate {4 * count} bytes on device {self.name}: maxStorageBufferRange is {most}"
             )
         with self._turn():

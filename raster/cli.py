@@ -205,7 +205,7 @@ def _run_program(arguments: argparse.Namespace) -> tuple[dict[str, NDArray[Any]]
     given = files.read_npz(arguments.inputs) if arguments.inputs else {}
     _check_names(given, program, arguments.inputs)
     arrays = {buffer.name: _array_for(buffer, given.get(buffer.name)) for buffer in program.arguments}
-    profile = executor.profile(**arrays) if arguments.profile else executor(**arrays)
+    profile = (executor.profile if arguments.profile else executor)(**arrays)
     return {name: arrays[name] for name in written}, profile
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import raster as rs
 from raster.errors import RasterValueError, UnsupportedError
-from raster.onnx.graph import Function, Graph, Node
+from raster.onnx.graph import Function, Graph, Missing, Node
 from raster.onnx.registry import OPS, Op
 from raster.onnx.tensors import code_of
 from raster.onnx.values import Source, Value
@@ -59,12 +59,11 @@ class Walker:
             node = replace(node, label=label) if label else node
             with rs.label(node.label), _blaming(node.label):
                 given = [None if x in optional and x not in scope else _get(scope, x) for x in node.inputs]
+                names = [name for name in node.outputs if name or isinstance(node.op, Op)]
                 results = self._node(node, given, scope, label)
-                if len(results) < len(node.outputs):
-                    raise UnsupportedError(
-                        f"only {len(results)} of {len(node.outputs)} outputs are supported"
-                    )
-            scope.update({name: value for name, value in zip(node.outputs, results, strict=False) if name})
+                if len(results) < len(names):
+                    raise UnsupportedError(f"only {len(results)} of its {len(names)} outputs are supported")
+            scope.update({name: value for name, value in zip(names, results, strict=False) if name})
         return [_get(scope, name) for name in graph.outputs]
 
     def _node(self, node: Node, inputs: Inputs, scope: Scope, label: str) -> Sequence[Value]:
@@ -77,13 +76,13 @@ class Walker:
             node = replace(node, attributes={**node.attributes, **bodies})
             return self._apply(node, inputs, Value.traced)
         node, inputs = _stabilised(node, inputs)
-        data = _data(node, inputs)
-        if node.op.computes and all(x.constant is not None and x.size <= _SMALL for x in data):
-            try:
+        assert isinstance(node.op, Op)
+        if all(x.constant is not None and x.size <= _SMALL for x in _data(node, inputs)):
+            if not node.op.computes:
+                return [Value(x) for x in self._apply(node, inputs, Value.as_it_is)]
+            with suppress(_TooLarge):
                 return [Value(x) for x in self._fold(node, inputs, _SMALL)]
-            except _TooLarge:
-                pass
-        results = self._apply(node, inputs, Value.traced if node.op.computes else Value.as_it_is)
+        results = self._apply(node, inputs, Value.traced)
         return [Value(x, Source(node, inputs, k)) for k, x in enumerate(results)]
 
     def _call(self, node: Node, function: Function, inputs: Inputs) -> list[Value]:
@@ -93,12 +92,11 @@ class Walker:
         ]
         body = function.body(types)
         given = {name: x for name, x in zip(body.inputs, inputs, strict=False) if x}
-        wanted = [(k, inner) for k, inner in enumerate(body.outputs[: len(node.outputs)]) if node.outputs[k]]
-        body = replace(body, outputs=[inner for _, inner in wanted])
+        # A body may not compute an output that the node leaves out.
+        wanted = [inner for inner, outer in zip(body.outputs, node.outputs, strict=False) if outer]
         # A model's own functions are its modules, whose nodes have names worth showing.
         label = "" if isinstance(function.definition, onnx.FunctionProto) else node.label
-        results = dict(zip((k for k, _ in wanted), self.graph(body, given, {}, label), strict=True))
-        return [results.get(k) for k in range(len(body.outputs) and max(results) + 1)]  # type: ignore[misc]
+        return self.graph(replace(body, outputs=wanted), given, {}, label)
 
     def _body(self, graph: Graph, scope: Scope, label: str) -> Callable[..., list[Value]]:
         return lambda *inputs: self.graph(graph, dict(zip(graph.inputs, inputs, strict=True)), scope, label)
@@ -208,6 +206,4 @@ def _blaming(label: str) -> Iterator[None]:
         if str(error).startswith(label):
             raise
         kind = type(error) if isinstance(error, rs.RasterError) else RasterValueError
-        raise (UnsupportedError if issubclass(kind, UnsupportedError) else kind)(
-            f"{label}: {error}"
-        ) from error
+        raise (UnsupportedError if kind is Missing else kind)(f"{label}: {error}") from error

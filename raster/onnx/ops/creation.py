@@ -50,11 +50,11 @@ def constant_of_shape(shape: Ints, *, value: Any = None) -> Array:
 
 @op("Range")
 def range_(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Array:
-    dtype, bounds = start.dtype, [x.item() for x in (start, limit, delta)]
+    dtype = start.dtype
     if is_integer(dtype):
-        return rs.arange(*bounds, dtype=dtype)
+        return rs.arange(start.item(), limit.item(), delta.item(), dtype)
     # The count is rounded as the inputs' own arithmetic would: 0.1 goes ten times into 1.
-    first, last, step = np.array(bounds, widen(dtype))
+    first, last, step = np.array([x.item() for x in (start, limit, delta)], widen(dtype))
     count = max(math.ceil((last - first) / step), 0)
     return (rs.arange(count, dtype=widen(dtype)) * step + first).astype(dtype, copy=False)
 

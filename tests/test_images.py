@@ -185,6 +185,41 @@ def test_random_program(seed):
     check_on_images(program, arrays, seed, **options)
 
 
+def random_part(generator, shape, sizes):
+    """A key that picks `sizes` from `shape`, from any start and by any step that fits."""
+    key = []
+    for whole, size in zip(shape, sizes, strict=True):
+        step = generator.choice([s for s in (1, 1, 1, -1, 2, -2, 3, 5) if (size - 1) * abs(s) < whole])
+        low = generator.randint(0, whole - 1 - (size - 1) * abs(step))
+        start = low if step > 0 else low - (size - 1) * step
+        key.append(slice(start, stop if (stop := start + size * step) >= 0 else None, step))
+    return tuple(key)
+
+
+@pytest.mark.parametrize("seed", range(40 if FULL else 6))
+def test_random_slices_under_any_schedule(seed):
+    generator = random.Random(seed)
+    sizes = [generator.randint(1, most) for most in (3, 13, 45, 45)]
+    order = generator.choice([(0, 1, 2, 3), (0, 1, 2, 3), tuple(generator.sample(range(4), 4))])
+    dtype = generator.choice(["float32", "float16", "int8"])
+    wanted = sizes, [sizes[axis] for axis in np.argsort(order)]
+    arrays = [sample(*(n + generator.choice([0, 0, 1, 6]) for n in each), dtype=dtype) for each in wanted]
+    storages = generator.choice([("image", "image"), ("image", "buffer"), ("buffer", "image")])
+    tensors = [
+        rs.to_device(array, "vulkan", storage) for array, storage in zip(arrays, storages, strict=True)
+    ]
+    into, source = (random_part(generator, x.shape, each) for x, each in zip(arrays, wanted, strict=True))
+    accumulates = generator.random() < 0.3
+
+    def assign(y, x):
+        y[into] = x[source].transpose(order) + (y[into] if accumulates else 1)
+
+    with forced_choice(generator.choice([0, 0, 1, 2, 3, 4])):
+        rs.jit(assign)(*tensors)
+    assign(*arrays)
+    assert_same(tensors[0], arrays[0])
+
+
 def test_whole_texels_move_at_once():
     from raster.codegen.generate import generate
 

@@ -1,28 +1,23 @@
 // The convolution on tensor cores. Each step brings a fragment's depth of channels of a patch of the image
 // into shared memory, and every tap multiplies that same patch, shifted. The weights come straight from
-// global memory, AHEAD taps early. A thread fetches its part of the next patch in TURNS turns, spread over
-// the taps, so that few registers wait for memory at a time.
+// global memory. A step's taps are multiplied in phases, and during each phase the next one's weights are on
+// their way, with a share of the next step's patch. More phases mean fewer registers waiting for memory.
 //
 // Generated: the sizes; tap_shift; ImageSpot, find_image, ImageHeld, fetch_image, share_image;
 // first_weights; finish.
-#define OWN_FILTER (SUBGROUP_NUMBER / ACROSS * M_FRAGMENTS)
-#define OWN_POSITION (SUBGROUP_NUMBER % ACROSS * N_FRAGMENTS * FRAGMENT_N)
+#define OWN_FILTER (SUBGROUP_NUMBER % DOWN * M_FRAGMENTS)
+#define OWN_POSITION (SUBGROUP_NUMBER / DOWN * N_FRAGMENTS * FRAGMENT_N)
 #define FRAGMENT_BYTES (FRAGMENT_M * FRAGMENT_K * 2)
+#define PHASES ((TAPS + PHASE_TAPS - 1) / PHASE_TAPS)
 #define STRIP_FRAGMENTS (SUBGROUP / FRAGMENT_N)
 
 FUNCTION u32 position_of(int turn) { return u32(turn) * THREADS + THREAD; }
 FUNCTION bool is_mine(int turn) { return (turn + 1) * THREADS <= POSITIONS || position_of(turn) < POSITIONS; }
 
-// A subgroup's weights: where each row of its fragments starts, and those that have been asked for.
-struct Weights { u64 first[M_FRAGMENTS]; };
-
-FUNCTION void fetch_weights(Weights weights, int tap, UPDATED_ARRAY(Fragment_a) into[M_FRAGMENTS]) {
-    u32 at = u32(min(tap, STEPS * TAPS - 1)) * FRAGMENT_BYTES;
-    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) LOAD_PACKED(into[i], weights.first[i] + u64(at));
-}
-
 #if !WGMMA
 #define PUBLISH_PATCH() BARRIER()
+#define BEGIN_TAPS()
+#define END_TAPS()
 
 FUNCTION void multiply_tap(u32 at, UPDATED_ARRAY(Fragment_a) a[M_FRAGMENTS],
                            UPDATED_ARRAY(Sums) sums[M_FRAGMENTS * N_FRAGMENTS]) {
@@ -35,6 +30,18 @@ FUNCTION void multiply_tap(u32 at, UPDATED_ARRAY(Fragment_a) a[M_FRAGMENTS],
     }
 }
 #endif
+
+// The weights of one phase's taps. `first` is where each of the subgroup's rows of fragments starts.
+FUNCTION void fetch_weights(u64 first[M_FRAGMENTS], int step, int phase,
+                            UPDATED_ARRAY(Fragment_a) into[PHASE_TAPS][M_FRAGMENTS]) {
+    UNROLLED for (int k = 0; k < PHASE_TAPS; ++k) {
+        int tap = phase * PHASE_TAPS + k;
+        UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) {
+            u64 taps = first[i] + u64(u32(step) * (TAPS * FRAGMENT_BYTES));
+            if (tap < TAPS) LOAD_PACKED(into[k][i], taps + u64(tap * FRAGMENT_BYTES));
+        }
+    }
+}
 
 // Through shared memory, so that neighbouring threads store neighbouring pixels.
 FUNCTION void store_sums(ROW_PARAMETER, Index group, UPDATED_ARRAY(Sums) sums[M_FRAGMENTS * N_FRAGMENTS]) {
@@ -62,12 +69,10 @@ FUNCTION void store_sums(ROW_PARAMETER, Index group, UPDATED_ARRAY(Sums) sums[M_
 }
 
 FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
-    Weights weights;
-    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) {
-        weights.first[i] = OWN(first_weights)(ROW, group, Index(OWN_FILTER + i));
-    }
-    Fragment_a coming[AHEAD][M_FRAGMENTS];
-    UNROLLED for (int k = 0; k < AHEAD; ++k) fetch_weights(weights, k, coming[k]);
+    u64 first[M_FRAGMENTS];
+    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) first[i] = OWN(first_weights)(ROW, group, Index(OWN_FILTER + i));
+    Fragment_a coming[PHASE_TAPS][M_FRAGMENTS];
+    fetch_weights(first, 0, 0, coming);
 
     OWN(ImageSpot) spots[TURNS];
     OWN(ImageHeld) held[TURNS];
@@ -85,16 +90,21 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
     ROLLED for (int step = 0; step < STEPS; ++step, stage = STAGE_BYTES - stage) {
         PUBLISH_PATCH();
         UNROLLED for (int phase = 0; phase < PHASES; ++phase) {
+            Fragment_a weights[PHASE_TAPS][M_FRAGMENTS];
+            UNROLLED for (int k = 0; k < PHASE_TAPS; ++k) {
+                UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) weights[k][i] = coming[k][i];
+            }
+            if (phase + 1 < PHASES) fetch_weights(first, step, phase + 1, coming);
+            else if (step + 1 < STEPS) fetch_weights(first, step + 1, 0, coming);
             UNROLLED for (int turn = phase; turn < TURNS; turn += PHASES) {
                 if (step + 1 < STEPS && is_mine(turn)) OWN(fetch_image)(ROW, spots[turn], Index(step + 1), held[turn]);
             }
-            TAP_LOOP for (int tap = phase * TAPS / PHASES; tap < (phase + 1) * TAPS / PHASES; ++tap) {
-                multiply_tap(stage + (OWN_POSITION + OWN(tap_shift)(u32(tap))) * POSITION_PITCH, coming[0], sums);
-                UNROLLED for (int k = 1; k < AHEAD; ++k) {
-                    UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) coming[k - 1][i] = coming[k][i];
-                }
-                fetch_weights(weights, step * TAPS + tap + AHEAD, coming[AHEAD - 1]);
+            BEGIN_TAPS();
+            TAP_LOOP for (int k = 0; k < min(PHASE_TAPS, TAPS - phase * PHASE_TAPS); ++k) {
+                u32 position = OWN_POSITION + OWN(tap_shift)(u32(phase * PHASE_TAPS + k));
+                multiply_tap(stage + position * POSITION_PITCH, weights[k], sums);
             }
+            END_TAPS();
             UNROLLED for (int turn = phase; turn < TURNS; turn += PHASES) {
                 u32 at = STAGE_BYTES - stage + position_of(turn) * POSITION_PITCH;
                 if (step + 1 < STEPS && is_mine(turn)) OWN(share_image)(ROW, spots[turn], held[turn], at);

@@ -4,16 +4,15 @@
 #if WGMMA
 // Four warps multiply together, each its own weights, with a patch that they read where it lies.
 #define PUBLISH_PATCH() asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); BARRIER()
+#define BEGIN_TAPS() asm volatile("wgmma.fence.sync.aligned;" ::: "memory")
+#define END_TAPS() asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory")
 
 // Unswizzled blocks of eight positions by eight channels, which may start at any position.
 FUNCTION u64 describe_patch(u32 at) {
     return join((shared_address(at) & 0x3ffffu) >> 4 | CHUNK_PITCH >> 4 << 16, 8 * POSITION_PITCH >> 4);
 }
 
-// Other warpgroups keep the tensor cores busy across the wait.
 FUNCTION void multiply_tap(u32 at, Fragment_a a[M_FRAGMENTS], Sums sums[M_FRAGMENTS * N_FRAGMENTS]) {
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLLED for (int i = 0; i < M_FRAGMENTS; ++i) OWN(multiply)(sums + i * N_FRAGMENTS, a[i], describe_patch(at));
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 #endif

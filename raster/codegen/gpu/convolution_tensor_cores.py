@@ -14,27 +14,25 @@ from raster.plan.facts import Target
 from raster.plan.nodes import Node
 
 _CHEAP = 16  # instructions of epilogue that are worth repeating for a whole fragment's filters
-_UNROLLED_TAPS = 32
-_TAPS_TO_WAIT = 3  # that are multiplied while a turn's loads are on their way
+_EMULATED_ROWS = 8  # of the fragments of drivers on the CPU, which are slow to compile each multiplication
 
 
 def tensor_convolution(node: Node, schedule: TensorConvolution, row: Row, target: Target) -> str:
     patch, shape, fragment = schedule.patch, schedule.shape, schedule.fragment
     finished = fragment.m if cost(node.exprs) <= _CHEAP else fragment.m // 4
     constants = {
-        "ACROSS": shape.subgroups[1],
+        "DOWN": shape.subgroups[0],
         **dict(zip(("M_FRAGMENTS", "N_FRAGMENTS"), shape.fragments, strict=True)),
         **dict(zip(("FRAGMENT_M", "FRAGMENT_N", "FRAGMENT_K"), fragment[1:4], strict=True)),
         **dict(zip(("POSITION_PITCH", "CHUNK_PITCH"), schedule.pitches, strict=True)),
         "BFLOAT16": int(fragment.dtype == "bfloat16"),
         "WGMMA": int(shape.wgmma),
-        "AHEAD": shape.ahead,
+        "PHASE_TAPS": -(-patch.taps.size // schedule.phases),
         "STEPS": schedule.steps,
         "TAPS": patch.taps.size,
-        "TAP_LOOP": "UNROLLED" if patch.taps.size <= _UNROLLED_TAPS and fragment.m > 8 else "ROLLED",
+        "TAP_LOOP": "UNROLLED" if fragment.m > _EMULATED_ROWS else "ROLLED",
         "POSITIONS": schedule.positions,
         "TURNS": schedule.turns,
-        "PHASES": min(schedule.turns, -(-patch.taps.size // _TAPS_TO_WAIT)),
         "STAGE_BYTES": schedule.stage_bytes,
         "STRIP_PITCH": schedule.strip_pitch,
         "FINISHED": finished,
@@ -61,7 +59,7 @@ def _wgmma(schedule: TensorConvolution) -> str:
     sums = [f'"+f"(sums[{j}].{x}.{y})' for j in range(fragments) for x in ("left", "right") for y in "xyzw"]
     *names, b = (f"%{k}" for k in range(len(sums) + 5))
     instruction = (
-        f"wgmma.mma_async.sync.aligned.m64n{schedule.tile[1]}k16.f32.{kind}.{kind} "
+        f"wgmma.mma_async.sync.aligned.m64n{16 * fragments}k16.f32.{kind}.{kind} "
         f"{{{', '.join(names[:-4])}}}, {{{', '.join(names[-4:])}}}, {b}, 1, 1, 1, 0;"
     )
     return (

@@ -19,7 +19,8 @@ from raster.plan.nodes import Access, Layout, Load, Mode, Node, Storage
 from raster.plan.products.tensor_cores import _fragment as fragment_for
 from raster.plan.simplify import simplified
 
-_MOST_TURNS = 10  # positions of the patch that a thread fetches in each step
+_MOST_TAPS = 49  # they are unrolled
+_MOST_TURNS = 4  # positions of the patch that a thread fetches in one phase
 # Each of a warp's threads finds its part of a 16 x 16 fragment in one chunk.
 _CUDA_ROWS, _CUDA_TERMS = ((2, 2), (8, 32)), ((2, 4), (4, 8), (2, 1))
 
@@ -28,25 +29,25 @@ class Shape(NamedTuple):
     subgroups: tuple[int, int]  # along filters and along pixels
     fragments: tuple[int, int]  # of each, likewise
     resident: int  # workgroups that a multiprocessor is to hold
-    ahead: int  # taps whose weights are on their way
+    taps: int  # the most whose weights a subgroup fetches together
     wgmma: bool = False
 
 
 SHAPES = (
-    Shape((2, 2), (4, 4), 2, 2),
-    Shape((4, 1), (2, 8), 2, 3),
+    Shape((4, 2), (2, 6), 1, 3),
+    Shape((4, 4), (2, 4), 1, 1),
     Shape((2, 2), (2, 4), 3, 3),
-    Shape((1, 4), (2, 4), 3, 3),
+    Shape((2, 4), (2, 2), 2, 3),
     Shape((2, 2), (2, 2), 4, 3),
     Shape((1, 4), (1, 2), 4, 3),
 )
 HOPPER_SHAPES = (
-    Shape((4, 1), (2, 10), 2, 3, True),
-    Shape((4, 1), (2, 8), 2, 3, True),
+    Shape((8, 1), (1, 13), 1, 9, True),
     Shape((8, 1), (1, 8), 2, 3, True),
-    Shape((4, 1), (1, 16), 2, 3, True),
-    Shape((4, 1), (1, 8), 3, 3, True),
-    Shape((4, 1), (1, 4), 4, 3, True),
+    Shape((4, 1), (1, 12), 2, 9, True),
+    Shape((4, 2), (1, 8), 2, 3, True),
+    Shape((4, 1), (1, 8), 3, 5, True),
+    Shape((4, 1), (1, 4), 3, 9, True),
 )
 
 
@@ -88,6 +89,10 @@ class TensorConvolution:
     @property
     def turns(self) -> int:
         return -(-self.positions // self.threads)
+
+    @property
+    def phases(self) -> int:
+        return -(-self.patch.taps.size // self.shape.taps)
 
     @property
     def pitches(self) -> tuple[int, int]:
@@ -133,7 +138,7 @@ class TensorConvolution:
         steps = -(-self.steps // parts)
         work = steps * (multiplying + self.positions * (1.5 if masked else 0.6)) + filters * positions / 8
         groups = -(-prod(self.counts) * parts // target.processors)
-        waiting = 2000 + steps * max(self.turns, self.patch.taps.size / self.shape.ahead) * 200
+        waiting = 2000 + steps * self.phases * 500
         return groups * work + -(-groups // self.shape.resident) * waiting
 
     @property
@@ -185,7 +190,8 @@ def schedules(patch: Patch, target: Target) -> Iterator[TensorConvolution]:
     for shape in HOPPER_SHAPES if target.capability == 90 else SHAPES:
         schedule = TensorConvolution(patch, shape, fragment, target.subgroup, target.kind == "cuda")
         if (
-            schedule.turns <= _MOST_TURNS
+            patch.taps.size <= _MOST_TAPS
+            and schedule.turns <= _MOST_TURNS * schedule.phases
             and schedule.threads <= target.max_threads
             and schedule.shared_bytes <= max(target.shared_bytes, target.most_shared_bytes)
         ):

@@ -23,9 +23,10 @@ class Shape(NamedTuple):
 
 
 SHAPES = (
-    Shape((8, 16), (8, 8), 3),
-    Shape((8, 16), (8, 7), 3),
-    Shape((8, 16), (8, 4), 4),
+    Shape((8, 16), (8, 8), 2),
+    Shape((8, 16), (8, 7), 2),
+    Shape((8, 32), (8, 8), 1),
+    Shape((8, 16), (8, 4), 3),
     Shape((4, 32), (8, 4), 4),
     Shape((16, 16), (4, 4), 2),
     Shape((8, 16), (4, 4), 4),
@@ -95,7 +96,7 @@ class TiledConvolution:
         step = taps * (DEPTH * rows * columns + 4 * (rows + columns)) + self.fetched * (30 if masked else 16)
         instructions = -(-self.steps // parts) * step + 12 * rows * columns + 400
         groups = -(-prod(self.counts) * parts // target.processors)
-        room = max(target.most_shared_bytes, 2 * target.shared_bytes) // self.shared_bytes
+        room = max(target.most_shared_bytes, target.shared_bytes) // self.shared_bytes
         together, warps = min(self.shape.resident, room), self.threads / 128  # to a scheduler
 
         def turn(count: int) -> float:

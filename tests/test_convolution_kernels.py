@@ -14,7 +14,7 @@ from raster.bench.setting import is_gpu
 from raster.codegen.generate import generate
 from raster.devices.registry import open_device
 from raster.plan.convolutions import choices, patches, tensor_cores, tiles
-from raster.plan.facts import Fragment, Target
+from raster.plan.facts import Fragment, Options, Target
 from raster.plan.planner import make_plan
 from raster.plan.products import choices as product_choices
 
@@ -112,6 +112,19 @@ def test_few_outputs_split_their_channels():
     program = rs.Program(fused(Layer((1, 512, 7, 7), (512, 512, 3, 3), padding=(1, 1)), "float32")[0])
     (summing,), _ = (launch.pieces for launch in make_plan(program, HOPPER).launches)
     assert summing.schedule.groups(summing.node) >= 0.9 * HOPPER.processors
+
+
+def test_a_prologue_is_not_applied_past_the_last_channel(vulkan, monkeypatch, at_any_size):
+    monkeypatch.setattr(tiles, "SHAPES", FEW_SUMS)
+    convolved = rs.jit(lambda x, w: rs.conv2d(rs.reciprocal(x), w), device=vulkan)
+    x, w = np.full((1, 5, 6, 6), 0.5, "float32"), np.ones((8, 5, 2, 2), "float32")
+    assert (convolved(x, w) == 40).all() and kernels(convolved.executor(x, w).plan) == ["tiled convolution"]
+
+
+def test_reduced_precision_rounds_the_patch_as_it_is_fetched():
+    steps, _ = fused(Layer((8, 40, 30, 30), (72, 40, 3, 3), padding=(1, 1)), "float32")
+    plan = make_plan(rs.Program(steps), HOPPER, options=Options(reduced_precision=True), constants=["w"])
+    assert (kernels(plan), plan.scratch_bytes) == (["tensor-core convolution"], 0)
 
 
 def test_a_product_of_sliding_windows_is_a_convolution(vulkan, monkeypatch):

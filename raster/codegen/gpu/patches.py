@@ -7,7 +7,7 @@ from typing import NamedTuple
 from raster.codegen import scalars
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Place
-from raster.codegen.gpu.bits import packed
+from raster.codegen.gpu.bits import Bits, packed
 from raster.codegen.gpu.phases import Phase, hoisted, phased
 from raster.codegen.gpu.points import Points
 from raster.codegen.gpu.product_blocks import Coordinates, batch_at
@@ -20,7 +20,7 @@ from raster.plan.convolutions.patches import Patch
 from raster.plan.convolutions.recognise import Mask
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
-from raster.plan.nodes import Expr
+from raster.plan.nodes import Apply, Expr, walk
 
 
 class Tile(NamedTuple):
@@ -107,13 +107,19 @@ def image(body: Body, schedule: PatchSchedule, start: Affine, value: Expr, depth
     *planes, position = body.unravel(parameter(body, "number"), [*patch.planes, schedule.plane])
     pixel = at_position(body, patch, start.plus(position))
     corner = pixel | dict(zip(patch.taps.numbers, planes, strict=True)) | tile_of(body, schedule).coordinates
-    places = _places(body, patch, corner, parameter(body, "step").times(depth), depth)
+    channel = parameter(body, "step").times(depth)
+    places = _places(body, patch, corner, channel, depth)
+    present = [_is_channel(body, patch, channel, lane, depth) for lane in range(depth)]
     values = Values(body, Points([[]] * depth), [value])
     values.loaded[load] = accesses.load(body, load.access, places)
 
     fetching, body.lines = body.lines, []
     width = value.dtype.itemsize
     bits = [values.bits(value, lane) for lane in range(depth)]
+    if not _keeps_zero(value):  # past the last channel the weights are zero, which would not cancel a NaN
+        bits = [
+            Bits(f"({x[0]} ? {b.text(width)} : 0u)") if x else b for x, b in zip(present, bits, strict=True)
+        ]
     for chunk, first in enumerate(range(0, depth, CHUNK // width)):
         body.do(f"share(at + {chunk * pitch}u, {packed(bits[first : first + CHUNK // width], width)})")
     return in_phases("Image", "image", fetching, body.lines)
@@ -138,10 +144,18 @@ def _places(body: Body, patch: Patch, corner: Coordinates, channel: Affine, dept
     for lane in range(depth):
         found = dict(zip(channels.numbers, body.unravel(channel.plus(lane), channels.sizes), strict=True))
         more = [_holds(body, mask, pixels[mask].plus(along(found, mask.steps))) for mask in moving]
-        if lane >= (channels.size % depth or depth):
-            more.append(f"{body.index(channel.plus(lane))} < «{channels.size}»")
+        more += _is_channel(body, patch, channel, lane, depth)
         places.append(Place(base.plus(along(found, strides)), body.all_of([*valid, *more])))
     return places
+
+
+def _is_channel(body: Body, patch: Patch, channel: Affine, lane: int, depth: int) -> tuple[str, ...]:
+    count = patch.channels.size
+    return body.all_of([f"{body.index(channel.plus(lane))} < «{count}»"] if 0 < count % depth <= lane else [])
+
+
+def _keeps_zero(value: Expr) -> bool:
+    return all(expr.op == "cast" for expr in walk([value]) if isinstance(expr, Apply))
 
 
 def _holds(body: Body, mask: Mask, pixel: Affine) -> str:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
-from raster.plan.nodes import Access, Apply, Index, Load, Lookup, walk
+from raster.plan.exprs import constant, cost
+from raster.plan.nodes import Access, Index, Load, Lookup, rewriter, walk
 from raster.plan.products.recognise import Axes, Product, Side
 
+_CHEAP = 8  # instructions, such as a rounding, that are worth repeating for each pixel fetched
 _LIMIT = 1 << 30  # kernels find pixels with 32-bit arithmetic
 
 
@@ -38,7 +40,7 @@ class Convolution:
     """Its product's batch axes are the groups."""
 
     product: Product
-    image: Side  # `load`, perhaps cast
+    image: Side  # `load`, or a function of it
     weights: Side
     pixels: Axes
     filters: Axes
@@ -61,10 +63,13 @@ def as_convolution(product: Product) -> Convolution | None:
 
 
 def _only_load(side: Side) -> Load | None:
-    value = side.value
-    while isinstance(value, Apply) and value.op == "cast":
-        value = value.args[0]
-    return value if isinstance(value, Load) else None
+    """The load of which the side is a cheap function, if there is one."""
+    exprs = walk([side.value])
+    loads = [expr for expr in exprs if isinstance(expr, Load)]
+    if len(loads) != 1 or cost(exprs) > _CHEAP:
+        return None
+    rest = rewriter(lambda expr: constant(0, expr.dtype) if expr is loads[0] else expr)(side.value)
+    return None if any(isinstance(expr, Index) for expr in walk([rest])) else loads[0]
 
 
 def _is_affine(side: Side) -> bool:

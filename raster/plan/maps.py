@@ -30,7 +30,7 @@ _CACHED = 1024  # distinct elements that stay in the first-level cache in whatev
 _LONG_RUN = 256  # bytes
 _LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
 _LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
-_TEXELS = TileSize(128, 8 << 10, 20 << 10, rows=16)
+_TEXELS = TileSize(128, 4 << 10, 20 << 10, rows=32)  # for images that agree on their order; as measured
 _MAX_POINTS = 128  # of a tile for each thread, to bound registers
 _LENGTHY = 16  # instructions for one element
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
@@ -134,8 +134,8 @@ def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:
             yield tiled(node, loads, lanes, threads, _TEXELS, staged=False)
         return
     ways, accesses = store_lanes(node), [load.access for load in loads]
-    if isinstance(ways[0], Block):
-        # Read shared memory in whole words, or better.
+    if isinstance(ways[0], Block) and not node.store.storage.image:
+        # Read shared memory in whole words, or better. Two texels to a thread measure slower than one.
         wider = Block(tuple(map(lcm, ways[0].sides, block_for(node, accesses, 4).sides)))
         ways = [wider, *ways] if wider.count_of_lanes <= MAX_LANES else ways
     # Under Vulkan a large tile leaves too few workgroups on a multiprocessor.

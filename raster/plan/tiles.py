@@ -84,7 +84,7 @@ class TileSize(NamedTuple):
     run: int  # wanted along each operand's fast axis
     least: int
     most: int
-    rows: int = 4  # of an image, at least: drivers keep texels in small rectangles, not in rows
+    rows: int = 8  # of an image, at least: drivers keep texels in small rectangles, not in rows
 
 
 def tiled(

@@ -126,6 +126,12 @@ def test_results_are_kp_tensors_on_the_same_manager(kp, manager):
     assert_matches(rs.to_device(uploaded(manager, values), manager)[1:].numpy(), values[1:])
 
 
+def test_a_profile_runs_the_call_once(manager):
+    tensor, x = uploaded(manager, np.float32([1, 2])), rs.Buffer("x", 2, "float32").view()
+    assert len(rs.Executor(rs.Binary("add", x, x, x), manager).profile(x=tensor).launches) == 1
+    assert downloaded(manager, tensor).tolist() == [2, 4]
+
+
 def test_a_stray_index_raises(manager):
     take = rs.jit(lambda x, ids: x[ids], device=manager)
     with pytest.raises(IndexError, match="index -4 is out of bounds"):

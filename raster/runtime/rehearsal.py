@@ -15,7 +15,6 @@ from raster.devices.base import Launcher
 from raster.devices.cuda import driver
 from raster.devices.registry import open_device
 from raster.errors import RasterIndexError
-from raster.ir.dtypes import UINT8
 from raster.plan.scratch import ARENA_ALIGNMENT
 from raster.runtime.arrays import operand_of
 from raster.runtime.faults import faults_of
@@ -72,7 +71,9 @@ def _copied(device: str, operands: Sequence[Operand]) -> tuple[Any, int]:
         copy = operand_of(image_allocator(shape, operands[0].dtype, device)())
     else:
         owner, start = temporary(device, None, high - low + ARENA_ALIGNMENT)
-        copy = Operand(device, start + low % ARENA_ALIGNMENT, (high - low,), (1,), UINT8, owner)
+        unit = min((x.dtype for x in operands), key=lambda dtype: dtype.itemsize)  # kompute has no bytes
+        count, first = (high - low) // unit.itemsize, start + low % ARENA_ALIGNMENT
+        copy = Operand(device, first, (count,), (unit.itemsize,), unit, owner)
     _copy(copy, copy._replace(address=low))
     return copy.owner, copy.address - low
 

@@ -16,7 +16,6 @@ from time import perf_counter
 
 import numpy as np
 
-RUNS = 3
 KERNELS = {
     "copy": lambda x: x.T.copy(),
     "elementwise": lambda x: x * x + 1.5,
@@ -67,10 +66,10 @@ def in_new_process(cache: str, *probe: str) -> dict[str, float]:
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def first_calls(device: str, kernel: str) -> tuple[float, float, float]:
+def first_calls(device: str, kernel: str, repeats: int) -> tuple[float, float, float]:
     """To open the device; to compile and call; and to call from the disk cache."""
     runs = []
-    for _ in range(RUNS):
+    for _ in range(repeats):
         with TemporaryDirectory() as cache:
             cold, warm = (in_new_process(cache, "call", device, kernel) for _ in range(2))
         runs.append((warm["open"], cold["call"], warm["call"]))
@@ -106,15 +105,15 @@ def report(what: str, value: float, goal: float | None, unit: str = "ms") -> boo
     return goal is None or value <= goal
 
 
-def measure(device: str, cache: str) -> bool:
+def measure(device: str, cache: str, repeats: int) -> bool:
     met = []
     for kernel in KERNELS:
-        opening, cold, warm = first_calls(device, kernel)
+        opening, cold, warm = first_calls(device, kernel, repeats)
         report(f"{device}: open the device", 1e3 * opening, None)
         met.append(report(f"{device}: first call, {kernel}", 1e3 * cold, 600 if device == "cpu" else 150))
         met.append(report(f"{device}: first call, {kernel}, from the disk cache", 1e3 * warm, 20))
     for commands, goal in (1, 5), (10_000, 2000):
-        seconds = median(in_new_process(cache, "plan", device, str(commands))["plan"] for _ in range(RUNS))
+        seconds = median(in_new_process(cache, "plan", device, str(commands))["plan"] for _ in range(repeats))
         met.append(report(f"{device}: plan {commands} command{'s' * (commands > 1)}", 1e3 * seconds, goal))
     for name, nbytes in scratch_bytes(device).items():
         # Gathered weights would be megabytes; a table that sorts the batches is not a copy of them.
@@ -125,6 +124,7 @@ def measure(device: str, cache: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", metavar="NAMES", help="with commas (default: all that are present)")
+    parser.add_argument("--repeats", type=int, default=3, help="processes for each time (default: 3)")
     parser.add_argument("--probe", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.probe:
@@ -133,11 +133,12 @@ def main() -> int:
         return 0
     import raster as rs
 
-    present = [name for name in rs.devices() if name != "reference"]
+    present = [name for name in rs.devices() if name in ("cuda", "vulkan", "cpu")]
     with TemporaryDirectory() as cache:
-        seconds = median(in_new_process(cache, "import")["import"] for _ in range(2 * RUNS + 1))
+        seconds = median(in_new_process(cache, "import")["import"] for _ in range(7))
         met = [report("import raster, after NumPy", 1e3 * seconds, 60)]
-        met += [measure(device, cache) for device in (arguments.device or ",".join(present)).split(",")]
+        for device in arguments.device.split(",") if arguments.device else present:
+            met.append(measure(device, cache, arguments.repeats))
     return 0 if all(met) else 1
 
 

@@ -179,6 +179,14 @@ def test_each_launch_takes_its_own_candidate():
     assert c == a and d != b
 
 
+def test_a_hopeless_candidate_is_not_run(vulkan, last_wins, monkeypatch):
+    monkeypatch.setattr(tuner, "_LONG_THREAD", 0)
+    monkeypatch.setattr(tuner, "_HOPELESS", 0)
+    program, arrays = transposing()
+    (executor := rs.Executor(program, vulkan, tune="normal"))(**arrays)
+    assert last_wins["timed"] == 1 and not taken(executor)
+
+
 def test_without_room_for_copies_the_call_runs_untuned(device, monkeypatch):
     def refuse(*_):
         raise rs.errors.RasterMemoryError("no room")

@@ -3,7 +3,6 @@
 import operator
 import reprlib
 from collections.abc import Iterable, Mapping, Set
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -29,6 +28,8 @@ def brief(value: Any) -> str:
 
 def suggest(word: Any, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the likeliest meaning, or else the choices."""
+    from difflib import get_close_matches  # only an error pays for it
+
     by_lower_case = {name.lower(): name for name in known}
     close = get_close_matches(word[:50].lower(), by_lower_case, 1) if isinstance(word, str) else []
     if close:

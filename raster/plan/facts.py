@@ -3,10 +3,19 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from raster.plan.nodes import ImagePlace, Layout
-
 if TYPE_CHECKING:
     from raster.plan.decisions import Picks
+
+Layout = tuple[tuple[int, int], ...]  # (size, stride) for each axis of an array, outermost first
+# An image's address is made up: this mark, the number of its descriptor, and a byte in NCHW order.
+IMAGE_MARK, DESCRIPTOR_SHIFT = 1 << 62, 40
+
+
+class ImagePlace(NamedTuple):
+    """Where an argument lies in the image that holds it."""
+
+    shape: tuple[int, ...]  # of the whole image, NCHW
+    start: int  # the position of the argument's element 0, in that order
 
 
 class Fragment(NamedTuple):

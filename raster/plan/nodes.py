@@ -11,15 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
 from raster.ir.dtypes import INT64, DType
-
-Layout = tuple[tuple[int, int], ...]  # (size, stride) for each axis of an array, outermost first
-
-
-class ImagePlace(NamedTuple):
-    """Where an argument lies in the image that holds it."""
-
-    shape: tuple[int, ...]  # of the whole image, NCHW
-    start: int  # the position of the argument's element 0, in that order
+from raster.plan.facts import ImagePlace, Layout
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,6 @@ from raster.plan.lanes import Block, Lanes
 from raster.plan.nodes import Node
 
 LANES = 4
-# An image's address is made up: this mark, the number of its descriptor, and a byte in NCHW order.
-IMAGE_MARK, DESCRIPTOR_SHIFT = 1 << 62, 40
 
 
 def quads(shape: tuple[int, ...]) -> int:

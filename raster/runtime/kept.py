@@ -12,11 +12,11 @@ from raster.devices.registry import HOSTS, open_device
 from raster.devices.stages import Stage
 from raster.ir.program import Program
 from raster.plan.facts import Options
-from raster.plan.nodes import Storage
 from raster.runtime.arrays import DeviceArray, allocate
 from raster.runtime.immutable import shared_copy
 
 if TYPE_CHECKING:
+    from raster.plan.nodes import Storage
     from raster.plan.report import Packing, Plan
 
 

@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from raster.devices.registry import HOSTS
 from raster.ir import geometry
 from raster.ir.dtypes import DType
-from raster.plan.facts import Placement
-from raster.plan.nodes import ImagePlace, Layout
-from raster.plan.texels import DESCRIPTOR_SHIFT
+from raster.plan.facts import DESCRIPTOR_SHIFT, ImagePlace, Layout, Placement
 
 if TYPE_CHECKING:
     from raster.runtime.kinds import Kind

@@ -14,11 +14,11 @@ from raster.devices.stages import Stage
 from raster.errors import RasterValueError
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement, Target
-from raster.plan.nodes import Storage
 from raster.runtime.faults import faults_of, note_places
 from raster.runtime.kept import Kept
 
 if TYPE_CHECKING:
+    from raster.plan.nodes import Storage
     from raster.plan.report import Plan
 
 _choices = [0]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from raster.errors import UnsupportedError
 from raster.plan.launches import Launch
 from raster.plan.report import kernel_name, traffic
+from raster.plan.scans.node import Scan
 from raster.runtime.binding import Args, Binding, Kwargs
 from raster.runtime.operands import Operand
 from raster.runtime.prepared import Prepared
@@ -129,6 +130,7 @@ def _ops(launch: Launch, origins: Sequence[str]) -> str:
     names = [origin.partition(" (")[0] for origin in origins]
     if {"MatMul", "Conv2d"}.isdisjoint(names):
         for node, _ in launch.pieces:
+            names += ["scan"] * isinstance(node, Scan)
             names += [f"{op} fold" for op in (*(fold.op for fold in node.folds), node.accumulate) if op]
     return _some([name for name in dict.fromkeys(names) if name != "Region"] or ["Region"], " + ")
 

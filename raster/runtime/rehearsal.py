@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from math import prod
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -15,6 +16,7 @@ from raster.devices.base import Launcher
 from raster.devices.cuda import driver
 from raster.devices.registry import open_device
 from raster.errors import RasterIndexError
+from raster.plan.launches import Launch
 from raster.plan.scratch import ARENA_ALIGNMENT
 from raster.runtime.arrays import operand_of
 from raster.runtime.faults import faults_of
@@ -26,6 +28,7 @@ from raster.runtime.transfer import _copy
 
 _MOST_PASSES, _MOST_DISPATCHES = 9, 1024  # in one timing, if it has more than one pass
 _LOOP_DISPATCHES = 128  # of a longer loop only so many run, and stand for the rest
+_LIBRARY_THREADS = 1 << 15  # about what it takes to fill a card
 # Under Vulkan an idle card lowers its clocks, and takes this long to raise them.
 _VULKAN_WARM_UP_SECONDS, _WARM_UP_SECONDS = 0.4, 0.005
 
@@ -112,10 +115,13 @@ class Timed:
 
     def __init__(self, prepared: Prepared, rehearsal: Rehearsal) -> None:
         self.prepared, self._rehearsal = prepared, rehearsal
-        self._stages = [
-            (stage.count, [self._load(generate(x, prepared.arena, prepared.target)) for x in stage.launches])
-            for stage in prepared.plan.stages
-        ]
+        self._stages: list[tuple[int, _Body]] = []
+        self.most_points = 0  # that a GPU thread takes in one launch
+        for stage in prepared.plan.stages:
+            kernels = [generate(launch, prepared.arena, prepared.target) for launch in stage.launches]
+            self._stages.append((stage.count, list(map(self._load, kernels))))
+            if prepared.target.kind != "cpu":
+                self.most_points = max([self.most_points, *map(_points_to_a_thread, stage.launches, kernels)])
         self._pass_seconds: float | None = None
 
     def _load(self, kernel: Kernel) -> tuple[Launcher, int]:
@@ -136,6 +142,11 @@ class Timed:
             return 1
         dispatches = sum(_sampled(body, count) * len(body) for count, body in self._stages)
         return max(1, min(_MOST_PASSES, _MOST_DISPATCHES // dispatches, int(budget / self._pass_seconds)))
+
+
+def _points_to_a_thread(launch: Launch, kernel: Kernel) -> int:
+    points = launch.count * sum(prod(node.sizes) for node, _ in launch.pieces)
+    return points // (_LIBRARY_THREADS if kernel.library_call else max(kernel.groups * kernel.threads, 1))
 
 
 def _sampled(body: _Body, count: int) -> int:

@@ -27,6 +27,8 @@ NORMAL_CANDIDATES = 4  # of each decision
 _GAIN = 0.985  # a time must be under this share of the cost model's to count as better
 _HEATS, _HEAT_SECONDS = 4, 1e-3  # each candidate is timed so often and for so long, while it stays close
 _CLOSE, _COLD_SECONDS = 1.2, 1e-3  # what a first run may lose to empty caches
+# A plan that gives one thread so many points, and so many times more than need be, takes seconds to lose.
+_LONG_THREAD, _HOPELESS = 1 << 20, 256
 _FINALS, _FINAL_SECONDS = 5, 3e-3
 
 
@@ -75,7 +77,9 @@ def _search(untuned: Prepared, level: str, rehearsal: Rehearsal, progress: Progr
             progress.show(len(settled), len(settled) + len(left), f", candidate {place + 1} of {count}")
             varied = {name: place for x in contests if place < x.candidates for name in x.names}
             with suppress(UnsupportedError, DeviceError, RasterMemoryError):  # the driver may refuse one
-                entrants[place] = Timed(_trial(untuned, taken | varied, kept), rehearsal)
+                timed = Timed(_trial(untuned, taken | varied, kept), rehearsal)
+                if timed.most_points <= max(_LONG_THREAD, _HOPELESS * entrants[0].most_points):
+                    entrants[place] = timed
         for contest, times in zip(contests, _race(entrants, contests, rehearsal, untuned), strict=True):
             best = min(times, key=times.__getitem__)
             if times[best] < _GAIN * times[0]:

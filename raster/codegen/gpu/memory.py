@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from raster.codegen.gpu.entries import defines
 from raster.codegen.kernel import FAULTS, ZERO, Span, Word
 from raster.codegen.sources import kernel_file
-from raster.plan.facts import Target
+from raster.plan.facts import DESCRIPTOR_SHIFT, Target
 from raster.plan.nodes import Node
-from raster.plan.texels import DESCRIPTOR_SHIFT
 
 NAME_SHIFT = 32  # where buffers are bound, an address names one by its bits from here up
 

@@ -15,7 +15,8 @@ from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.queue import Queue
 from raster.errors import RasterMemoryError, UnsupportedError
 from raster.ir.dtypes import DType
-from raster.plan.texels import DESCRIPTOR_SHIFT, IMAGE_MARK, LANES, extent
+from raster.plan.facts import DESCRIPTOR_SHIFT, IMAGE_MARK
+from raster.plan.texels import LANES, extent
 
 DTYPES = ("float32", "float16", "int8", "int16", "int32", "uint8", "uint16", "uint32")
 IDLE_SHARE = 1 / 8  # of the heap that dropped images may hold when another is made

@@ -61,6 +61,8 @@ def _name_of_manager(manager: Any) -> str:
 
 def resolve(name: Any) -> str:
     """The usual spelling of a working device's name. Raises UnsupportedError if it is missing."""
+    if isinstance(name, str) and name in _opened:
+        return name
     if kompute.is_manager(name):
         return _name_of_manager(name)
     return "reference" if split_name(name) == ("reference", 0) else open_device(name).name

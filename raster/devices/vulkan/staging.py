@@ -11,7 +11,7 @@ from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.queue import Queue
 
 # The host fills or empties one chunk while the device copies the others.
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 8 << 20
 CHUNKS = 3
 UPLOAD_ALIGNMENT = 256
 # One core copies at a fraction of the bus's rate, so a few share each chunk.

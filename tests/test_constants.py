@@ -84,6 +84,14 @@ def test_a_stray_constant_index_is_reported_by_every_call(device):
             function(floats(3, 8))
 
 
+def test_a_constant_limits_a_loop(device):
+    h, n = rs.Buffer("h", 8, "int32"), rs.Buffer("n", 1, "int32")
+    loop = rs.Loop(9, [rs.Binary("add", h.view(), h.view(), h.view()[::-1])], limit=n.view())
+    values = np.ones(8, "int32")
+    rs.Executor(loop, device, constants={"n": 3})(h=values)
+    assert values.tolist() == [8] * 8
+
+
 def test_scratch_that_is_written_again_is_not_kept():
     c, x, y = (rs.Buffer(name, 64, "float32") for name in "cxy")
     s = rs.Buffer("s", 8, "float32", scratch=True)

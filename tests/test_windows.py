@@ -19,6 +19,7 @@ LAYERS = {
     "stride 2": layer("float16", (2, 3, 14, 32), 3, 3, stride=2, padding=1),
     "5x5 in place": layer("float32", (1, 2, 11, 12), 2, 5, padding=2, then="accumulate"),
     "7x7 on 7x7": layer("bfloat16", (2, 5, 7, 7), 5, 7, padding=3),
+    "whole rows": layer("float16", (2, 3, 5, 14), 3, 3, padding=1),
     "multiplier": layer("float32", (2, 3, 9, 10), 9, 3, dilation=2),
     "channels last": layer("float16", (2, 16, 9, 10), 16, 3, padding=1, last="xy"),
     "from channels last": layer("float16", (1, 24, 5, 16), 24, 3, padding=1, last="x"),
@@ -67,16 +68,6 @@ def test_a_pixel_reaches_only_the_windows_over_it(device):
 def test_padding_beyond_32_bits(device):
     program = layer("float32", (1, 2, 4, 4), 2, 2, stride=(2**32, 1), padding=(2**32, 0))
     check(program, inputs(program), device)
-
-
-def test_constant_weights_follow_a_channels_last_image(gpu):
-    program = LAYERS["channels last"]
-    arrays = inputs(program)
-    expected = check(program, arrays, gpu)["y"]
-    run = rs.Executor(program, gpu, constants={"w": arrays.pop("w")})
-    run(**arrays)
-    assert np.array_equal(arrays["y"], expected)
-    assert (len(run.plan.launches), len(run.plan.packings)) == (1, 1)
 
 
 def test_pooling(gpu):

@@ -38,7 +38,7 @@ from raster.plan.schedule import launches as scheduled
 from raster.plan.scratch import lay_out_arena
 from raster.plan.simplify import simplified
 from raster.plan.slabs import in_slabs
-from raster.plan.windows import choices as window_choices
+from raster.plan.windows import blocks as window_blocks
 
 
 @collector_paused()
@@ -168,10 +168,10 @@ def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Op
 
 def _staged(node: Node, target: Target, options: Options) -> list[Node] | None:
     """The nodes that run in place of this one, or None if it runs as it is."""
-    nodes = window_choices.stages(node, target)
-    if not nodes:
-        rounded = product_choices.at_precision(node, target, options)
-        nodes = product_choices.stages(rounded, target) or list(in_stages(in_slabs(rounded), target))
+    if target.kind != "cpu" and window_blocks.suited(node, target):
+        return None
+    rounded = product_choices.at_precision(node, target, options)
+    nodes = product_choices.stages(rounded, target) or list(in_stages(in_slabs(rounded), target))
     return None if len(nodes) == 1 and nodes[0] is node else nodes
 
 

@@ -28,10 +28,10 @@ class Derived(NamedTuple):
         return self.elements > 0 and storage.high <= _GROWTH * self.elements + _PADDING
 
 
-def derived_scratch(steps: Iterable[Step]) -> dict[Storage, Derived]:
-    """Each after those that it is computed from."""
+def derived_scratch(steps: Iterable[Step], pinned: Iterable[Storage]) -> dict[Storage, Derived]:
+    """Each after those that it is computed from. `pinned` is what a loop touches apart from its nodes."""
     writers: dict[Storage, list[Node]] = defaultdict(list)
-    varying: set[Storage] = set()
+    varying = set(pinned)
     finished: dict[Storage, None] = {}  # read by a node that writes elsewhere, in that order
     for step in steps:
         written = {access.storage for access in step.node.stores}

@@ -17,9 +17,10 @@ _HIDDEN = 16  # instructions for each element, which the wait for memory hides
 
 def with_constants_folded(items: Sequence[Item]) -> list[Item]:
     steps = (Step(node, movable=node is item) for item in items for node in nodes_of(item))
+    limits = (item.limit for item in items if isinstance(item, Repeat) and item.limit)
     marked = {
         storage: replace(storage, constant=True)
-        for storage, derived in derived_scratch(steps).items()
+        for storage, derived in derived_scratch(steps, limits).items()
         if derived.is_worth_keeping(storage)
     }
     folded: list[Item] = []

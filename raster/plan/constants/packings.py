@@ -16,7 +16,8 @@ Scheduler = Callable[[Sequence[Node], int], tuple[Launch, ...]]  # of nodes that
 
 def with_packings(stages: Sequence[launches.Sequence], schedule: Scheduler) -> Plan:
     steps = list(_steps(stages))
-    derived = derived_scratch(steps)
+    pinned = (x for stage in stages for launch in stage.launches for x in launch.own_scratch)
+    derived = derived_scratch(steps, pinned)
     kept, moved = _kept_and_moved([step.node for step in steps], derived)
     packings: dict[Storage, Packing] = {}
     for storage in kept:

@@ -99,7 +99,7 @@ def _lane_counts(window: Window) -> list[int]:
     return [lanes for lanes in (best, best // 2, 4, min(2 * best, 32)) if lanes <= most] + [1]
 
 
-def fast_axis(window: Window) -> int:
+def _fast_axis(window: Window) -> int:
     """The parallel axis along which the image's elements are nearest."""
     steps = [abs(pitch) for pitch in window.pitches]
     return min(reversed(range(len(window.node.outer))), key=lambda axis: (not steps[axis], steps[axis]))
@@ -115,15 +115,19 @@ def _sides(window: Window, lanes: int) -> tuple[int, ...]:
 
     if _takes_whole_rows(window, lanes):
         return (*sides[:-1], node.outer[-1])
-    for axis, access in (last, node.store), (fast_axis(window), window.image.access):
-        widest = CHUNK if axis in window.pixels and lanes >= 32 else CHUNK // 2
-        width = max(widest // access.storage.dtype.itemsize, 4 * (axis in window.pixels), 1)
+    for axis, access in (last, node.store), (_fast_axis(window), window.image.access):
+        if axis in window.pixels:
+            most = 8 if lanes >= 32 else 4
+        else:  # each channel holds weights of its own, and shares no pixel with the next
+            most = 4 if window.count(window.taps) <= _FEW_TAPS else 2
+        width = min(most, CHUNK // access.storage.dtype.itemsize)
         sides[axis] = max(sides[axis], gcd(width, node.sizes[axis], room(axis)))
     for axis in window.filters[-1:]:
         sides[axis] = max(sides[axis], _fitted(node, axis, min(4, room(axis))))
     spatial = [axis for axis in window.pixels[-2:] if sides[axis] == 1 and axis != last]
+    longest = 4 if len(spatial) > 1 else 8 if sides[last] > 1 else 16
     for axis in spatial:
-        sides[axis] = _fitted(node, axis, min(16 if len(spatial) == 1 else 4, room(axis)))
+        sides[axis] = _fitted(node, axis, min(longest, room(axis)))
     return tuple(sides)
 
 
@@ -159,7 +163,7 @@ def _unrolled(window: Window, lanes: int) -> tuple[int, ...]:
 
 
 def _lead(window: Window, sides: tuple[int, ...]) -> tuple[int, int]:
-    axis = fast_axis(window)
+    axis = _fast_axis(window)
     if axis == len(sides) - 1:
         return 0, 1
     most = max(_BURST // (sides[axis] * window.image.dtype.itemsize), 1)

@@ -13,6 +13,7 @@ from test_operators import LIKE_NUMPY, assert_same, in_numpy, sample
 
 import raster as rs
 from raster.devices.registry import open_device
+from raster.ir.ops import OPS
 from raster.runtime.executor import forced_choice
 
 pytestmark = pytest.mark.usefixtures("vulkan")
@@ -88,6 +89,44 @@ def test_a_4d_result_is_an_image(name):
         got = rs.jit(lambda x: FOUR_D[name](rs, x))(image(x))
         assert got.storage == "image"
         assert_same(got, FOUR_D[name](np, x))
+
+
+# NumPy has none of these.
+OUR_OWN = {
+    "pack_nc4hw4": rs.pack_nc4hw4,
+    "unpack_nc4hw4": lambda x: rs.unpack_nc4hw4(x.reshape(2, 2, 4, 4, 4), 7),
+    "depth_to_space": lambda x: rs.depth_to_space(x, 2),
+    "space_to_depth": lambda x: rs.space_to_depth(x, 2),
+    "upsample_nearest2d": lambda x: rs.upsample_nearest2d(x, size=(7, 8)),
+    "softmax": lambda x: rs.softmax(x, axis=1),
+    "scaled": lambda x: rs.subtract(x, x[:, :1], alpha=0.5),
+}
+
+
+@pytest.mark.parametrize("name", OUR_OWN)
+def test_our_own_operators(name):
+    x = sample(2, 8, 4, 4)
+    got, expected = OUR_OWN[name](image(x)), OUR_OWN[name](rs.to_device(x, "reference"))
+    assert got.storage == ("image" if got.ndim == 4 else "buffer")
+    assert_matches(got.numpy(), expected.numpy(), 1e-5)
+
+
+def test_every_elementwise_op():
+    """Many to a kernel. Values that every op is defined on, and that round to no tie."""
+    x = np.random.default_rng(0).uniform(0.1, 0.4, (1, 5, 2, 3)).astype("float32")
+    names = some(sorted(set(OPS) & set(rs.__all__) - {"acosh"}), 12)
+
+    def every(floats, ints):
+        arrays = (ints if name.startswith("bitwise") else floats for name in names)
+        return [
+            getattr(rs, name)(*[a, a[:, :1]][: OPS[name].arity])
+            for name, a in zip(names, arrays, strict=True)
+        ]
+
+    ints = (x * 20).astype("int32")
+    pairs = zip(rs.jit(every)(image(x), image(ints)), rs.jit(every, device="reference")(x, ints), strict=True)
+    for name, (got, expected) in zip(names, pairs, strict=True):
+        assert_matches(got.numpy(), expected, 1e-5, name)
 
 
 def test_a_result_that_cannot_be_an_image_is_a_buffer():

@@ -70,7 +70,7 @@ class KomputeDevice(Device):
         self._check_round_trip()
 
     def _check_round_trip(self) -> None:
-        values = np.float32([1, 2, 3, 4, 5])
+        values = np.arange(5, dtype=np.float32)
         if not np.array_equal(self.manager.tensor(values).data(), values):
             raise UnsupportedError(
                 "this build of kp garbles NumPy 2's arrays, as one with an old pybind11 does; "

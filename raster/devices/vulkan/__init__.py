@@ -3,7 +3,7 @@
 import threading
 
 from raster.devices.base import Device
-from raster.devices.vulkan.glslang import require_kernels
+from raster.devices.vulkan.glslang import require_kernels, start_warming
 from raster.devices.vulkan.validation import validation_messages
 from raster.errors import UnsupportedError
 
@@ -19,6 +19,7 @@ def count() -> int:
         from raster.devices.vulkan.instance import usable_adapters
 
         require_kernels()
+        start_warming()
         with _lock:
             return len(usable_adapters())
     except UnsupportedError:
@@ -30,6 +31,7 @@ def open(index: int) -> Device:
     from raster.devices.vulkan.instance import usable_adapters
 
     require_kernels()
+    start_warming()
     name = f"vulkan:{index}" if index else "vulkan"
     with _lock:
         adapters = usable_adapters()

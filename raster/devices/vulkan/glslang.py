@@ -4,8 +4,10 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from array import array
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +16,9 @@ from raster.devices import disk
 from raster.errors import DeviceError, UnsupportedError
 
 _OP_ENTRY_POINT, _OP_EXECUTION_MODE = 15, 16
+_EMPTY = "#version 460\nvoid main() {}"
+
+_warming: list[threading.Thread] = []
 
 
 class Compiler(NamedTuple):
@@ -37,6 +42,21 @@ def require_kernels() -> None:
 
 
 @cache
+def start_warming() -> None:
+    """glslang's first shader takes 0.2 s, to parse its built-ins. Have that done while the driver starts."""
+
+    def warm() -> None:
+        with suppress(RuntimeError, OSError):  # a real shader will say what is wrong
+            if not disk.holds_precompiled("spirv"):
+                find_compiler().compile(_EMPTY)
+
+    thread = threading.Thread(target=warm, name="raster glslang")
+    with suppress(RuntimeError):  # no thread to be had
+        thread.start()
+        _warming.append(thread)
+
+
+@cache
 def _version() -> disk.Key:
     file = find_compiler().file
     return str(file), file.stat().st_size, file.stat().st_mtime_ns
@@ -45,6 +65,8 @@ def _version() -> disk.Key:
 def compile_spirv(source: str) -> bytes:
     """Compile a compute shader for Vulkan 1.3."""
     compiler = find_compiler().compile
+    for thread in _warming:
+        thread.join()
     try:
         return _with_every_mode(compiler(source), source)
     except RuntimeError as error:

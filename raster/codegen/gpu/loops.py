@@ -73,7 +73,8 @@ def carried(launch: Launch, row: Row, target: Target) -> str:
         constants |= {"BOARD_BYTES": printer.phases[0].schedule.board_bytes, "BARRIER_BYTES": BARRIER_BYTES}
         files.append("cuda_kernels/grids.cuh")
     steps = row.number(chip.steps, "steps") if chip.parts > 1 else count
-    return defines(constants) + "".join(map(kernel_file, files)) + family("loop.inc", functions, STEPS=steps)
+    loop = family("loop.inc", functions, STEPS=steps, LIMITED=int(launch.limit is not None))
+    return defines(constants) + "".join(map(kernel_file, files)) + loop
 
 
 def _within_limit(count: str, launch: Launch, row: Row) -> str:

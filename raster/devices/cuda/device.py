@@ -24,10 +24,12 @@ from raster.devices.registry import release_gpu_memory
 from raster.devices.stages import Stage
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.facts import Target
+from raster.plan.persistent.choices import COOPERATIVE
 from raster.plan.products.cublas import FEATURE
 
 # CUdevice_attribute
 _MAX_THREADS, _SHARED_BYTES, _PROCESSORS, _MAJOR, _MINOR = 1, 8, 16, 75, 76
+_COOPERATIVE_LAUNCH = 95
 _MOST_SHARED_BYTES = 97  # CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 _POINTER_DEVICE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
@@ -53,13 +55,14 @@ class CudaDevice(Device):
         self._compiled = lru_cache(KEPT_KERNELS)(self._compile)
         release = nvrtc.version() if self._compiles else (driver.version() // 1000, 1)
         long_parameters = driver.version() >= 12010 and release >= (12, 1) and self._capability >= 70
+        optional = {FEATURE: cublas.installed(release[0]), COOPERATIVE: self._attribute(_COOPERATIVE_LAUNCH)}
         self.target = Target(
             "cuda",
             processors=self._attribute(_PROCESSORS),
             max_threads=self._attribute(_MAX_THREADS),
             shared_bytes=self._attribute(_SHARED_BYTES),
             max_words=4000 if long_parameters else 500,
-            features=Target.features | ({FEATURE} if cublas.installed(release[0]) else set()),
+            features=Target.features | {name for name, present in optional.items() if present},
             capability=self._capability,
             most_shared_bytes=self._attribute(_MOST_SHARED_BYTES),
         )

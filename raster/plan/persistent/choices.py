@@ -27,6 +27,7 @@ _CLUSTER_SIZES = (2, 4, 8)  # that every device with clusters has
 _MAX_TEAMS_TRIED, _MAX_SLICES = 5, 32
 # One launch also spares the host, and needs no graph. On CUDA it is kept until it looks this much slower.
 _RELUCTANCE = 2
+_QUICK = 1500  # cycles for an iteration, of which workgroups that had to meet would spend half on that
 
 
 class Way(NamedTuple):
@@ -43,12 +44,21 @@ def as_one_kernel(loop: Repeat, target: Target, options: Options) -> Way | None:
     reads, code = sum(1 + len(n.reads) for n in loop.body), sum(cost(n.exprs) for n in loop.body)
     if reads > _MAX_READS or code > _MAX_CODE:
         return None
+    return decide("loop", loop.body, _ways(loop, target), options)
+
+
+def _ways(loop: Repeat, target: Target) -> Iterator[Way | None]:
+    """Best first. Where one workgroup is quick, the other teams are planned only if they are asked for."""
     bare = _bare(unlimited(loop), loop, target)
-    ways: list[Way | None] = [*_persistent(bare, loop, target)]
-    before, body = with_own_state(bare, loop.count)
-    if before:
-        ways += [way._replace(before=tuple(before)) for way in _persistent(body, loop, target, plain=False)]
-    ways += [*_stepwise(_bare(loop.body, loop, target) if loop.limit else bare, loop.count, target), None]
+    before, own_state = with_own_state(bare, loop.count)
+    variants = [((), bare), (tuple(before), own_state)] if before else [((), bare)]
+    bodies = [
+        (first, Body(*sliced(nodes, loop.count), False, loop.count, target)) for first, nodes in variants
+    ]
+
+    def whole(found: Iterable[Timed | None], first: tuple[Node, ...] = ()) -> list[Way | None]:
+        stages = ((launches.Sequence(1, (replace(x.launch, limit=loop.limit),)), x) for x in found if x)
+        return [Way(stage, timed.cycles, first) for stage, timed in stages]
 
     def rank(way: Way | None) -> tuple[bool, float]:
         if way is None:
@@ -59,7 +69,14 @@ def as_one_kernel(loop: Repeat, target: Target, options: Options) -> Way | None:
         reluctant = relaunched and target.kind == "cuda"
         return relaunched and mostly_idle(loop), cycles * (_RELUCTANCE if reluctant else 1)
 
-    return decide("loop", loop.body, sorted(ways, key=rank), options)
+    ways = [way for first, body in bodies for way in whole([_best(body, _alone(body))], first)]
+    ways += whole(body.kernel(_alone(body)[0], on_chip=False) for _, body in bodies[:1])
+    ways.sort(key=rank)
+    if ways and rank(ways[0])[1] < _QUICK:
+        yield ways.pop(0)
+    ways += [way for first, body in bodies for way in whole(_shared(body), first)]
+    ways += [*_stepwise(_bare(loop.body, loop, target) if loop.limit else bare, loop.count, target), None]
+    yield from sorted(ways, key=rank)
 
 
 def _bare(body: Sequence[Node], loop: Repeat, target: Target) -> list[Node]:
@@ -68,18 +85,13 @@ def _bare(body: Sequence[Node], loop: Repeat, target: Target) -> list[Node]:
     return with_bare_folds(parts, loop.private, loop.count)
 
 
-def _persistent(bare: Sequence[Node], loop: Repeat, target: Target, plain: bool = True) -> Iterator[Way]:
-    """The best for each kind of team; and if `plain`, one that keeps nothing on the chip."""
-    nodes, depth = sliced(bare, loop.count)
-    body = Body(nodes, depth, False, loop.count, target)
-    alone = _alone(body)
-    found = [_best(body, alone), body.kernel(alone[0], on_chip=False) if plain else None]
-    if target.kind == "cuda" and (shared := dealt(nodes, depth, loop.count)):
-        body = Body(shared, depth, True, loop.count, target)
-        grids = _filling(body, Kind.GRID) if COOPERATIVE in target.features else []
-        found += [_best(body, _clusters(body)), _best(body, grids)]
-    for launch, cycles in filter(None, found):
-        yield Way(launches.Sequence(1, (replace(launch, limit=loop.limit),)), cycles)
+def _shared(alone: Body) -> Iterator[Timed | None]:
+    """The best cluster and the best grid."""
+    target = alone.target
+    if target.kind == "cuda" and (nodes := dealt(alone.nodes, alone.depth, alone.count)):
+        body = Body(nodes, alone.depth, True, alone.count, target)
+        yield _best(body, _clusters(body))
+        yield _best(body, _filling(body, Kind.GRID) if COOPERATIVE in target.features else [])
 
 
 def _stepwise(bare: Sequence[Node], count: int, target: Target) -> Iterator[Way]:

@@ -12,7 +12,7 @@ from raster.plan.persistent.team import WARP, Deal, Kind, Share, Team
 
 _MAX_UNROLLED, _MAX_CODE = 208, 1024  # terms that a thread's code spells out, and their rough instructions
 _MAX_PARTS, _RUN, _CHUNKS = 32, 4, (16, 8, 4)
-_WORDS_IN_FLIGHT = 32
+_WORDS_IN_FLIGHT, _WORDS_BESIDE_HELD = 32, 8
 _GLOBAL_LOAD, _SHARED_LOAD, _ADDING_A_PART = 500, 40, 12  # cycles
 _CACHED_BYTES = 96 << 10  # that stay in a multiprocessor's own cache
 _BYTES_A_CYCLE = 32  # from the cache that they share
@@ -125,7 +125,9 @@ class Work:
         loading += sum(x.words(share, steps) * self._lines(x, share) for x in late)
         fetching = sum(self._bytes(x, share) for x in self.far if x in late or x.by_iteration)
         waits = deal.turns * -(-steps // chunk) * (_GLOBAL_LOAD if late else _SHARED_LOAD)
-        idle = 30 if warps <= 4 else 0  # a scheduler with one warp has nothing to do while that waits
+        if early and not self.relaunched:  # what is held leaves few registers for loads in flight
+            waits *= max(sum(x.words(share, steps) for x in late) / _WORDS_BESIDE_HELD, 1)
+        idle = 48 if warps <= 4 else 0  # a scheduler with one warp has nothing to do while that waits
         sums = self.team.slices * prod(self.extents.values())
         adding = (share.parts - 1) * (_ADDING_A_PART + sums / WARP)
         return Cycles(

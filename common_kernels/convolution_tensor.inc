@@ -13,6 +13,7 @@
 
 FUNCTION u32 position_of(int turn) { return u32(turn) * THREADS + THREAD; }
 FUNCTION bool is_mine(int turn) { return (turn + 1) * THREADS <= POSITIONS || position_of(turn) < POSITIONS; }
+FUNCTION bool is_due(int step, int phase, int turn) { return turn % PHASES == phase && step + 1 < STEPS && is_mine(turn); }
 
 #if !WGMMA
 #define PUBLISH_PATCH() BARRIER()
@@ -96,18 +97,19 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
             }
             if (phase + 1 < PHASES) fetch_weights(first, step, phase + 1, coming);
             else if (step + 1 < STEPS) fetch_weights(first, step + 1, 0, coming);
-            UNROLLED for (int turn = phase; turn < TURNS; turn += PHASES) {
-                if (step + 1 < STEPS && is_mine(turn)) OWN(fetch_image)(ROW, spots[turn], Index(step + 1), held[turn]);
+            UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
+                if (is_due(step, phase, turn)) OWN(fetch_image)(ROW, spots[turn], Index(step + 1), held[turn]);
             }
             BEGIN_TAPS();
-            TAP_LOOP for (int k = 0; k < min(PHASE_TAPS, TAPS - phase * PHASE_TAPS); ++k) {
-                u32 position = OWN_POSITION + OWN(tap_shift)(u32(phase * PHASE_TAPS + k));
-                multiply_tap(stage + position * POSITION_PITCH, weights[k], sums);
+            TAP_LOOP for (int k = 0; k < PHASE_TAPS; ++k) {
+                int tap = phase * PHASE_TAPS + k;
+                u32 position = OWN_POSITION + OWN(tap_shift)(u32(tap));
+                if (TAPS % PHASE_TAPS == 0 || tap < TAPS) multiply_tap(stage + position * POSITION_PITCH, weights[k], sums);
             }
             END_TAPS();
-            UNROLLED for (int turn = phase; turn < TURNS; turn += PHASES) {
+            UNROLLED for (int turn = 0; turn < TURNS; ++turn) {
                 u32 at = STAGE_BYTES - stage + position_of(turn) * POSITION_PITCH;
-                if (step + 1 < STEPS && is_mine(turn)) OWN(share_image)(ROW, spots[turn], held[turn], at);
+                if (is_due(step, phase, turn)) OWN(share_image)(ROW, spots[turn], held[turn], at);
             }
         }
     }

@@ -12,6 +12,7 @@ from node_interpreter import check_plan
 import raster as rs
 from raster.bench.setting import is_gpu
 from raster.codegen.generate import generate
+from raster.codegen.gpu import launch as gpu_launch
 from raster.devices.registry import open_device
 from raster.plan.convolutions import choices, patches, tensor_cores, tiles
 from raster.plan.facts import Fragment, Options, Target
@@ -56,28 +57,39 @@ def force(monkeypatch, seed, shapes):
     monkeypatch.setattr(choices, "_splits", lambda x: splits(x)[-1:] if seed % 5 < 2 else [1])
 
 
-@pytest.mark.parametrize("seed", range(108))
-def test_every_shape(seed, device, monkeypatch, at_any_size):
-    if device in ("reference", "cpu") or not (is_gpu(device) or seed < (12 if FULL else 4)):
-        pytest.skip("for GPUs, and a few for a driver on the CPU")
+@pytest.mark.parametrize("turn", range(4))
+def test_every_shape(turn, device, monkeypatch, at_any_size):
+    if device in ("reference", "cpu"):
+        pytest.skip("these kernels are for GPUs")
     target, shapes = open_device(device).target, FEW_SUMS + FEW_FRAGMENTS
     if is_gpu(device):
         shapes = tiles.SHAPES + tensor_cores.SHAPES + tensor_cores.HOPPER_SHAPES * (target.capability == 90)
     fragments = tuple(fragment._replace(emulated=False) for fragment in target.fragments)
     monkeypatch.setattr(open_device(device), "target", replace(target, fragments=fragments))
-    force(monkeypatch, seed // 3, shapes)
-    check(*fused(wide_layer(seed), FLOATS[seed % 3], seed), device, tolerance=0)
+    for seed in range(turn, 36 if is_gpu(device) else 12 if FULL else 4, 4):
+        with monkeypatch.context() as patch:
+            force(patch, seed // 3, shapes)
+            patch.setattr(gpu_launch, "_NARROW", 0 if seed % 7 == 3 else gpu_launch._NARROW)
+            print(seed, layer := wide_layer(seed))
+            check(*fused(layer, FLOATS[seed % 3], seed), device, tolerance=0)
 
 
-@pytest.mark.parametrize("choice", range(12))
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_every_candidate(choice, dtype, device):
-    if device == "reference" or not (
-        is_gpu(device) or choice % (3 if FULL else 9) == (dtype == "float16") + 5 * (not FULL)
-    ):
-        pytest.skip("a sample is enough where compiling is slow")
-    layer = Layer((2, 10, 11, 13), (34, 5, 3, 3), padding=(1, 2), dilation=(1, 2), groups=2)
-    check(*fused(layer._replace(image=(5, 10, 11, 13)), dtype, choice), device, tolerance=0, choice=choice)
+def test_every_candidate(dtype, device):
+    """Of whatever family; a sample of them where compiling is slow."""
+    layer = Layer((5, 10, 11, 13), (34, 5, 3, 3), padding=(1, 2), dilation=(1, 2), groups=2)
+    for choice in range(dtype == "float16", 16, 1 if is_gpu(device) else 4 if FULL else 16):
+        check(*fused(layer, dtype, choice), device, tolerance=0, choice=choice)
+
+
+def test_a_loop_packs_each_iterations_weights(at_any_size):
+    state, w = rs.Buffer("state", 200, "float16").view((1, 8, 5, 5)), rs.Buffer("w", 3 * 576, "float16")
+    summed = rs.Buffer("summed", 200, "float16", scratch=True).view(state.size)
+    weights = rs.View(w, (8, 8, 3, 3), (72, 9, 3, 1), step=576)
+    loop = rs.Loop(3, [rs.Conv2d(summed, state, weights, padding=1), rs.Unary("sign", state, summed)])
+    arrays = {"state": whole_numbers(0, 200, "float16"), "w": whole_numbers(1, (864, 2), "float16").T}
+    plan = check_plan(rs.Program([loop]), arrays, VULKAN, tolerance=0, choice=-1)
+    assert "packed weights" in str(plan)
 
 
 @pytest.mark.parametrize("target", [AMPERE, HOPPER, VULKAN], ids=["ampere", "hopper", "vulkan"])

@@ -14,6 +14,7 @@ from raster.plan.products.recognise import Axes, Product, Side
 
 _CHEAP = 8  # instructions, such as a rounding, that are worth repeating for each pixel fetched
 _LIMIT = 1 << 30  # kernels find pixels with 32-bit arithmetic
+_MOST_BEFORE = 1 << 22  # elements of padding before the image, which 32-bit offsets leave room for
 
 
 class Mask(NamedTuple):
@@ -87,7 +88,7 @@ def _mask(lookup: Lookup) -> Mask:
 
 def _is_small(mask: Mask, sizes: tuple[int, ...]) -> bool:
     farthest = abs(mask.first) + sum(abs(step) * size for step, size in zip(mask.steps, sizes, strict=True))
-    return max(farthest, mask.extent) < _LIMIT
+    return max(farthest, mask.extent) < _LIMIT and abs(mask.first * mask.stride) < _MOST_BEFORE
 
 
 def _slides(access: Access, masks: tuple[Mask, ...], pixels: Axes, k: Axes) -> Iterator[Slide]:

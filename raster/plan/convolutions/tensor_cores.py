@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.axes import dense_strides, picking
+from raster.plan.axes import dense_strides, reordered
 from raster.plan.convolutions.patches import Patch
 from raster.plan.exprs import constant
 from raster.plan.facts import Fragment, Target
@@ -43,9 +43,9 @@ SHAPES = (
 )
 HOPPER_SHAPES = (
     Shape((8, 1), (1, 13), 1, 9, True),
-    Shape((8, 1), (1, 8), 2, 3, True),
-    Shape((4, 1), (1, 12), 2, 9, True),
-    Shape((4, 2), (1, 8), 2, 3, True),
+    Shape((8, 1), (1, 10), 1, 9, True),
+    Shape((8, 1), (1, 7), 1, 9, True),
+    Shape((8, 1), (1, 4), 1, 9, True),
     Shape((4, 1), (1, 8), 3, 5, True),
     Shape((4, 1), (1, 4), 3, 9, True),
 )
@@ -132,13 +132,13 @@ class TensorConvolution:
     def cycles(self, target: Target, parts: int = 1) -> float:
         """Roughly, of the busiest multiprocessor, if the channels are split into so many parts."""
         (rows, columns), (filters, positions) = self.shape.fragments, self.tile
-        slowness = 1.1 + 2 / columns if self.shape.wgmma else 1.5 + 1 / rows + 2 / columns
+        slowness = 1.05 if self.shape.wgmma else 1.5 + 1 / rows + 2 / columns
         multiplying = self.patch.taps.size * filters * positions * self.fragment.k / 2048 * slowness
         masked = len(self.patch.channels.numbers) > 1
         steps = -(-self.steps // parts)
-        work = steps * (multiplying + self.positions * (1.5 if masked else 0.6)) + filters * positions / 8
+        work = steps * (multiplying + self.positions * (1.5 if masked else 0.3)) + filters * positions / 5
         groups = -(-prod(self.counts) * parts // target.processors)
-        waiting = 2000 + steps * self.phases * 500
+        waiting = 3000 + steps * (200 + 600 * self.phases)
         return groups * work + -(-groups // self.shape.resident) * waiting
 
     @property
@@ -175,7 +175,9 @@ class TensorConvolution:
         packed = self.packed(Storage("packed weights", weights.dtype, 0, count))
         axes = [axis for axis, stride in enumerate(packed.strides) if stride]
         copy = Node(node.sizes, packed, weights.value, 0, Mode.DISTINCT, origins=node.origins)
-        copies = [without_layouts(picking(axes).node(copy, (node.sizes[axis] for axis in axes)), 1)]
+        copy = reordered(copy, axes)
+        # A layout that is affine in a loop's first iteration need not be in the others.
+        copies = [copy if any(read.step for read in copy.reads) else without_layouts(copy, 1)]
         if self.patch.channels.size % k:  # whatever else lies past the last channel might be a NaN
             zeros = Access(packed.storage, 0, (1,)), constant(0, weights.dtype)
             copies.insert(0, Node((count,), *zeros, 0, Mode.DISTINCT, origins=node.origins))

@@ -25,6 +25,7 @@ class Shape(NamedTuple):
 SHAPES = (
     Shape((8, 16), (8, 8), 2),
     Shape((8, 16), (8, 7), 2),
+    Shape((8, 16), (8, 8), 3),
     Shape((8, 32), (8, 8), 1),
     Shape((8, 16), (8, 4), 3),
     Shape((4, 32), (8, 4), 4),

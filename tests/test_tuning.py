@@ -159,6 +159,11 @@ def test_images_are_rehearsed_on_copies(vulkan, last_wins):
     assert_matches(image.numpy(), x + 1)
 
 
+def test_kompute_tunes(kompute, last_wins):
+    check(*transposing("int32", "add"), kompute, tune="normal")
+    assert last_wins["timed"]
+
+
 def test_each_launch_takes_its_own_candidate():
     x, y, z = (rs.Buffer(name, 1 << 20, "float32") for name in "xyz")
     steps = [

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from raster.devices import disk
-from raster.devices.registry import open_device
+from raster.devices.registry import open_device, split_name
 from raster.plan.decisions import Picks
 from raster.plan.facts import Placement
 from raster.runtime.prepared import Prepared, program_key
@@ -40,6 +40,7 @@ def _key(prepared: Prepared, level: str) -> disk.Key:
         prepared.placements or (Placement(),) * len(prepared.program.arguments),
         sorted(prepared.kept.constants if prepared.kept else ()),
         prepared.options._replace(picks=None),
-        (facts["model"], facts["driver"], replace(target, features=frozenset()), sorted(target.features)),
+        (split_name(prepared.device)[0], facts["model"], facts.get("driver")),
+        (replace(target, features=frozenset()), sorted(target.features)),
         disk.fingerprint("plan/**/*.py"),  # a choice is a place in the planner's lists
     )

@@ -45,6 +45,6 @@ class Progress:
 
         columns = "{task.description}", progress.BarColumn(20), progress.MofNCompleteColumn()
         bar = progress.Progress(*columns, console=console, transient=True, auto_refresh=False)
-        bar.add_task("")
+        bar.add_task("", total=None)
         bar.start()
         return bar

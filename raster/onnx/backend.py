@@ -164,7 +164,7 @@ def run_node(
     device: str = "auto",
     outputs_info: Any = None,
     *,
-    opset_version: int = min(NEWEST_OPSET, onnx.defs.onnx_opset_version()),
+    opset_version: int | None = None,
     **options: Any,
 ) -> tuple[Any, ...]:
     """Run one node on an array for each input that it names."""
@@ -180,7 +180,8 @@ def run_node(
         [onnx.helper.make_tensor_value_info(name, code_of(dtype), None) for name, dtype in dtypes.items()],
         [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name],
     )
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset_version)])
+    opset = opset_version or min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
     return run_model(model, inputs, device, **options)
 
 

@@ -20,8 +20,11 @@ from raster.plan.products.tiles import TiledProduct
 
 
 def _in_registers(product: Product, target: Target) -> list[DirectProduct | TiledProduct]:
-    direct, tiled = product_direct.candidates(product, target), product_tiles.candidates(product, target)
-    return [*direct, *tiled] if product_direct.suits(product) else [*tiled, *direct]
+    direct, tiled = [*product_direct.candidates(product, target)], [*product_tiles.candidates(product, target)]
+    # Where even the best tiles leave most processors idle, threads that share k are done sooner.
+    idle = any(2 * best.groups(product.node) <= target.processors for best in tiled[:1])
+    shares_k = any(best.slices > 1 for best in direct[:1])
+    return [*direct, *tiled] if product_direct.suits(product) or (idle and shares_k) else [*tiled, *direct]
 
 
 # Best first. Each family lists its schedules for a product, best first, and none for one it does not suit.

@@ -13,6 +13,8 @@ from raster.plan.products.recognise import Axes, Product, Side, product_of
 
 _NARROWEST = 8  # rows or columns
 _LISTED = 3
+# For each sum of a thread. Threads with many leave few others on a processor to work while they store.
+_TERMS_TO_FINISH = 0.5
 
 
 class _Shape(NamedTuple):
@@ -93,7 +95,8 @@ def candidates(product: Product, target: Target) -> Iterator[TiledProduct]:
         if _fits(product, target, schedule):
             # Every processor waits for the busiest, and a ragged tile takes as long as a full one.
             turns = -(-schedule.groups(product.node) // target.processors)
-            times[schedule] = turns * schedule.a.extent * schedule.b.extent / shape.speed
+            terms = product.k.size + schedule.rows * schedule.columns * _TERMS_TO_FINISH
+            times[schedule] = turns * schedule.a.extent * schedule.b.extent * terms / shape.speed
     yield from sorted(times, key=times.__getitem__)[:_LISTED]
 
 

@@ -203,3 +203,14 @@ def test_the_plans_of_a_model_share_its_weights(device):
         runners.append(prepared.executor([x])._runner)
     first, second = ([*x.constants.values(), *x._kept._made.values()] for x in runners)
     assert len(first) > (device != "reference") and list(map(id, first)) == list(map(id, second))
+
+
+def test_outputs_are_dense_and_apart_at_no_extra_launch():
+    graph = "g (float[2, 3] x) => (float[4, 3] y{}) {{ y = Concat<axis = 0>(x, x)\n {} }}"
+    assert len(backend.prepare(parsed(graph.format("", ""))).executor([X]).plan.launches) == 1
+    more = graph.format(
+        ", float[4, 3] same, float[3, 4] turned", "same = Identity(y)\n turned = Transpose(y)"
+    )
+    y, same, turned = backend.run_model(parsed(more), [X])
+    assert y.tolist() == same.tolist() == turned.T.tolist() and turned.flags.c_contiguous
+    assert not np.shares_memory(y, same) and not np.shares_memory(y, turned)

@@ -85,10 +85,10 @@ class PreparedModel(BackendRep):
         values = {name: Value(x, name=name) for name, x in inputs.items()}
         for name, contents in known:
             values[name] = Value(np.frombuffer(contents, inputs[name].dtype).reshape(inputs[name].shape))
-        outputs = []
+        outputs: list[Any] = []
         for name, value in zip(self.outputs, Walker().graph(self._graph, values, {}), strict=True):
             with rs.label(f"output {name!r}"):
-                outputs.append(rs.copy(value.traced()))  # so that each is dense, and shares no memory
+                outputs.append(_apart(value.traced(), outputs))
         return outputs
 
     def _check(self, inputs: Mapping[str, Any]) -> None:
@@ -100,6 +100,14 @@ class PreparedModel(BackendRep):
             if not hasattr(array, "reshape"):
                 raise RasterTypeError(f"input {name!r} must be an array of {self._declared[name].dtype}")
             self._declared[name].check(array)
+
+
+def _apart(array: Any, others: Sequence[Any]) -> Any:
+    """The traced array, copied unless it is dense, writable and shares no memory with inputs or `others`."""
+    view, buffer = array.view, array.view.buffer
+    is_whole = buffer.scratch and array.size == buffer.count and view == buffer.view(array.shape)
+    is_free = not array.read_only and all(x.view.buffer != buffer for x in others)
+    return array if is_whole and is_free else rs.copy(array)
 
 
 def _contents(array: Any) -> bytes:

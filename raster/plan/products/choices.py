@@ -20,7 +20,10 @@ from raster.plan.products.tiles import TiledProduct
 
 
 def _in_registers(product: Product, target: Target) -> list[DirectProduct | TiledProduct]:
-    direct, tiled = [*product_direct.candidates(product, target)], [*product_tiles.candidates(product, target)]
+    direct, tiled = (
+        [*product_direct.candidates(product, target)],
+        [*product_tiles.candidates(product, target)],
+    )
     # Where even the best tiles leave most processors idle, threads that share k are done sooner.
     idle = any(2 * best.groups(product.node) <= target.processors for best in tiled[:1])
     shares_k = any(best.slices > 1 for best in direct[:1])

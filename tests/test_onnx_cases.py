@@ -15,7 +15,7 @@ onnx = pytest.importorskip("onnx")
 from onnx_cases import node_cases, passes  # noqa: E402
 from onnx_table import table  # noqa: E402
 
-SAMPLE = None if os.environ.get("RASTER_TEST_ONNX") == "all" else 100 if FULL else 40
+SAMPLE = None if os.environ.get("RASTER_TEST_ONNX") == "all" else 250 if FULL else 120
 PINNED = pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="it counts on onnx 1.24's ops")
 
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import math
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int, c_size_t, c_uint64, c_void_p
 from functools import cached_property, lru_cache, partial
 
@@ -35,6 +37,7 @@ _POINTER_DEVICE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
 _PAGE = 4096
+_MANY_KERNELS, _COMPILERS = 4, 8
 KEPT_KERNELS = 1024  # besides those that a plan or a caller's graph holds
 
 
@@ -168,6 +171,14 @@ class CudaDevice(Device):
         if small and self._alone and kernel.parts == 1 and not kernel.cooperative:
             return replaying(run, partial(self._stretch, [Stage([kernel])]), self.context)
         return run
+
+    def load_program(self, stages: Sequence[Stage]) -> Launcher:
+        """NVRTC releases the GIL, so the kernels of a long program are compiled side by side."""
+        kernels = {x.source: x for stage in stages for x in stage.kernels if not x.library_call}
+        if len(kernels) >= _MANY_KERNELS:
+            with ThreadPoolExecutor(min(_COMPILERS, os.cpu_count() or 1), "raster-nvrtc") as pool:
+                list(pool.map(self._function, kernels.values()))
+        return super().load_program(stages)
 
     def share_of_recording(self, kernel: Kernel) -> float:
         # A graph could not give a library new arrays, and its nodes are built without attributes.

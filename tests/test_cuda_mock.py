@@ -51,7 +51,7 @@ class Driver:
         self.log, self.launches, self.failure, self.capturing = [], [], 0, None
         self.contexts, self.page = defaultdict(list), np.ones(4096, np.uint8)
         self.blocks = {}
-        attributes = {1: 1024, 8: 48 << 10, 16: 132, 75: 9, 76: 0, 97: 227 << 10}
+        attributes = {95: 1, 1: 1024, 8: 48 << 10, 16: 132, 75: 9, 76: 0, 97: 227 << 10}
         for name, value in {"cuDriverGetVersion": 13000, "cuDeviceGetCount": 1, "cuDeviceGet": 0}.items():
             self.offer(name, 1, lambda out, value=value: self.put(out, value, ctypes.c_int))
         self.offer("cuDeviceGetAttribute", 2, lambda out, n: self.put(out, attributes[n & 255], ctypes.c_int))

@@ -25,8 +25,9 @@ def _in_registers(product: Product, target: Target) -> list[DirectProduct | Tile
         [*product_tiles.candidates(product, target)],
     )
     # Where even the best tiles leave most processors idle, threads that share k are done sooner.
+    # A long k is split across launches instead.
     idle = any(2 * best.groups(product.node) <= target.processors for best in tiled[:1])
-    shares_k = any(best.slices > 1 for best in direct[:1])
+    shares_k = product.k.size < _LONG_K and any(best.slices > 1 for best in direct[:1])
     return [*direct, *tiled] if product_direct.suits(product) or (idle and shares_k) else [*tiled, *direct]
 
 

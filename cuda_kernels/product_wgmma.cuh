@@ -7,7 +7,8 @@
 //
 // The blocks of a cluster take tiles that lie one below the other, and each fetches a share of b for all.
 //
-// Generated: the constants, the counts, a_matrix, b_matrix, multiply, Totals, Held, load_item, store_item.
+// Generated: the constants, the counts, a_matrix, b_matrix, multiply, multiply_last, Totals, Held,
+// load_item, store_item.
 
 // Tensor maps are among the arguments, and must be aligned.
 struct __align__(64) AlignedArguments : Arguments {};
@@ -48,15 +49,20 @@ FUNCTION Tile tile_at(ROW_PARAMETER, u32 number) {
     return {Index(number / (down * across)), i32(m * MULTIPLIERS * BOX), i32(in_band / height * TILE_N)};
 }
 
+FUNCTION bool is_narrow(ROW_PARAMETER, Tile at) {
+    return LAST_TILE_N < TILE_N && at.n == (OWN(tiles_across)(ROW) - 1) * TILE_N;
+}
+
 FUNCTION void fetch_tiles(ROW_PARAMETER) {
     Ring ring;
     FOR_EACH_TILE(number) {
         Tile at = tile_at(ROW, number);
         i32 a = OWN(a_matrix)(ROW, at.batch), b = OWN(b_matrix)(ROW, at.batch);
+        u32 boxes = is_narrow(ROW, at) ? LAST_TILE_N / BOX : B_BOXES;
         ROLLED for (i32 k = 0; k < i32(OWN(depth)(ROW)); k += BOX, ring.advance()) {
             u32 to = shared_address(ring.stage * STAGE_BYTES), full = stage_full(ring.stage);
             await(stage_free(ring.stage), ring.parity ^ 1u);
-            arrive_expecting(full, STAGE_BYTES);
+            arrive_expecting(full, (MULTIPLIERS + boxes) * BOX_BYTES);
             UNROLLED for (u32 box = 0u; box < MULTIPLIERS; ++box) {
                 i32 m = at.m + box * BOX;
                 copy_box(to + box * BOX_BYTES, &A_MAP, A_ALONG_K ? k : m, A_ALONG_K ? m : k, a, full);
@@ -64,7 +70,7 @@ FUNCTION void fetch_tiles(ROW_PARAMETER) {
             UNROLLED for (u32 turn = 0u; turn < B_BOXES; turn += CLUSTER) {
                 u32 box = turn + GROUP % CLUSTER, place = to + (MULTIPLIERS + box) * BOX_BYTES;
                 i32 n = at.n + box * BOX;
-                if (box < B_BOXES) copy_box_to_all(place, &B_MAP, B_ALONG_K ? k : n, B_ALONG_K ? n : k, b, full);
+                if (box < boxes) copy_box_to_all(place, &B_MAP, B_ALONG_K ? k : n, B_ALONG_K ? n : k, b, full);
             }
         }
     }
@@ -74,17 +80,31 @@ FUNCTION void fetch_tiles(ROW_PARAMETER) {
     }
 }
 
-// One wgmma takes 16 steps of k: 32 bytes along a line, or 16 whole lines. Descriptions count in 16 bytes.
-FUNCTION void multiply_stage(f32 (&totals)[TILE_N / 2], u32 stage, u32 multiplier, bool adding) {
+// One wgmma takes a slice of 16 steps of k: 32 bytes along a line, or 16 whole lines. Descriptions count in
+// 16 bytes.
+template <bool NARROW, u32 SLICES>
+FUNCTION void multiply_stage(f32 (&totals)[TILE_N / 2], Ring& ring, u32 multiplier, bool adding) {
     constexpr u32 A_STEP = (A_ALONG_K ? 32 : 2048) / 16, B_STEP = (B_ALONG_K ? 32 : 2048) / 16;
-    u32 first = shared_address(stage * STAGE_BYTES);
+    u32 first = shared_address(ring.stage * STAGE_BYTES);
     u64 a = describe_matrix(first + multiplier * BOX_BYTES, BOX_BYTES);
     u64 b = describe_matrix(first + MULTIPLIERS * BOX_BYTES, BOX_BYTES);
+    await(stage_full(ring.stage), ring.parity);
     begin_multiplying();
-    UNROLLED for (u32 k = 0u; k < BOX / 16u; ++k) {
-        OWN(multiply)(totals, a + k * A_STEP, b + k * B_STEP, adding || k);
+    UNROLLED for (u32 k = 0u; k < SLICES; ++k) {
+        if (NARROW) OWN(multiply_last)(totals, a + k * A_STEP, b + k * B_STEP, adding || k);
+        else OWN(multiply)(totals, a + k * A_STEP, b + k * B_STEP, adding || k);
     }
     end_multiplying();  // the other multiplier keeps the tensor cores busy across this wait
+    if (THREAD % 32u < CLUSTER) arrive_in(THREAD % 32u, stage_free(ring.stage));
+    ring.advance();
+}
+
+// Where k ends early in a stage, that stage has only LAST_SLICES.
+template <bool NARROW>
+FUNCTION void multiply_tile(ROW_PARAMETER, f32 (&totals)[TILE_N / 2], Ring& ring, u32 multiplier) {
+    i32 whole = i32(OWN(depth)(ROW)) / i32(BOX) * i32(BOX), end = LAST_SLICES ? whole : i32(OWN(depth)(ROW));
+    ROLLED for (i32 k = 0; k < end; k += BOX) multiply_stage<NARROW, BOX / 16u>(totals, ring, multiplier, k > 0);
+    if constexpr (LAST_SLICES > 0) multiply_stage<NARROW, LAST_SLICES>(totals, ring, multiplier, whole > 0);
 }
 
 // A warp has 16 rows. Of every 8 columns, a lane has two neighbours in row lane / 4, and two more 8 rows down.
@@ -109,11 +129,8 @@ FUNCTION void multiply_tiles(ROW_PARAMETER, u32 multiplier) {
     u32 slab_parity = 0u;
     f32 totals[TILE_N / 2];
     FOR_EACH_TILE(number) {
-        ROLLED for (i32 k = 0; k < i32(OWN(depth)(ROW)); k += BOX, ring.advance()) {
-            await(stage_full(ring.stage), ring.parity);
-            multiply_stage(totals, ring.stage, multiplier, k > 0);
-            if (THREAD % 32u < CLUSTER) arrive_in(THREAD % 32u, stage_free(ring.stage));
-        }
+        if (is_narrow(ROW, tile_at(ROW, number))) multiply_tile<true>(ROW, totals, ring, multiplier);
+        else multiply_tile<false>(ROW, totals, ring, multiplier);
         UNROLLED for (f32& total : totals) settle(total);
         UNROLLED for (u32 n = 0u; n < TILE_N; n += SLAB_N) {
             await(slab_free(multiplier), slab_parity ^= 1u);
@@ -124,20 +141,19 @@ FUNCTION void multiply_tiles(ROW_PARAMETER, u32 multiplier) {
 }
 
 // An item is LANES neighbours in a row. The epilogue's own loads set off before the totals are waited for.
-FUNCTION void finish_items(ROW_PARAMETER, u32 slab, u32 parity, u32 first, Tile corner) {
+FUNCTION void finish_items(ROW_PARAMETER, u32 slab, u32 parity, u32 turn, Tile corner) {
     OWN(Held) held[UNROLL];
+    u32 at[UNROLL];
     UNROLLED for (u32 k = 0u; k < UNROLL; ++k) {
-        u32 number = first + k * 32u + THREAD % 32u;
-        u32 m = corner.m + number / ROW_ITEMS, item = u32(corner.n) / LANES + number % ROW_ITEMS;
-        OWN(load_item)(ROW, corner.batch, Index(m), Index(item), held[k]);
+        u32 number = (turn * UNROLL + k) * 32u + THREAD % 32u;
+        u32 line = number / ROW_ITEMS, item = number % ROW_ITEMS;
+        if (ROW_ITEMS == UNROLL * 32u) line = turn, item = k * 32u + THREAD % 32u;  // the same, more simply
+        at[k] = SLABS_AT + slab * SLAB_BYTES + line * SLAB_PITCH + item * LANES * TOTAL_BYTES;
+        OWN(load_item)(ROW, corner.batch, Index(corner.m + line), Index(u32(corner.n) / LANES + item), held[k]);
     }
     await(slab_full(slab), parity);
     Totals totals[UNROLL];
-    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) {
-        u32 number = first + k * 32u + THREAD % 32u;
-        u32 at = number / ROW_ITEMS * SLAB_PITCH + number % ROW_ITEMS * LANES * TOTAL_BYTES;
-        totals[k] = SHARED(Totals, SLABS_AT + slab * SLAB_BYTES + at);
-    }
+    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) totals[k] = SHARED(Totals, at[k]);
     UNROLLED for (u32 k = 0u; k < UNROLL; ++k) OWN(store_item)(ROW, totals[k], held[k]);
 }
 
@@ -151,7 +167,7 @@ FUNCTION void finish_tiles(ROW_PARAMETER, u32 turn) {
             ROLLED for (u32 slab = 0u; slab < MULTIPLIERS; ++slab, turn -= TURNS) {
                 Tile corner = {at.batch, i32(at.m + slab * BOX), i32(at.n + n)};
                 ROLLED for (; turn < TURNS; turn += FINISHERS) {
-                    finish_items(ROW, slab, parity, turn * UNROLL * 32u, corner);
+                    finish_items(ROW, slab, parity, turn, corner);
                 }
                 await(slab_full(slab), parity);  // in case it had no turn
                 arrive(slab_free(slab));

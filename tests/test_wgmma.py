@@ -52,6 +52,12 @@ def recurrence():
     return Case(rs.Loop(3, [rs.MatMul(new, old, turn)]), {"turn": shift})
 
 
+def odd_rows(result, n, **options):
+    """Each row of the result starts at another alignment."""
+    product = plain("f2", (2,), 131, 40, n)
+    return Case(rs.MatMul(matrices("c", result, 2, 131, n, pad=1), product.a, product.b, **options))
+
+
 CASES = {
     "one tile": Case(plain("f2", (), 128, 64, 256)),
     "ragged": Case(plain("f2", (2,), 257, 577, 255)),
@@ -64,6 +70,9 @@ CASES = {
     "wide result": Case(plain("bfloat16", (2,), 130, 200, 260, result="f4")),
     "bias": Case(plain("f2", (), 260, 80, 520, bias=rs.Buffer("bias", 520, "f2").view())),
     "accumulate": Case(plain("f2", (2,), 140, 96, 136, accumulate="add")),
+    "odd rows": odd_rows("f2", 385),
+    "odd wide rows": odd_rows("f4", 259, accumulate="add"),
+    "odd rows with bias": odd_rows("f2", 262, bias=rs.Buffer("bias", 262, "f2").view()),
     "broadcast": broadcast(),
     "epilogue": with_epilogue(),
     "gathered": gathered("raise", [3, 0, -1, 2, 0]),
@@ -75,10 +84,14 @@ CASES = {
 
 
 def sampled(name, target):
-    """Every tiling of the ragged product, and of the others two in turn."""
+    """Every tiling of the ragged products, and of the others two in turn."""
     plans, number = plans_with("wgmma", CASES[name].steps, target), list(CASES).index(name)
     assert plans
-    return plans if FULL or name == "ragged" else [plans[(number + k) % len(plans)] for k in (0, 2)]
+    return (
+        plans
+        if FULL or name in ("ragged", "odd rows")
+        else [plans[(number + k) % len(plans)] for k in (0, 2)]
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

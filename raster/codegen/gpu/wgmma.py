@@ -8,7 +8,7 @@ from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.kernel import MAP_WORDS, ZERO, TensorMap, Word, storage_word
 from raster.codegen.sources import kernel_file
-from raster.ir.dtypes import BFLOAT16, DType
+from raster.ir.dtypes import DType, is_bfloat16
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
@@ -25,6 +25,7 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
     matrices, total = schedule.matrices, schedule.total
     lanes = schedule.lanes(node)
     epilogue, slab = _epilogue(node, schedule)
+    cheap = cost(epilogue.exprs) <= _CHEAP and len(epilogue.reads) <= _FEW_LOADS
     _, down, across = schedule.tiles(node)
     counts = {
         "tile_count": schedule.tile_count(node),
@@ -36,12 +37,15 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
         "".join(getter(name, row.number(count, name)) for name, count in counts.items())
         + _which_matrix("a_matrix", node, matrices, matrices.a, row)
         + _which_matrix("b_matrix", node, matrices, matrices.b, row)
-        + _multiply(schedule)
+        + _multiply(schedule, "multiply", schedule.tile_n)
+        + _multiply(schedule, "multiply_last", schedule.last_tile_n(node))
         + _items(epilogue, slab, matrices, lanes, row)
     )
     a_map, b_map = _tensor_maps(node, matrices, row)
     constants = {
         "TILE_N": schedule.tile_n,
+        "LAST_TILE_N": schedule.last_tile_n(node),
+        "LAST_SLICES": -(-(node.sizes[-1] % BOX) // 16) % (BOX // 16),
         "STAGES": schedule.stages,
         "CLUSTER": schedule.cluster,
         "CLUSTER_ATTRIBUTE": f"__cluster_dims__({schedule.cluster}, 1, 1)" if schedule.cluster > 1 else "",
@@ -55,15 +59,15 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
         "TOTAL_BYTES": total.dtype.itemsize,
         "ROUNDED_TYPE": f'"{_ptx_type(total.dtype)}"',
         "LANES": lanes,
-        "UNROLL": 4 if cost(epilogue.exprs) <= _CHEAP and len(epilogue.reads) <= _FEW_LOADS else 1,
+        "UNROLL": 1 if not cheap else schedule.slab_n // 32 if lanes == 1 else 4,
         "FINISHERS": schedule.finishers,
     }
-    files = kernel_file("cuda_kernels/hopper.cuh") + kernel_file("cuda_kernels/product_wgmma.cuh")
-    return defines(constants) + functions + files
+    files = "cuda_kernels/hopper.cuh", "cuda_kernels/product_wgmma.cuh"
+    return defines(constants) + functions + "".join(map(kernel_file, files))
 
 
 def _ptx_type(dtype: DType) -> str:
-    return "bf16" if dtype == BFLOAT16 else "f16"
+    return "bf16" if is_bfloat16(dtype) else "f16"
 
 
 def _batch_corner(body: Body, node: Node, matrices: Matrices) -> list[Affine]:
@@ -85,18 +89,18 @@ def _which_matrix(name: str, node: Node, matrices: Matrices, matrix: Matrix, row
     return body.function(f"i32 OWN({name})(ROW_PARAMETER, Index batch)")
 
 
-def _multiply(schedule: Wgmma) -> str:
-    """One wgmma, which names each of a thread's totals."""
-    count, (a, b, *_) = schedule.tile_n // 2, schedule.matrices
+def _multiply(schedule: Wgmma, name: str, columns: int) -> str:
+    """One wgmma, which names each of a thread's totals in so many columns."""
+    count, (a, b, *_) = columns // 2, schedule.matrices
     kind = _ptx_type(a.access.storage.dtype)
     instruction = (
-        f"wgmma.mma_async.sync.aligned.m64n{schedule.tile_n}k16.f32.{kind}.{kind} "
+        f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{kind}.{kind} "
         f"{{{', '.join(f'%{k}' for k in range(count))}}}, %{count}, %{count + 1}, "
         f"adding, 1, 1, {int(not a.along_k)}, {int(not b.along_k)};"
     )
     totals = ", ".join(f'"+f"(totals[{k}])' for k in range(count))
     return (
-        f"FUNCTION void OWN(multiply)(f32 (&totals)[{count}], u64 a, u64 b, u32 adding) {{\n"
+        f"FUNCTION void OWN({name})(f32 (&totals)[{schedule.tile_n // 2}], u64 a, u64 b, u32 adding) {{\n"
         f'    asm volatile("{{ .reg .pred adding; setp.ne.u32 adding, %{count + 2}, 0; {instruction} }}"\n'
         f'                 : {totals}\n                 : "l"(a), "l"(b), "r"(adding));\n}}\n'
     )
@@ -113,7 +117,10 @@ def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row)
     corner, inside = _batch_corner(body, epilogue, matrices), []
     for axis, name, side in ((matrices.m, "m", 1), (matrices.n, "item", lanes)):
         count = row.number(epilogue.sizes[axis] // side, ("size", name))
-        corner[axis] = variable(body.let("Index", f"min({name}, {count} - 1)")).times(side)
+        loads = epilogue.reads != (slab.access,)  # which, unlike the store, are made even outside
+        corner[axis] = variable(
+            body.let("Index", f"min({name}, {count} - 1)" if loads else f"Index({name})")
+        ).times(side)
         inside.append(f"{name} < {count}")
     points = [[c.plus(k * (axis == matrices.n)) for axis, c in enumerate(corner)] for k in range(lanes)]
     values = values_at(body, epilogue, Points(points, body.all_of(inside)))

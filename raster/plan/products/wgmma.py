@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
-from raster.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from raster.ir.dtypes import FLOAT32, is_half
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.nodes import Apply, Expr, Node
+from raster.plan.nodes import Expr, Node
 from raster.plan.overlap import reach, terms
 from raster.plan.products.matrices import Matrices, Matrix, as_matrices
 from raster.plan.products.recognise import Product
+from raster.plan.products.results import store_width, total_of
 
 BOX = 64  # the side of the squares in which operands are fetched
 TILE_M = 2 * BOX
@@ -24,7 +25,7 @@ _LIMIT = 2**31 - 2**16  # the copy engine's coordinates are 32-bit, and tiles ov
 _COLUMN_COSTS = {256: 1.0, 192: 1.12, 128: 1.17, 64: 1.9}
 # In steps of k: the time to store a tile, and for one finisher to apply one instruction to all of it.
 _STORING_STEPS, _INSTRUCTION_STEPS = 320, 180
-_ITEM_INSTRUCTIONS = 16  # to find the places of a finisher's lanes
+_ITEM_INSTRUCTIONS = 14  # to find the places of a finisher's lanes
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,11 @@ class Wgmma:
 
     def lanes(self, node: Node) -> int:
         """How many neighbours in a row a finisher's thread takes together."""
-        return gcd(node.sizes[self.matrices.n], CHUNK // max(node.store.storage.dtype.itemsize, 2))
+        return store_width(node, self.matrices.n)
+
+    def last_tile_n(self, node: Node) -> int:
+        """The last tile of a row fetches and multiplies only the boxes that it needs."""
+        return ((node.sizes[self.matrices.n] - 1) % self.tile_n // BOX + 1) * BOX
 
     def tiles(self, node: Node) -> tuple[int, int, int]:
         """How many a cluster takes as one: batches, down and across."""
@@ -97,12 +102,12 @@ def stack(matrix: Matrix, node: Node, batch: tuple[int, ...]) -> Stack:
 def schedules(product: Product, target: Target) -> list[Wgmma]:
     if target.capability != 90 or product.fold.dtype != FLOAT32:
         return []
-    if product.a.dtype != product.b.dtype or product.a.dtype not in (FLOAT16, BFLOAT16):
+    if product.a.dtype != product.b.dtype or not is_half(product.a.dtype):
         return []
     node, matrices = product.node, as_matrices(product)
     if matrices is None or not _fills_tiles(node, matrices) or not _can_fetch(node, matrices):
         return []
-    found = [s for s in _tilings(matrices, _total(product), target) if s.tile_count(node) < _LIMIT]
+    found = [s for s in _tilings(matrices, total_of(product), target) if s.tile_count(node) < _LIMIT]
     return sorted(found, key=lambda schedule: _time(schedule, node))
 
 
@@ -126,13 +131,6 @@ def _can_fetch(node: Node, matrices: Matrices) -> bool:
         if max(matrix.pitch, *map(abs, matrices_apart), *node.sizes) >= _LIMIT:
             return False
     return True
-
-
-def _total(product: Product) -> Expr:
-    users = [expr for expr in product.node.exprs if product.fold in expr.children]
-    if len(users) == 1 and isinstance(users[0], Apply) and users[0].op == "cast":
-        return users[0] if users[0].dtype in (FLOAT16, BFLOAT16) else product.fold
-    return product.fold
 
 
 def _tilings(matrices: Matrices, total: Expr, target: Target) -> Iterator[Wgmma]:
@@ -159,7 +157,9 @@ def _time(schedule: Wgmma, node: Node) -> float:
     straddling = schedule.matrices.a.pitch % BOX or schedule.matrices.b.pitch % BOX
     pairs_pay = turns > 1 and (straddling or node.sizes[-1] < _STORING_STEPS)
     pairs = 1 if schedule.cluster == 1 else 0.97 if pairs_pay else 1.03
-    return turns * schedule.tile_n * max(multiplying, finishing) * pairs
+    # A narrow last tile saves its arithmetic, but not the fetching of a.
+    saved = (1 - schedule.last_tile_n(node) / schedule.tile_n) / 2 / schedule.tiles(node)[2]
+    return turns * schedule.tile_n * max(multiplying * (1 - saved), finishing) * pairs
 
 
 def _stage_bytes(tile_n: int) -> int:

@@ -27,6 +27,8 @@ FUNCTION u32 encode_f16(f32 x) {
 FUNCTION f32 narrow_f16(f32 x) { return decode_f16(encode_f16(x)); }
 FUNCTION f32 narrow_bf16(f32 x) { return decode_bf16(encode_bf16(x)); }
 
+FUNCTION u32 encode_two_f16(f32 low, f32 high) { return encode_f16(low) | (encode_f16(high) << 16); }
+
 // A 16-bit float is reached through float32, and rounding twice can land on a false tie. So first cut the
 // value to 16 significant bits, setting the last if any was lost: float32 then holds it exactly.
 FUNCTION uN cut_sticky_uN(uN bits, i32 count) {

@@ -1,16 +1,13 @@
 // The tensor-core product. While one step's tiles are multiplied, a later step's are on their way to shared
-// memory. The sums then leave through shared memory too, so that neighbouring threads store neighbours.
+// memory.
 //
-// Generated: the sizes; Batch, open_batch; Held, load_item, store_item.
+// Generated: the sizes; Batch, open_batch.
 #define STEPS ((TERMS + DEPTH - 1) / DEPTH)
 #if STAGES > 1
 #define AHEAD (STAGES - 1)
 #else
 #define AHEAD 1
 #endif
-#define OWN_ROW (OWN_SUBGROUP / ACROSS * SUBGROUP_ROWS)
-#define OWN_COLUMN (OWN_SUBGROUP % ACROSS * SUBGROUP_COLUMNS)
-#define STRIP_ITEMS (FRAGMENT_M * SUBGROUP_COLUMNS / VECTOR)
 
 struct Corner { Batch batch; Index m; Index n; };
 
@@ -64,31 +61,51 @@ FUNCTION void advance(ROW_PARAMETER, Corner corner, int step, bool steady,
     }
 }
 
-// The epilogue of one row of a subgroup's fragments. A thread starts the loads of several items together.
-FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip) {
-    ROLLED for (u32 first = 0u; first < STRIP_ITEMS; first += TOGETHER * SUBGROUP) {
-        Held held[TOGETHER];
-        UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) {
-            u32 item = first + k * SUBGROUP + LANE_NUMBER;
-            bool present = STRIP_ITEMS % (TOGETHER * SUBGROUP) == 0 || item < STRIP_ITEMS;
-            if (!present) item = 0u;
-            u32 down = item / (SUBGROUP_COLUMNS / VECTOR), across = item % (SUBGROUP_COLUMNS / VECTOR);
-            u32 at = strip + down * STRIP_PITCH + across * (4u * VECTOR);
-            load_item(ROW, batch, m + Index(down), n / VECTOR + Index(across), at, present, held[k]);
-        }
-        UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) store_item(ROW, held[k]);
-    }
-}
-
-FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
+FUNCTION Corner corner_of(ROW_PARAMETER, Index tile_number) {
     Count m_tiles = Count((ROWS - 1) / (DOWN * SUBGROUP_ROWS) + 1);
     Count n_tiles = Count((COLUMNS - 1) / (ACROSS * SUBGROUP_COLUMNS) + 1);
-    Count batch = Count(group) / (m_tiles * n_tiles), rest = Count(group) % (m_tiles * n_tiles);
+    Count batch = Count(tile_number) / (m_tiles * n_tiles), rest = Count(tile_number) % (m_tiles * n_tiles);
     Corner corner;
     corner.m = Index(rest / n_tiles) * (DOWN * SUBGROUP_ROWS);
     corner.n = Index(rest % n_tiles) * (ACROSS * SUBGROUP_COLUMNS);
     open_batch(ROW, Index(batch) * TEAMS + Index(OWN_TEAM), corner.batch);
+    return corner;
+}
 
+#if PERSISTENT
+// A workgroup takes one tile after another. The next one's first step sets off before this one's last is
+// multiplied, and so ahead of its stores, which would hold the loads up.
+FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
+    Corner next = corner_of(ROW, group);
+    Fetched_a a;
+    Fetched_b b;
+    fetch_a(ROW, next.batch, next.m, 0, false, a);
+    fetch_b(ROW, next.batch, next.n, 0, false, b);
+    ROLLED for (Index number = group; number < TILES; number += GROUPS) {
+        Corner corner = next;
+        Sums sums[M_FRAGMENTS * N_FRAGMENTS];
+        UNROLLED for (u32 k = 0u; k < M_FRAGMENTS * N_FRAGMENTS; ++k) sums[k] = no_sums();
+        share_a(ROW, corner.m, 0, false, stage_of(0), a);
+        share_b(ROW, corner.n, 0, false, stage_of(0), b);
+#if STEADY_END > 1
+        ROLLED for (int step = 0; step < STEADY_END - 1; ++step) advance(ROW, corner, step, true, sums);
+#endif
+#if STEPS > 1 && STEPS > STEADY_END
+        advance(ROW, corner, STEPS - 2, false, sums);
+#endif
+        next = corner_of(ROW, min(number + GROUPS, TILES - 1));
+        fetch_a(ROW, next.batch, next.m, 0, false, a);
+        fetch_b(ROW, next.batch, next.n, 0, false, b);
+        BARRIER();
+        multiply_step(stage_of(0), sums);
+        BARRIER();
+        store_sums(ROW, corner.batch, corner.m, corner.n, sums);
+        BARRIER();
+    }
+}
+#else
+FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
+    Corner corner = corner_of(ROW, group);
     Sums sums[M_FRAGMENTS * N_FRAGMENTS];
     UNROLLED for (u32 k = 0u; k < M_FRAGMENTS * N_FRAGMENTS; ++k) sums[k] = no_sums();
 #if STEPS == 1
@@ -104,16 +121,7 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
         advance(ROW, corner, step, false, sums);
     }
 #endif
-
     BARRIER();
-    u32 strip = OWN_TEAM * TEAM_BYTES + OWN_SUBGROUP * (FRAGMENT_M * STRIP_PITCH);
-    UNROLLED for (u32 i = 0u; i < M_FRAGMENTS; ++i) {
-        UNROLLED for (u32 j = 0u; j < N_FRAGMENTS; ++j) {
-            share_sums(strip + j * (4u * FRAGMENT_N), STRIP_PITCH, sums[i * N_FRAGMENTS + j]);
-        }
-        STRIP_BARRIER();
-        Index m = corner.m + Index(OWN_ROW + i * FRAGMENT_M), n = corner.n + Index(OWN_COLUMN);
-        store_strip(ROW, corner.batch, m, n, strip);
-        STRIP_BARRIER();
-    }
+    store_sums(ROW, corner.batch, corner.m, corner.n, sums);
 }
+#endif

@@ -6,6 +6,8 @@
 #define MEMBER (OWN_SUBGROUP * SUBGROUP + LANE_NUMBER)
 #define SUBGROUP_ROWS (M_FRAGMENTS * FRAGMENT_M)
 #define SUBGROUP_COLUMNS (N_FRAGMENTS * FRAGMENT_N)
+#define OWN_ROW (OWN_SUBGROUP / ACROSS * SUBGROUP_ROWS)
+#define OWN_COLUMN (OWN_SUBGROUP % ACROSS * SUBGROUP_COLUMNS)
 #define DEPTH (K_FRAGMENTS * FRAGMENT_K)
 
 FUNCTION u32 leading_halves(u32 word, Index count) { return count > 1 ? word : count > 0 ? word & 0xffffu : 0u; }

@@ -61,3 +61,18 @@ FUNCTION void share_sums(u32 at, u32 pitch, Sums sums) {
     SHARED(float2, at + 8u * pitch) = make_float2(sums.left.z, sums.left.w);
     SHARED(float2, at + 8u * pitch + 32u) = make_float2(sums.right.z, sums.right.w);
 }
+
+#ifdef ROUND_TWO
+FUNCTION f32 paired(f32 low, f32 high) {
+    u32 bits;
+    asm("cvt.rn." ROUND_TWO ".f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return __uint_as_float(bits);
+}
+
+FUNCTION float4 paired(float4 low, float4 high) {
+    return {paired(low.x, high.x), paired(low.y, high.y), paired(low.z, high.z), paired(low.w, high.w)};
+}
+
+// Two fragments, rounded to 16 bits, as the halves of one.
+FUNCTION Sums paired(Sums low, Sums high) { return {paired(low.left, high.left), paired(low.right, high.right)}; }
+#endif

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import prod
 
+import ml_dtypes
 import numpy as np
 import product_cases
 import pytest
@@ -206,6 +207,33 @@ def test_each_shape_just_past_its_edges(shape, device, monkeypatch):
     check(program, product_cases.inputs(program), device, tolerance=0)
 
 
+@pytest.mark.parametrize(
+    "name", ["sliced", "gathered, raising", "one step", "whole tiles"][: 4 if FULL else 2]
+)
+def test_workgroups_that_stay_for_more_tiles(name, vulkan, monkeypatch):
+    target = replace(target_with_tensor_cores(vulkan, monkeypatch), processors=1)
+    monkeypatch.setattr(open_device(vulkan), "target", target)
+    monkeypatch.setattr(tensor_cores, "_SHAPES", [Shape((1, 1, 1), (2, 1, 2), 1)])
+    monkeypatch.setattr(tensor_cores, "_MANY_FRAGMENTS", 0)
+    monkeypatch.setattr(tensor_cores, "_RESIDENT_THREADS", 4 * target.subgroup)
+    assert "workgroups stay" in str(next(schedules(CASES[name], target, monkeypatch)))
+    check(CASES[name], inputs(name), vulkan, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_sums_round_to_nearest_even(dtype, device, monkeypatch):
+    """Ties either way, overflow, subnormals and NaN, in both halves of the words that pair them."""
+    target, program = target_with_tensor_cores(device, monkeypatch, dtype), dense(1, 32, 16, 32, dtype=dtype)
+    monkeypatch.setattr(tensor_cores, "_SHAPES", [Shape((1, 1, 1), (2, 1, 1), 1)])
+    next(schedules(program, target, monkeypatch))
+    limits, a, b = ml_dtypes.finfo(dtype), np.zeros((32, 16)), np.zeros((16, 32))
+    a[:, :2] = np.resize([1, -1, 0, 2**-14, 65280, np.inf, np.nan], (32, 1))
+    b[0], b[1] = np.resize([1, 2**-4, 2], 32), np.arange(32) * float(limits.eps) / 4
+    check(
+        program, {"a": a.astype(dtype), "b": b.astype(dtype), "y": np.zeros(1024, dtype)}, device, tolerance=0
+    )
+
+
 def test_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(gpu_launch, "_NARROW", 0)
     next(schedules(CASES["transposed result"], target_with_tensor_cores(device, monkeypatch), monkeypatch))
@@ -254,7 +282,7 @@ def test_cuda_compiles(name, nvrtc, monkeypatch):
 
 def test_bfloat16_shaders_compile(vulkan, monkeypatch):
     target = Target("vulkan", fragments=(Fragment("bfloat16", 16, 16, 16),))
-    for plan in sampled("bfloat16", target, monkeypatch):
+    for plan in sampled("bfloat16", target, monkeypatch, every=True):
         assert compile_spirv(source(plan, target))
 
 

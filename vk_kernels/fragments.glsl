@@ -35,3 +35,18 @@
 #define multiply_fragments coopMatMulAdd
 #define no_sums() Sums(0.0)
 #define share_sums(at, pitch, sums) coopMatStore(sums, IN_TILE(at, pitch), ORDER(true))
+
+// A driver may truncate when it converts to bfloat16. A sum's NaN is quiet, so it survives being cut short.
+u32 near_bf16(f32 sum) {
+    u32 bits = floatBitsToUint(sum);
+    return isnan(sum) ? bits : bits + 0x7fffu + ((bits >> 16) & 1u);
+}
+u32 round_two_bf16(f32 low, f32 high) { return (near_bf16(low) >> 16) | (near_bf16(high) & 0xffff0000u); }
+
+#ifdef ROUND_TWO
+// Two fragments, rounded to 16 bits, as the halves of one. Which lane holds which element does not matter.
+Sums paired(Sums low, Sums high) {
+    UNROLLED for (int k = 0; k < low.length(); ++k) low[k] = uintBitsToFloat(ROUND_TWO(low[k], high[k]));
+    return low;
+}
+#endif

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from raster.codegen import scalars
 from raster.codegen.gpu import accesses
-from raster.codegen.gpu.bits import CARRIERS, element, packed
+from raster.codegen.gpu.bits import CARRIERS, Bits, element, packed
 from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import store, store_places
 from raster.codegen.gpu.points import Points, RunPoints
@@ -18,6 +17,7 @@ from raster.plan.nodes import Expr, Load, Lookup, Node, walk
 from raster.plan.overlap import reach
 from raster.plan.products.recognise import Axes, Product, Side
 from raster.plan.products.tensor_cores import PER_CHUNK, Operand, TensorTiles
+from raster.plan.scratch import temporary
 
 _MARGIN = 3 * PER_CHUNK  # elements by which the window of a chunk may pass the chunk's first element
 _LENGTHY = 16  # instructions of epilogue for one element
@@ -29,6 +29,7 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
     product, shape, batch = schedule.product, schedule.shape, _Batch(schedule, row)
     names = ("TEAMS", "DOWN", "ACROSS", "M_FRAGMENTS", "N_FRAGMENTS", "K_FRAGMENTS", "STAGES")
     items = schedule.fragment.m * shape.fragments[1] * schedule.fragment.n // schedule.vector
+    layers = 4 // schedule.total.dtype.itemsize
     most = 1 if cost(node.exprs) > _LENGTHY else 4 if schedule.vector > 2 else 8
     constants = {
         **dict(zip(names, (*shape.subgroups, *shape.fragments, shape.stages), strict=True)),
@@ -43,8 +44,14 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         "STAGE_BYTES": schedule.a.bytes + schedule.b.bytes,
         "STRIP_PITCH": schedule.strip_pitch,
         "VECTOR": schedule.vector,
+        "LAYERS": layers,
         "TOGETHER": min(most, -(-items // schedule.lanes)),
+        "PERSISTENT": int(bool(schedule.resident)),
     }
+    if schedule.resident:
+        constants |= {"TILES": row.number(schedule.tiles, "tiles"), "GROUPS": "Index(ARGUMENT(0u))"}
+    if layers == 2:
+        constants["ROUND_TWO"] = _rounding(schedule.fragment.dtype == "bfloat16", target)
     return (
         defines(constants)
         + kernel_file("cuda_kernels/fragments.cuh" if target.kind == "cuda" else "vk_kernels/fragments.glsl")
@@ -53,8 +60,16 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         + _side("a", schedule, batch)
         + _side("b", schedule, batch)
         + _epilogue(schedule, batch)
+        + kernel_file("common_kernels/tensor_results.inc")
         + kernel_file("common_kernels/tensor_product.inc")
     )
+
+
+def _rounding(to_bfloat16: bool, target: Target) -> str:
+    """What the fragments file rounds two sums with: a PTX type, or a GLSL function."""
+    if target.kind == "cuda":
+        return '"bf16x2"' if to_bfloat16 else '"f16x2"'
+    return "round_two_bf16" if to_bfloat16 else "encode_two_f16"
 
 
 def _truth(condition: object) -> str:
@@ -68,7 +83,8 @@ def _size(row: Row, axes: Axes) -> str:
 
 def _steady_end(schedule: TensorTiles) -> int:
     """The steps before this one are whole, and no window of theirs passes the end of k."""
-    return max(schedule.product.k.size - _MARGIN, 0) // schedule.tile[3]
+    margin = 0 if schedule.a.plain and schedule.b.plain else _MARGIN
+    return max(schedule.product.k.size - margin, 0) // schedule.tile[3]
 
 
 class _Batch:
@@ -184,7 +200,7 @@ def _loading(schedule: TensorTiles, batch: _Batch, side: Side, operand: Operand,
         body.do(f"return {accesses.address(body, side.access, offset)}")
         return body.function(f"u64 source_SIDE({parameters}, OUT(bool) found)")
 
-    if run.sizes[-1] % PER_CHUNK:
+    if run.sizes[-1] % PER_CHUNK and not operand.plain:
         points: Points = _RaggedChunk(body, product, corner, run, chunk)
     else:
         points = _points(product, [corner | lane for lane in _spread(body, run, chunk, PER_CHUNK)])
@@ -216,40 +232,46 @@ def _steady_steps_stay_inside(schedule: TensorTiles, side: Side) -> bool:
     return True
 
 
-def _epilogue(schedule: TensorTiles, batch: _Batch) -> str:
-    product, body, vector = schedule.product, Body(batch.row), schedule.vector
-    node, active, found = product.node, ["present", "batch.present"], []
+def _item(schedule: TensorTiles, batch: _Batch, body: Body, clamped: bool) -> Points:
+    product, active, found = schedule.product, ["present", "batch.present"], []
     for axes, name, extent, width in (
         (product.m, "m", schedule.tile[1], 1),
-        (product.n, "n", schedule.tile[2], vector),
+        (product.n, "n", schedule.tile[2], schedule.vector),
     ):
-        position = name
+        position, count = name, f"{_size(batch.row, axes)} / {width}"
         if axes.size % extent:
-            position = body.let("Index", f"min({name}, {_size(batch.row, axes)} / {width} - 1)")
-            active.append(f"{position} == {name}")
+            position = body.let("Index", f"min({name}, {count} - 1)") if clamped else name
+            active.append(f"{name} < {count}")
         found.append(_spread(body, axes, position, width))
     (corner,), lanes = found
-    at = _points(product, [batch.coordinates(body) | corner | lane for lane in lanes], body.all_of(active))
-    values = _BatchValues(batch, body, at, ())
-    size = min(4 * vector, CHUNK)
-    for lane in range(vector):
+    return _points(product, [batch.coordinates(body) | corner | lane for lane in lanes], body.all_of(active))
+
+
+def _totals(body: Body, count: int, width: int) -> list[Bits]:
+    """An item's totals, each in a word of the strip: all of it, or the half that lies `shift` bits up."""
+    size, found = min(4 * count, CHUNK), []
+    for lane in range(count):
         first, byte = divmod(4 * lane, size)
         loaded = body.let(CARRIERS[size], f"shared{8 * size}(at, {first * size}u)")
-        total = scalars.decode(product.fold.dtype, element(loaded, size, byte, 4).text(4))
-        values.known[product.fold, lane] = body.let("f32", total)
-    for load in _loads_outside(product):
+        word = element(loaded, size, byte, 4)
+        found.append(word if width == 4 else Bits(body.let("u32", f"{word.word} >> shift"), alone=False))
+    return found
+
+
+def _epilogue(schedule: TensorTiles, batch: _Batch) -> str:
+    body, strip = Body(batch.row), Load(temporary("strip", schedule.total.dtype, ()))
+    node = schedule.product.node.rewritten(lambda expr: strip if expr is schedule.total else expr)
+    loads = [expr for expr in node.exprs if isinstance(expr, Load) and expr is not strip]
+    # Loads, unlike the store, are made even for an item outside the product.
+    values = _BatchValues(batch, body, _item(schedule, batch, body, clamped=bool(loads)), ())
+    totals = _totals(body, schedule.vector, strip.dtype.itemsize)
+    values.loaded[strip] = [lambda bits=bits: bits for bits in totals]  # type: ignore[misc]
+    for load in loads:
         values.bits(load, 0)
     store_places(node, values)  # while the batch is at hand
     body.end_loads()
     store(node, values)
+    parameters = "ROW_PARAMETER, Batch batch, Index m, Index n, u32 at, u32 shift, bool present"
     return body.two_functions(
-        "Held",
-        "void load_item(ROW_PARAMETER, Batch batch, Index m, Index n, u32 at, bool present, {held})",
-        "void store_item(ROW_PARAMETER, {held})",
+        "Held", f"void load_item({parameters}, {{held}})", "void store_item(ROW_PARAMETER, {held})"
     ).replace("OWN(Held)", "Held")
-
-
-def _loads_outside(product: Product) -> list[Load]:
-    """Those that the epilogue makes."""
-    node = product.node.rewritten(lambda expr: product.fold.start if expr is product.fold else expr)
-    return [expr for expr in node.exprs if isinstance(expr, Load) and expr in product.node.exprs]

@@ -1,21 +1,28 @@
 """Products of 16-bit floats on tensor cores: `mma.sync` on CUDA, and cooperative matrices on Vulkan."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from math import gcd, prod
+from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
 from raster.plan.exprs import cost, varying_axes
 from raster.plan.facts import Fragment, Target
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.nodes import Load, Node, walk
+from raster.plan.nodes import Access, Expr, Load, Node, walk
+from raster.plan.overlap import reach
 from raster.plan.products.recognise import Axes, Product, Side
+from raster.plan.products.results import store_width, total_of
 
 PER_CHUNK = CHUNK // 2  # elements
 _FEWEST = 8  # rows, columns and terms; with fewer, most of each fragment would be padding
 _LEAST_WORK = 16**3  # multiplications in one product; plain arithmetic does fewer as fast as they are read
 _MAX_WORK = 4096  # instructions of prologue that a thread runs in one step, to bound code size
 _MAX_HELD = 20  # chunks that a thread keeps in registers while it multiplies
+_WIDEST = 8
+# With so many fragments of sums to a subgroup, a multiprocessor has registers for so many threads.
+_MANY_FRAGMENTS, _RESIDENT_THREADS = 8, 256
+_FEW_STEPS = 20
+_MOST_TILES = 32  # to a workgroup, which bounds its loops
 
 
 class Shape(NamedTuple):
@@ -46,6 +53,7 @@ class Operand(NamedTuple):
     length: int  # of a line, in elements
     copied: bool  # straight to shared memory and asynchronously, rather than through registers
     aligned: bool  # whether each chunk is one load
+    plain: bool  # and one that need not mind the buffer's end
 
     @property
     def pitch(self) -> int:
@@ -70,6 +78,7 @@ class TensorTiles:
     a: Operand
     b: Operand
     vector: int  # outputs that a thread stores together
+    resident: int = 0  # workgroups that share out all the tiles; 0 for one to a tile
     kernel = "tensor-core product"
     parts = 1
 
@@ -107,15 +116,26 @@ class TensorTiles:
     def shared_bytes(self) -> int:
         return self.team_bytes * self.shape.subgroups[0]
 
+    @property
+    def total(self) -> Expr:
+        """What the epilogue starts from. If that is 16 bits wide, two rows of fragments share a strip."""
+        total = total_of(self.product)
+        pairs = self.shape.fragments[0] % 2 == 0 and total.dtype.name == self.fragment.dtype
+        return total if pairs else self.product.fold
+
+    @property
+    def tiles(self) -> int:
+        return prod(self.counts[:3])
+
     def groups(self, node: Node) -> int:
-        batches, rows, columns, _ = self.counts
-        return batches * rows * columns
+        return self.resident or self.tiles
 
     def describe(self, node: Node) -> str:
         batches, rows, columns, depth = self.tile
         tiles = f"{batches} tiles" if batches > 1 else "tile"
         stages = f", {self.shape.stages} stages" if self.shape.stages > 1 else ""
-        return f"{tiles} {rows}x{columns}, {depth} terms a step{stages}, vector {self.vector}"
+        resident = ", workgroups stay" if self.resident else ""
+        return f"{tiles} {rows}x{columns}, {depth} terms a step{stages}, vector {self.vector}{resident}"
 
 
 def candidates(product: Product, target: Target) -> Iterator[TensorTiles]:
@@ -145,17 +165,19 @@ def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Sh
     m, n, k = shape.fragments
     shape = shape._replace(fragments=(m, n, min(k, -(-product.k.size // fragment.k))))
     _, rows, columns, depth = _tile(shape, fragment)
-    a = _operand(product.a, product.m, product.k, (rows, depth), target)
-    b = _operand(product.b, product.n, product.k, (columns, depth), target)
+    a = _operand(product.a, product.m, product, (rows, depth), target)
+    b = _operand(product.b, product.n, product, (columns, depth), target)
     # Registers hold only the next step. Under Vulkan a multiprocessor has no more shared memory than one
     # workgroup may take, and a second workgroup is worth more than a second stage.
     useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1
     stages = min(shape.stages, useful, -(-product.k.size // depth))
     shape = shape._replace(stages=stages)
-    return TensorTiles(product, shape, fragment, target.subgroup, a, b, _vector(product))
+    vector = min(store_width(product.node, product.n.numbers[-1]), _WIDEST)
+    schedule = TensorTiles(product, shape, fragment, target.subgroup, a, b, vector)
+    return replace(schedule, resident=_resident(schedule, target))
 
 
-def _operand(side: Side, outer: Axes, k: Axes, extent: tuple[int, int], target: Target) -> Operand:
+def _operand(side: Side, outer: Axes, product: Product, extent: tuple[int, int], target: Target) -> Operand:
     def spread(axes: Axes) -> int:
         """How far apart neighbours along the axes lie, up to a chunk, summed over the side's loads."""
         axis, total = axes.numbers[-1], 0
@@ -164,6 +186,7 @@ def _operand(side: Side, outer: Axes, k: Axes, extent: tuple[int, int], target: 
             total += PER_CHUNK if scattered else min(abs(load.access.strides[axis]), PER_CHUNK)
         return total
 
+    k = product.k
     along_k = spread(k) <= spread(outer)
     run, access = k if along_k else outer, side.access
     aligned = False
@@ -171,7 +194,8 @@ def _operand(side: Side, outer: Axes, k: Axes, extent: tuple[int, int], target: 
         others = (stride for axis, stride in enumerate(access.strides) if axis != run.numbers[-1])
         aligned = alignment(access, others) == CHUNK and run.numbers[-1] not in varying_axes(access.children)
     lines, length = extent if along_k else extent[::-1]
-    return Operand(along_k, lines, length, aligned and target.kind == "cuda", aligned)
+    plain = bool(aligned and access and _ends_inside(access, run.numbers[-1], product.node))
+    return Operand(along_k, lines, length, aligned and target.kind == "cuda", aligned, plain)
 
 
 def _whole_chunks(run: Axes) -> bool:
@@ -179,14 +203,21 @@ def _whole_chunks(run: Axes) -> bool:
     return len(run.sizes) == 1 or run.sizes[-1] % PER_CHUNK == 0
 
 
-def _vector(product: Product) -> int:
-    """As wide as every store is aligned for. Neighbouring threads store neighbours, whatever the width."""
-    store, axis = product.node.store, product.n.numbers[-1]
-    if store.strides[axis] != 1 or store.layout:
-        return 1
-    others = (stride for other, stride in enumerate(store.strides) if other != axis)
-    width = max(alignment(store, others) // store.storage.dtype.itemsize, 1)
-    return gcd(width, product.n.sizes[-1], PER_CHUNK)
+def _ends_inside(access: Access, axis: int, node: Node) -> bool:
+    """Whether the buffer holds all of the last chunk of every line, even where that overhangs the line."""
+    sizes = [-(-size // PER_CHUNK) * PER_CHUNK if k == axis else size for k, size in enumerate(node.sizes)]
+    return tuple(sizes) == node.sizes or (not access.step and reach(access, sizes)[1] <= access.storage.high)
+
+
+def _resident(schedule: TensorTiles, target: Target) -> int:
+    """Where registers leave room for few tiles at once and those are soon done, workgroups stay for more."""
+    m, n, _ = schedule.shape.fragments
+    if target.kind == "cuda" or m * n < _MANY_FRAGMENTS or not (schedule.a.plain and schedule.b.plain):
+        return 0
+    at_once = max(_RESIDENT_THREADS // schedule.threads, 1) * target.processors
+    if schedule.counts[3] > _FEW_STEPS or schedule.tiles <= at_once:
+        return 0
+    return at_once * -(-schedule.tiles // (at_once * _MOST_TILES))
 
 
 def _fits(schedule: TensorTiles, target: Target) -> bool:
@@ -209,4 +240,4 @@ def _time(schedule: TensorTiles, target: Target) -> float:
     staging = sum(x.lines * x.length * (1 if x.aligned else 3) for x in (schedule.a, schedule.b)) / 32
     multiplying = rows * columns * depth / 1024 * (1 + 1 / m + 1 / n) / 1.5
     tile = schedule.counts[3] * (staging + multiplying) + rows * columns / 16
-    return -(-schedule.groups(schedule.product.node) // target.processors) * batches * tile
+    return -(-schedule.tiles // target.processors) * batches * tile

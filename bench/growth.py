@@ -89,10 +89,11 @@ def calls(device: str, widths: int) -> Iterator[None]:
 
 def held(device: str, objects: Counter[str]) -> dict[str, int]:
     rs.synchronize(device)
+    reserved = rs.memory(device).reserved
     gc.collect()
     return {
         "Python blocks": sys.getallocatedblocks(),
-        "device bytes": rs.memory(device).reserved,
+        "device bytes": reserved,
         "Vulkan objects": objects.total(),
     }
 

@@ -130,8 +130,8 @@ def test_changing_shapes_leave_everything_flat(device, monkeypatch):
     _, full, later = growth["measure"](device, 3 * shapes * growth["CALLS_A_SHAPE"], reports=3, widths=1)
     assert later["Vulkan objects"] == full["Vulkan objects"]
     assert later["device bytes"] <= full["device bytes"] + 4 * MIB
-    # A plan that stays is over 500 blocks; the planner's own bounded memos take a few dozen.
-    assert later["Python blocks"] - full["Python blocks"] < 200 * shapes
+    # A plan that stayed would be over 500 blocks.
+    assert later["Python blocks"] - full["Python blocks"] < 30 * shapes
 
 
 def test_an_unknown_device_is_refused():

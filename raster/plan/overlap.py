@@ -178,3 +178,9 @@ def racing_reads(node: Node, count: int = 1) -> list[Access]:
         )
 
     return [r for r in shared if not own_element(r) and meet(footprint(r, node.sizes), written, count)]
+
+
+def forget_answers() -> None:
+    """They are about one program's sizes, and would otherwise pile up over many."""
+    _search.cache_clear()
+    _meet.cache_clear()

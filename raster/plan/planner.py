@@ -25,6 +25,7 @@ from raster.plan.lower import Bindings, Lowering
 from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
 from raster.plan.onto_images import onto_images
+from raster.plan.overlap import forget_answers
 from raster.plan.persistent.boards import with_boards_cleared
 from raster.plan.persistent.choices import as_one_kernel
 from raster.plan.products import choices as product_choices
@@ -53,6 +54,7 @@ def make_plan(
 
     `constants` names the buffers that are the same in every call.
     """
+    forget_answers()
     program = expanded(program)
     _check_widths(program, target, placements, constants)
     if not options.libraries:

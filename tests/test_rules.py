@@ -252,6 +252,19 @@ def test_a_cast_rounds_even_through_scratch(s):
     assert s.run(rs.Region(half, s.view([2049, 1e6])), rs.Region(s.out(2), half)).tolist() == [2048, np.inf]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64", "float32", "float64"])
+def test_no_compiler_cancels_a_cast_there_and_back(dtype, device):
+    values = [2**24 + 1, 2**31 - 65, 2**53 + 1, 2**62 + 513, 2**63 + 1025, -(2**24) - 1, -7]
+    x = np.array([*values, 0.5, -2.5, 1e30], dtype) if "float" in dtype else np.array(values, object) % 2**64
+    x = x if "float" in dtype else x.astype("uint64").astype(dtype)
+    source, steps, arrays = rs.Buffer("x", len(x), dtype).view(), [], {"x": x}
+    for other in (other for other in DTYPES if other.itemsize > 1 and other != dtype):
+        between = rs.Buffer(f"as {other}", len(x), other, scratch=True).view()
+        steps += [rs.Region(between, source), rs.Region(rs.Buffer(other.name, len(x), dtype).view(), between)]
+        arrays[other.name] = np.zeros_like(x)
+    check(steps, arrays, device, tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES[:1] + DTYPES[-4:], ids=str)
 def test_select_keeps_every_bit(s, dtype):
     bits = np.random.default_rng(0).integers(0, 256, (2, 600 * dtype.itemsize), np.uint8)

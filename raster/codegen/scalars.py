@@ -139,7 +139,8 @@ def cast(source: DType, dtype: DType, value: str) -> str:
     if is_float(dtype):
         return _to_float(source, dtype, value)
     if is_float(source):
-        return _saturate(dtype, f"{want}_from_{have}({value})")
+        # Adding zero hides the float's origin: Mesa takes an integer through a float and back for unchanged.
+        return _saturate(dtype, f"{want}_from_{have}(add_{have}({value}, {have}(0)))")
     return narrow(dtype, f"{want}({value})")
 
 

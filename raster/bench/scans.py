@@ -31,17 +31,21 @@ def _down_columns(x: Input, i: Any, j: Any) -> Any:
 
 
 def cumsum(full: Shape, axis: int, halvings: int) -> Case:
-    """Whole numbers, which float32 adds exactly in any order."""
+    """One long line has whole numbers, which add exactly in any order; rounding would swamp its check.
+
+    The others do not, since whole numbers have shown times under the memory's floor, as if compressed.
+    """
     shape = cut(full, halvings, tuple(range(len(full))))
     (x,) = random_inputs("float32", shape)
     return Case(
         work=f"{shape}, axis {axis}",
-        inputs=(replace(x, block=np.round(x.block)),),
+        inputs=(x if len(shape) > 1 else replace(x, block=np.round(x.block)),),
         shape=shape,
         ours=rs.jit(lambda x: rs.cumulative_sum(x, axis=axis)),
         numpy=lambda xp, x: xp.cumsum(x, axis=axis),
         torch=lambda torch, x: x.cumsum(axis),
         expected=_along_rows if axis == len(shape) - 1 else _down_columns,
+        tolerance=2e-3 if len(shape) > 1 else 0,
     )
 
 

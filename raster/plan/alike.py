@@ -8,34 +8,51 @@ from typing import Any, Generic, TypeVar
 from raster.plan.nodes import Access, Apply, Argument, Expr, Fold, Load, Node, Storage
 
 T = TypeVar("T")
+_Copier = Callable[[Node], Any]
 _facts = attrgetter(*(field.name for field in fields(Storage) if field.name not in ("name", "argument")))
 
 
 class OnceForAlike(Generic[T]):
-    """A function of a node. An answer that names none of the node's own values serves its likes too."""
+    """A function of a node. Its likes get the same answer, with their own expressions in it."""
 
     def __init__(self, function: Callable[[Node], T]) -> None:
         self._function = function
-        self._answers: dict[Hashable, T] = {}
-        self._general: dict[Hashable, bool] = {}
+        self._firsts: dict[Hashable, tuple[Node, T]] = {}
+        self._copiers: dict[Hashable, _Copier | None] = {}
 
     def __call__(self, node: Node) -> T:
         key = _structure(node)
-        if key not in self._answers:
-            return self._answers.setdefault(key, self._function(node))
-        if key not in self._general:
-            self._general[key] = _is_general(self._answers[key])
-        return self._answers[key] if self._general[key] else self._function(node)
+        if key not in self._firsts:
+            return self._firsts.setdefault(key, (node, self._function(node)))[1]
+        first, answer = self._firsts[key]
+        if key not in self._copiers:
+            try:
+                self._copiers[key] = _copier(answer, first) or (lambda node: answer)
+            except _TooParticular:
+                self._copiers[key] = None
+        copier = self._copiers[key]
+        return copier(node) if copier else self._function(node)  # type: ignore[no-any-return]
 
 
-def _is_general(answer: Any) -> bool:
-    if isinstance(answer, Expr | Storage | Node):
-        return False
-    if isinstance(answer, tuple | list | frozenset):
-        return all(map(_is_general, answer))
-    if is_dataclass(answer):
-        return all(map(_is_general, vars(answer).values()))
-    return not isinstance(answer, dict | set)
+class _TooParticular(Exception):
+    """The answer holds something of its own node that has no counterpart in another."""
+
+
+def _copier(value: Any, first: Node) -> _Copier | None:
+    """From a node like `first` to its own version of `value`; None if that is the value itself."""
+    if isinstance(value, Expr) and value in first.exprs:
+        place = first.exprs.index(value)
+        return lambda node: node.exprs[place]
+    if isinstance(value, Expr | Storage | Node | dict | set | frozenset | list):
+        raise _TooParticular
+    if not isinstance(value, tuple) and not is_dataclass(value):
+        return None
+    parts = value if isinstance(value, tuple) else [getattr(value, field.name) for field in fields(value)]
+    copiers = [_copier(part, first) for part in parts]
+    if not any(copiers):
+        return None
+    build: Any = (lambda *items: items) if type(value) is tuple else type(value)
+    return lambda node: build(*[copy(node) if copy else x for x, copy in zip(parts, copiers, strict=True)])
 
 
 def _structure(node: Node) -> Hashable:

@@ -27,7 +27,7 @@ def _in_registers(product: Product, target: Target) -> list[DirectProduct | Tile
     # Where even the best tiles leave most processors idle, threads that share k are done sooner.
     # A long k is split across launches instead.
     idle = any(2 * best.groups(product.node) <= target.processors for best in tiled[:1])
-    shares_k = product.k.size < _LONG_K and any(best.slices > 1 for best in direct[:1])
+    shares_k = product.k.size < _LONG_K and any(best.slices >= _MANY_SLICES for best in direct[:1])
     return [*direct, *tiled] if product_direct.suits(product) or (idle and shares_k) else [*tiled, *direct]
 
 
@@ -43,6 +43,7 @@ _FAMILIES: tuple[Callable[[Product, Target], Iterable[Schedule]], ...] = (
 _WORTH_COMPILING = 1 << 18  # multiplications; the plain fold does fewer in about the time of a launch
 _LONG_K = 1024  # terms to a thread or a tile; fewer are done before a second launch could start
 _SHORTEST_PART = 256
+_MANY_SLICES = 8
 _LONGEST_WHOLE = 1 << 16  # terms; CUDA limits no loop, so up to here only idle processors split k
 _DIRECT_WAIT = 8  # a term takes the direct product this much longer, since it waits for each turn's loads
 

@@ -13,8 +13,6 @@ from raster.plan.products.recognise import Axes, Product, Side, product_of
 
 _NARROWEST = 8  # rows or columns
 _LISTED = 3
-# For each sum of a thread. Threads with many leave few others on a processor to work while they store.
-_TERMS_TO_FINISH = 0.5
 
 
 class _Shape(NamedTuple):
@@ -24,10 +22,11 @@ class _Shape(NamedTuple):
     block: tuple[int, int]  # of each thread
     depth: int
     speed: float  # of a full device, relative to the best
+    alone: float = 0  # where a processor holds only two tiles, what an odd one out costs extra, in tiles
 
 
 _SHAPES = (
-    _Shape((16, 8), (2, 4), 8, 1.0),
+    _Shape((16, 8), (2, 4), 8, 1.0, alone=0.5),
     _Shape((8, 16), (2, 2), 8, 0.97),
     _Shape((16, 8), (2, 2), 8, 0.97),
     _Shape((8, 16), (2, 1), 16, 0.88),
@@ -95,8 +94,8 @@ def candidates(product: Product, target: Target) -> Iterator[TiledProduct]:
         if _fits(product, target, schedule):
             # Every processor waits for the busiest, and a ragged tile takes as long as a full one.
             turns = -(-schedule.groups(product.node) // target.processors)
-            terms = product.k.size + schedule.rows * schedule.columns * _TERMS_TO_FINISH
-            times[schedule] = turns * schedule.a.extent * schedule.b.extent * terms / shape.speed
+            alone = shape.alone * (turns % 2)
+            times[schedule] = (turns + alone) * schedule.a.extent * schedule.b.extent / shape.speed
     yield from sorted(times, key=times.__getitem__)[:_LISTED]
 
 

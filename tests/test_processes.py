@@ -9,10 +9,11 @@ import numpy as np
 import raster as rs
 
 SCRIPT = """
-import os, signal, sys, threading
+import os, signal, sys, threading, time
 import numpy as np, raster as rs
 
 device = sys.argv[1]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in background jobs
 
 @rs.jit
 def count(h, steps):
@@ -27,7 +28,8 @@ assert (counted().numpy() == 300).all()
 for delay in 0.01, 0.03, 0.07:
     try:
         threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
-        while True:
+        end = time.monotonic() + 5  # Python drops an interrupt that lands in a finalizer
+        while time.monotonic() < end:
             counted().numpy()
     except KeyboardInterrupt:
         assert (counted().numpy() == 300).all()

@@ -24,7 +24,14 @@ sys.path.append(str(Path(__file__).parent.parent / "examples" / "models"))
 
 TOKENS = 128
 TOLERANCE = {"full": 1e-4, "reduced": 2e-2}  # of the largest output
-CONTENDERS = "cuda", "eager", "vulkan", "compile", "cpu", "onnxruntime"
+CONTENDERS = {
+    "cuda": "raster, CUDA",
+    "eager": "PyTorch, eager",
+    "compile": "`torch.compile`",
+    "vulkan": "raster, Vulkan",
+    "cpu": "raster, CPU",
+    "onnxruntime": "ONNX Runtime, CPU",
+}
 
 
 def minilm(batch):
@@ -128,11 +135,22 @@ def measure(name, batch, contenders, precision):
         rows.append(
             row | {"seconds": time_calls(call, wait, 0.4).seconds, "first": first, "launches": launches()}
         )
-        shown = (
-            "{model} batch {batch:<3} {contender:12}{ms:9.3f} ms   first {first:5.1f} s   launches {launches}"
-        )
-        print(shown.format(**rows[-1], ms=1e3 * rows[-1]["seconds"]), flush=True)
+        print(f"{name}, batch {batch}, {who}: {_cell(rows[-1])}", file=sys.stderr, flush=True)
     return rows
+
+
+def table(rows):
+    """Markdown. Each cell has the time of a call, the launches, and the time to the first result."""
+    cells = {(row["contender"], f"{row['model']}, batch {row['batch']}"): _cell(row) for row in rows}
+    contenders, columns = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
+    lines = [["", *columns], ["---", *["--:"] * len(columns)]]
+    lines += [[CONTENDERS[who], *(cells.get((who, x), "") for x in columns)] for who in contenders]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(row):
+    launches = "" if row["launches"] is None else f"{row['launches']}; "
+    return f"{1e3 * row['seconds']:.2f} ms ({launches}{row['first']:.1f} s)"
 
 
 MODELS = {"minilm": minilm, "resnet18": resnet18}
@@ -155,6 +173,7 @@ def main():
                     os.environ[cache] = os.path.join(folder, cache)
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                     rows += pool.submit(measure, name, batch, contenders, arguments.precision).result()
+    print(table(rows))
     if arguments.json:
         arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
 

@@ -14,7 +14,7 @@ import pytest
 import raster as rs
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, PART, ZERO, Kernel, Word
 from raster.devices import registry
-from raster.devices.cuda import driver, nvrtc, replay
+from raster.devices.cuda import driver, handles, nvrtc, replay
 from raster.devices.cuda.replay import REPEATS
 from raster.devices.stages import Stage
 from raster.runtime import dlpack, faults, frameworks, transfer
@@ -295,7 +295,9 @@ def test_a_replay_updates_only_the_launches_whose_arguments_changed(mock):
     assert said(SIDE, 768) == [("replay", SIDE)]
 
 
-def test_kernels_and_graphs_are_destroyed_unless_a_callers_graph_holds_them(mock):
+def test_kernels_and_graphs_are_destroyed_unless_a_callers_graph_holds_them(mock, monkeypatch):
+    monkeypatch.setattr(handles, "KEPT_UNASKED", 0)
+
     def use(number):
         run = mock.device.load_program(
             [Stage([Kernel(f"source {number}", (Word(A),), 1)], number % 2 * 9 + 1)]

@@ -67,3 +67,12 @@ def test_a_loss_that_the_background_thread_meets_releases_every_waiter(doomed, m
         assert all("VK_ERROR_DEVICE_LOST" in str(waiter.exception(60)) for waiter in waiters)
     with pytest.raises(RuntimeError, match="VK_ERROR_DEVICE_LOST"):
         x.numpy()
+
+
+def test_a_wait_that_only_times_out_still_learns_of_the_loss(doomed, monkeypatch):
+    rs.to_device(numbers(0), "vulkan")
+    doomed.queue.submit()
+    lose(monkeypatch, "vkQueueSubmit")
+    batches.lib.vkWaitSemaphores = lambda *_: api.lib.VK_TIMEOUT
+    with pytest.raises(RuntimeError, match="vkQueueSubmit failed with VK_ERROR_DEVICE_LOST"):
+        rs.synchronize()

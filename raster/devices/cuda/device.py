@@ -205,7 +205,7 @@ class CudaDevice(Device):
 
     def _load_cubin(self, cubin: bytes, shared_bytes: int) -> Function:
         with driver.current(self.context):
-            return Function(self._handles, cubin, shared_bytes)
+            return Function(self.context, self._handles, cubin, shared_bytes)
 
     def time(self, steps: Sequence[Step]) -> list[float]:
         return time_steps(steps, self.context)

@@ -10,6 +10,7 @@ from ctypes import c_void_p
 
 from raster.devices.cuda import driver
 
+KEPT_UNASKED = 512
 _DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
@@ -45,7 +46,9 @@ class Handles:
 class Function:
     """A loaded kernel. It is unloaded some time after its last reference goes."""
 
-    def __init__(self, handles: Handles, cubin: bytes, shared_bytes: int) -> None:
+    def __init__(self, context: c_void_p, handles: Handles, cubin: bytes, shared_bytes: int) -> None:
+        self._context = context
+        self.may_unload = [True]  # until it is emptied; a launch tests it more cheaply than an attribute
         handles.destroy_dropped()
         with driver.relaxed():
             self._module = handles.own(driver.query("cuModuleLoadData", c_void_p, cubin), "cuModuleUnload")
@@ -55,11 +58,18 @@ class Function:
             if shared_bytes:
                 driver.call("cuFuncSetAttribute", self.handle, _DYNAMIC_SHARED_BYTES, shared_bytes)
 
+    def launched_on(self, stream: int) -> None:
+        """Asking whether a stream is being captured slows a launch, so the first kernels are kept unasked."""
+        with driver.current(self._context):
+            if len(_kept) < KEPT_UNASKED or driver.capturing(stream):
+                self.captured_on(stream)
+
     def captured_on(self, stream: int) -> None:
         """A caller's graph may be replayed at any time, so then it stays for good."""
         if stream not in own_streams:
-            _captured.add(self)
+            _kept.add(self)
+            self.may_unload.clear()
 
 
 own_streams: set[int] = set()  # whose graphs are destroyed at once
-_captured: set[Function] = set()
+_kept: set[Function] = set()

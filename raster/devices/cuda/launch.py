@@ -20,20 +20,20 @@ _MASK = 2**64 - 1
 
 # Each launch borrows a block, so that threads share none. The driver has copied it when the call returns.
 _TEMPLATE = """\
-def bind(pack, launch, function, retry, new_block, constants, ask_capturing, captured_on):
+def bind(pack, launch, function, retry, new_block, constants, may_unload, launched_on):
     ({constants}) = constants
     spare = []
     def run(slots, stream):
         try:
-            memory, config, parameters, question = block = spare.pop()
+            memory, config, parameters = block = spare.pop()
         except IndexError:
-            memory, config, parameters, question = block = new_block()
+            memory, config, parameters = block = new_block()
         pack(memory, {start}, stream, {words})
-        if stream and (ask_capturing(*question) or question[1][0]):
-            captured_on(stream)
         if launch(config, function, parameters, None):
             retry(config, parameters)
         spare.append(block)
+        if stream and may_unload:
+            launched_on(stream)
     return run
 """
 
@@ -46,12 +46,10 @@ def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
     header = _GEOMETRY.size + struct.calcsize(_STREAM)
     geometry = (kernel.groups, 1, 1, kernel.threads, 1, 1, kernel.dynamic_shared_bytes)
 
-    def new_block() -> tuple[Any, ...]:
+    def new_block() -> tuple[Any, Any, Any]:
         memory = (ctypes.c_uint64 * (header // 8 + len(words)))()
         _GEOMETRY.pack_into(memory, 0, *geometry)
-        question = c_void_p.from_buffer(memory, _GEOMETRY.size), (ctypes.c_int * 1)()  # a stream, its status
-        parameters = byref(c_void_p(addressof(memory) + header))
-        return memoryview(memory).cast("B"), byref(memory), parameters, question
+        return memoryview(memory).cast("B"), byref(memory), byref(c_void_p(addressof(memory) + header))
 
     def retry(config: Any, parameters: Any) -> None:
         # Asking which context is current would cost every launch, and the driver refuses a wrong one anyway.
@@ -61,8 +59,8 @@ def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
 
     pack = struct.Struct(f"{_STREAM}{len(words)}Q").pack_into
     bind = _binder(", ".join([attributes, *words]), len(constants))
-    launch, ask_capturing = driver.library().cuLaunchKernelEx, driver.library().cuStreamIsCapturing
-    return bind(pack, launch, handle, retry, new_block, constants, ask_capturing, function.captured_on)
+    launch = driver.library().cuLaunchKernelEx
+    return bind(pack, launch, handle, retry, new_block, constants, function.may_unload, function.launched_on)
 
 
 def _expression(word: Word, constants: list[int]) -> str:

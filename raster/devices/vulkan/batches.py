@@ -1,6 +1,7 @@
 """Command buffers, and the semaphore that tells which of them have finished."""
 
 import operator
+import threading
 from collections.abc import Iterator
 from itertools import starmap
 from time import perf_counter
@@ -18,6 +19,7 @@ TABLE_ALIGNMENT = 16
 # A wait first polls for this long on a discrete GPU, as CUDA does, since waking from sleep is slow.
 SPIN_SECONDS = 0.02
 WAIT_SLICE_NANOSECONDS = 50_000_000  # Python handles Ctrl-C between slices
+SLICES_A_PROBE = 20
 
 _COMPUTE = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 _TRANSFER = lib.VK_PIPELINE_STAGE_TRANSFER_BIT
@@ -57,8 +59,9 @@ _BEGIN = new("CommandBufferBeginInfo", flags=lib.VK_COMMAND_BUFFER_USAGE_ONE_TIM
 class Timeline:
     """Batches are numbered from 1, and each sets this semaphore to its number when it has finished."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, queue: Handle) -> None:
+        self._context, self._queue = context, queue
+        self.submitting = threading.Lock()  # Vulkan lets one thread at a time use a queue
         info = new("SemaphoreCreateInfo")
         kind = new("SemaphoreTypeCreateInfo", semaphoreType=lib.VK_SEMAPHORE_TYPE_TIMELINE)
         self.semaphore = ffi.new("VkSemaphore[]", [context.create("Semaphore", chain(info, kind))])
@@ -81,12 +84,22 @@ class Timeline:
         if self.finished >= number:
             return
         deadline = perf_counter() + self._spin_seconds
+        slices = 0
         while self.poll() < number:
             if perf_counter() >= deadline:
                 value = ffi.new("uint64_t*", number)
                 info = new("SemaphoreWaitInfo", semaphoreCount=1, pSemaphores=self.semaphore, pValues=value)
                 result = lib.vkWaitSemaphores(self._context.handle, info, WAIT_SLICE_NANOSECONDS)
                 self._context.check(result, "vkWaitSemaphores")
+                slices += 1
+                if slices % SLICES_A_PROBE == 0:
+                    self._probe()
+
+    def _probe(self) -> None:
+        """Submit nothing. After a fault, a driver may let every wait time out and never report the loss."""
+        with self.submitting:
+            result = lib.vkQueueSubmit(self._queue, 1, new("SubmitInfo"), NULL)
+        self._context.check(result, "vkQueueSubmit")
 
 
 class Batch:

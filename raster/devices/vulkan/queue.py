@@ -53,7 +53,7 @@ class Queue:
         self._context = context
         self._layout = pipelines.layout
         self._handle = create("vkGetDeviceQueue", "Queue", context.handle, context.adapter.queue_family, 0)
-        self.timeline = Timeline(context)
+        self.timeline = Timeline(context, self._handle)
         self.replay_table = Buffer(context, TABLE_BYTES, Location.DEVICE)  # replays take turns with it
         tables = Buffer(context, MAX_BATCHES * TABLE_BYTES, Location.DEVICE)
         self._batches = [Batch(context, self.timeline, tables, i * TABLE_BYTES) for i in range(MAX_BATCHES)]
@@ -209,9 +209,10 @@ class Queue:
         self._context.require_usable()
         if self._open is not None:
             submission = self._open.submission(self._handle)
-            self._open = None
-            self.timeline.submitted += 1
-            self._context.check(next(submission, 0), "submitting work")
+            with self.timeline.submitting:
+                self._open = None
+                self.timeline.submitted += 1
+                self._context.check(next(submission, 0), "submitting work")
 
     def _hold(self, now: float) -> None:
         if self._burst_start is None:

@@ -125,8 +125,9 @@ def _sides(window: Window, lanes: int) -> tuple[int, ...]:
     for axis in window.filters[-1:]:
         sides[axis] = max(sides[axis], _fitted(node, axis, min(4, room(axis))))
     spatial = [axis for axis in window.pixels[-2:] if sides[axis] == 1 and axis != last]
-    longest = 4 if len(spatial) > 1 else 8 if sides[last] > 1 else 16
-    for axis in spatial:
+    is_wide = len(spatial) > 1 or (window.image.dtype.itemsize > 2 and sides[last] > 1)
+    longest = 4 if is_wide else 8 if sides[last] > 1 else 16
+    for axis in reversed(spatial):  # columns first, since a large window loops over its rows
         sides[axis] = _fitted(node, axis, min(longest, room(axis)))
     return tuple(sides)
 

@@ -88,7 +88,8 @@ def test_the_suite_has_a_cache_of_its_own(monkeypatch, pytestconfig):
 def test_a_second_process_makes_nothing_unless_a_byte_is_flipped(device):
     every, tuning = sorted([*KINDS[device], "tuning"]), "tune='normal'"
     assert misses(device, options=tuning) == every
-    assert misses(device, options=tuning, setup="sys.modules['numba.core'] = None") == []
+    slow_imports = "sys.modules['numba.core'] = sys.modules['ml_dtypes'] = None"
+    assert misses(device, options=tuning, setup=slow_imports) == []
     for entry in disk.entries():
         flip(entry.path, entry.nbytes * 3 // 4)
     assert misses(device, options=tuning) == every

@@ -13,7 +13,7 @@ import pytest
 
 import raster as rs
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, PART, ZERO, Kernel, Word
-from raster.devices import registry
+from raster.devices import disk, registry
 from raster.devices.cuda import driver, handles, nvrtc, replay
 from raster.devices.cuda.replay import REPEATS
 from raster.devices.stages import Stage
@@ -201,6 +201,7 @@ def mock(monkeypatch):
     monkeypatch.setattr(driver, "library", lambda: fake)
     monkeypatch.setattr(nvrtc, "version", lambda: (13, 0))
     monkeypatch.setattr(nvrtc, "architectures", lambda: [90])
+    monkeypatch.setenv("RASTER_CACHE_MB", "0")  # no real card may find these cubins
     monkeypatch.setattr(nvrtc, "compile_cubin", lambda source, arch: source.encode())
     monkeypatch.setattr(registry, "_opened", {})
     monkeypatch.setattr(registry, "_started", set())
@@ -386,3 +387,18 @@ def test_two_gpus_in_one_call_are_refused(mock, vulkan):
 def test_a_compile_error_carries_the_compilers_log(nvrtc):
     with pytest.raises(rs.RasterError, match="undeclared_name"):
         nvrtc("__global__ void raster_kernel() { undeclared_name; }", "sm_80")
+
+
+def test_a_cached_cubin_that_the_driver_refuses_is_compiled_again(mock, monkeypatch):
+    load, loaded = mock.device._load_cubin, []
+
+    def picky(cubin, shared_bytes):
+        loaded.append(cubin)
+        if cubin == b"stale":
+            raise rs.errors.DeviceError("refused")
+        return load(cubin, shared_bytes)
+
+    monkeypatch.setattr(disk, "read", lambda *_, **__: b"stale")
+    monkeypatch.setattr(mock.device, "_load_cubin", picky)
+    mock.device.load(Kernel("source", (), 1))
+    assert loaded == [b"stale", b"source"]

@@ -196,10 +196,11 @@ class CudaDevice(Device):
         return self._compiled(kernel.source, kernel.dynamic_shared_bytes)
 
     def _compile(self, source: str, shared_bytes: int) -> Function:
+        cubin = nvrtc.cubin(source, self._capability)
         try:
-            return self._load_cubin(nvrtc.cubin(source, self._capability), shared_bytes)
-        except DeviceError:  # as when it was precompiled for a newer driver
-            if not (disk.holds_precompiled("cubin") and nvrtc.installed()):
+            return self._load_cubin(cubin, shared_bytes)
+        except DeviceError:  # a stale entry, as when it was precompiled for a newer driver
+            if not self._compiles:
                 raise
             return self._load_cubin(nvrtc.cubin(source, self._capability, fresh=True), shared_bytes)
 

@@ -1,5 +1,6 @@
 // What the convolution on tensor cores adds to fragments.cuh.
 #define LOAD_PACKED(into, address) into = load128((address) + 16u * LANE_NUMBER)
+#define load16_uncleared load16
 
 #if WGMMA
 // Four warps multiply together, each its own weights, with a patch that they read where it lies.

@@ -4,6 +4,7 @@ import random
 from math import prod
 from typing import NamedTuple
 
+import ml_dtypes  # noqa: F401 (which teaches NumPy the name "bfloat16")
 import numpy as np
 
 import raster as rs

@@ -40,13 +40,16 @@ def tensor_convolution(node: Node, schedule: TensorConvolution, row: Row, target
     file = "cuda_kernels/{}.cuh" if target.kind == "cuda" else "vk_kernels/{}.glsl"
     body = Body(row)
     start = tile_of(body, schedule).pixels.times(schedule.tile[1])
+    image = patches.image(
+        body, schedule, start, patch.convolution.image.value, fragment.k, schedule.pitches[1]
+    )
     return (
         defines(constants)
         + kernel_file(file.format("fragments"))
         + (_wgmma(schedule) if shape.wgmma else "")
         + kernel_file(file.format("convolution"))
         + patches.preamble(schedule, finished, target)
-        + patches.image(body, schedule, start, patch.convolution.image.value, fragment.k, schedule.pitches[1])
+        + image.replace("load16(", "load16_uncleared(")
         + _first_weights(Body(row), schedule)
         + _finish(Body(row), schedule, finished)
         + kernel_file("common_kernels/convolution_tensor.inc")

@@ -1,12 +1,13 @@
 """What the printers of both convolution kernels share: where a tile lies, and how its patch is fetched."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import gcd
 from typing import NamedTuple
 
 from raster.codegen import scalars
 from raster.codegen.gpu import accesses
-from raster.codegen.gpu.accesses import Place
+from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits, packed
 from raster.codegen.gpu.phases import Phase, hoisted, phased
 from raster.codegen.gpu.points import Points
@@ -111,7 +112,7 @@ def image(body: Body, schedule: PatchSchedule, start: Affine, value: Expr, depth
     places = _places(body, patch, corner, channel, depth)
     present = [_is_channel(body, patch, channel, lane, depth) for lane in range(depth)]
     values = Values(body, Points([[]] * depth), [value])
-    values.loaded[load] = accesses.load(body, load.access, places)
+    values.loaded[load] = [partial(_uncleared, x) for x in accesses.load(body, load.access, places)]
 
     fetching, body.lines = body.lines, []
     width = value.dtype.itemsize
@@ -123,6 +124,11 @@ def image(body: Body, schedule: PatchSchedule, start: Affine, value: Expr, depth
     for chunk, first in enumerate(range(0, depth, CHUNK // width)):
         body.do(f"share(at + {chunk * pitch}u, {packed(bits[first : first + CHUNK // width], width)})")
     return in_phases("Image", "image", fetching, body.lines)
+
+
+def _uncleared(pending: Pending) -> Bits:
+    """A kernel may fetch its patch by loads that leave anything in the rest of their word."""
+    return pending()._replace(alone=False)
 
 
 def _places(body: Body, patch: Patch, corner: Coordinates, channel: Affine, depth: int) -> list[Place]:

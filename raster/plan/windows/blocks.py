@@ -127,7 +127,8 @@ def _sides(window: Window, lanes: int) -> tuple[int, ...]:
     spatial = [axis for axis in window.pixels[-2:] if sides[axis] == 1 and axis != last]
     is_wide = len(spatial) > 1 or (window.image.dtype.itemsize > 2 and sides[last] > 1)
     longest = 4 if is_wide else 8 if sides[last] > 1 else 16
-    for axis in reversed(spatial):  # columns first, since a large window loops over its rows
+    # A large window loops over its rows, so only its columns are shared.
+    for axis in spatial if window.count(window.taps) <= _FEW_TAPS else reversed(spatial):
         sides[axis] = _fitted(node, axis, min(longest, room(axis)))
     return tuple(sides)
 

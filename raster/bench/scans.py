@@ -30,16 +30,23 @@ def _down_columns(x: Input, i: Any, j: Any) -> Any:
     return sum(x[np.minimum(i, row), j] * (row <= i) for row in range(x.shape[0]))
 
 
-def cumsum(full: Shape, axis: int, halvings: int) -> Case:
-    """One long line has whole numbers, which add exactly in any order; rounding would swamp its check.
+def _exactly_summable(x: Input) -> Input:
+    """Multiples of 2^-13 whose period sums to zero, so float32 adds them exactly in any order.
 
-    The others do not, since whole numbers have shown times under the memory's floor, as if compressed.
+    Whole numbers would too, but under Vulkan they show times below the memory's floor, as if compressed.
     """
+    units = np.round(x.block * 2**13).astype(np.int64)
+    share, rest = divmod(units.sum(), len(units))
+    units -= share + (np.arange(len(units)) < rest)
+    return replace(x, block=(units / 2**13).astype(x.dtype))
+
+
+def cumsum(full: Shape, axis: int, halvings: int) -> Case:
     shape = cut(full, halvings, tuple(range(len(full))))
     (x,) = random_inputs("float32", shape)
     return Case(
         work=f"{shape}, axis {axis}",
-        inputs=(x if len(shape) > 1 else replace(x, block=np.round(x.block)),),
+        inputs=(x if len(shape) > 1 else _exactly_summable(x),),  # rounding would swamp a long check
         shape=shape,
         ours=rs.jit(lambda x: rs.cumulative_sum(x, axis=axis)),
         numpy=lambda xp, x: xp.cumsum(x, axis=axis),

@@ -7,6 +7,7 @@ With CI=true, a missing Vulkan device, kp or NVRTC fails the tests that need it 
 import os
 from functools import cache
 
+import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import pytest
 
 from raster import RasterError, UnsupportedError

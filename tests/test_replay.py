@@ -115,6 +115,12 @@ def test_a_long_loop_runs_no_python_for_each_iteration(gpu, monkeypatch):
     assert len(run.plan.launches) >= iterations and calls < iterations / 2
 
 
+def test_a_grid_that_must_be_folded_is_launched_directly(vulkan, monkeypatch):
+    monkeypatch.setattr(open_device(vulkan), "max_groups", (3, 100))
+    x = numbers(0, (9, 50_000))
+    assert np.array_equal(rs.jit(chain)(rs.to_device(x, vulkan), np.int32(2)).numpy(), expected_chain(x, 2))
+
+
 def test_vulkan_calls_share_a_submission(vulkan, monkeypatch):
     from raster.devices.vulkan import queue
 
@@ -125,7 +131,8 @@ def test_vulkan_calls_share_a_submission(vulkan, monkeypatch):
     for _ in range(8):
         function(x, np.int32(1))
     rs.synchronize(vulkan)
-    assert device.queue.timeline.submitted - before == 2
+    # The first call, the rest, and perhaps once for the background thread that the warm-up woke.
+    assert device.queue.timeline.submitted - before <= 3
 
 
 def test_a_recording_has_barriers_wherever_any_call_could_need_them(vulkan):

@@ -1,9 +1,15 @@
 // Arguments and global memory, by buffer device addresses.
 
+// Set for a dispatch that is replayed. Its workgroups are exactly one row, and not asking for the size of the
+// grid saves a small kernel a trip to memory.
+layout(constant_id = 0) const bool TABLED = false;
+#define ONE_ROW TABLED
+#undef GROUP
+#define GROUP (gl_WorkGroupID.x + (ONE_ROW ? 0u : gl_WorkGroupID.y * gl_NumWorkGroups.x))
+
 // Words come as push constants, or in a table if they are too many or the dispatch is to be replayed.
 layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer Table { u64 word[WORDS]; };
 #if WORDS <= 16
-layout(constant_id = 0) const bool TABLED = false;
 layout(push_constant) uniform Arguments { u64 word[WORDS]; } arguments;
 #define WORD(k) (TABLED ? Table(arguments.word[0]).word[k] : arguments.word[k])
 #else

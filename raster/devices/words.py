@@ -10,10 +10,10 @@ from raster.codegen.kernel import ITERATION, PART, ZERO, Kernel, Word
 from raster.devices.stages import Stage
 
 
-def padded_words(kernel: Kernel) -> tuple[Word, ...]:
-    """At least one, and a multiple of 16 bytes."""
+def padded_words(kernel: Kernel, multiple: int = 1) -> tuple[Word, ...]:
+    """At least one."""
     words = kernel.words or (Word(ZERO),)
-    return words + (Word(ZERO),) * (len(words) % 2)
+    return words + (Word(ZERO),) * (-len(words) % multiple)
 
 
 class Words:

@@ -1,5 +1,6 @@
 """The parts of a Vulkan device, behind the interface that the runtime uses."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -110,13 +111,11 @@ class VulkanDevice(Device):
         return partial(self.queue.dispatch, dispatch)
 
     def share_of_recording(self, kernel: Kernel) -> float:
-        return share_of_recording(kernel)
+        return share_of_recording(kernel) if kernel.groups <= self.max_groups[0] else math.inf
 
     def record(self, stages: Sequence[Stage]) -> Launcher:
         table = self.queue.replay_table.address
-        return partial(
-            self.queue.replay, Recording(self._context, self.pipelines, stages, self.max_groups, table)
-        )
+        return partial(self.queue.replay, Recording(self._context, self.pipelines, stages, table))
 
     def precompile(self, source: str) -> None:
         for tabled in (False, True):

@@ -6,6 +6,7 @@ before each replay.
 
 import weakref
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from raster.codegen.kernel import ARENA, Kernel, Span
 from raster.devices.ranges import Spans
@@ -15,7 +16,7 @@ from raster.devices.vulkan.batches import BATCH_BYTES, BATCH_COMMANDS, BETWEEN_K
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.descriptors import uses_images
 from raster.devices.vulkan.hazards import Hazards
-from raster.devices.vulkan.pipelines import Pipelines, fold_groups
+from raster.devices.vulkan.pipelines import Pipelines
 from raster.devices.words import Words, padded_words
 
 _INHERITS_NOTHING = new("CommandBufferInheritanceInfo")
@@ -24,11 +25,12 @@ _BEGIN = new(
     flags=lib.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
     pInheritanceInfo=_INHERITS_NOTHING,
 )
+_table_words = partial(padded_words, multiple=8)  # so that a short list lies in one cache line
 
 
 def share_of_recording(kernel: Kernel) -> float:
     """A recording holds no more than a batch does."""
-    table_bytes = 8 * len(padded_words(kernel))
+    table_bytes = 8 * len(_table_words(kernel))
     return max(1 / BATCH_COMMANDS, table_bytes / TABLE_BYTES, _touched_bytes(kernel) / BATCH_BYTES)
 
 
@@ -43,17 +45,12 @@ class Recording:
     """Destroyed with its last reference. Its launcher and unfinished batches hold those."""
 
     def __init__(
-        self,
-        context: Context,
-        pipelines: Pipelines,
-        stages: Sequence[Stage],
-        max_groups: tuple[int, int],
-        table_address: int,
+        self, context: Context, pipelines: Pipelines, stages: Sequence[Stage], table_address: int
     ) -> None:
         kernels = dispatches(stages)
         sources = dict.fromkeys(kernel.source for kernel in kernels)
         self._pipelines = {source: pipelines.get(source, tabled=True) for source in sources}
-        self.words = Words(stages)
+        self.words = Words(stages, _table_words)
         self.length = len(kernels)
         self.touched_bytes = sum(map(_touched_bytes, kernels))
         self.barriers = list(_needs_barriers([(kernel.reads, kernel.writes) for kernel in kernels]))
@@ -76,7 +73,7 @@ class Recording:
                 bound = pipeline
             address = (table_address + 8 * start).to_bytes(8, "little")
             lib.vkCmdPushConstants(commands, layout, lib.VK_SHADER_STAGE_COMPUTE_BIT, 0, 8, address)
-            lib.vkCmdDispatch(commands, *fold_groups(kernel.groups, *max_groups), 1)
+            lib.vkCmdDispatch(commands, kernel.groups, 1, 1)
         call("vkEndCommandBuffer", commands)
         self.commands = ffi.new("VkCommandBuffer[]", [commands])
 

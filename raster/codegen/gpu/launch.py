@@ -77,7 +77,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     if launch.in_order:
         timed = (Piece(over_iterations(node, launch.count, {}), schedule) for node, schedule in launch.pieces)
         wide = not all(_fits_32_bits(piece, groups[0]) for piece in timed)
-        variants = [HOLE.sub(_literal, loops.carried(launch, rows[0], target))]
+        variants = [_with_literals(loops.carried(launch, rows[0], target), target, wide)]
     else:
         variants = _variants(launch.pieces, rows, target, wide)
     code = "".join(f"#define OWN(name) name##_{k}\n{text}#undef OWN\n" for k, text in enumerate(variants))
@@ -112,6 +112,8 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     reads = (*limit, *dict.fromkeys(_span(read, node, arena) for node in nodes for read in node.reads))
     writes = tuple(dict.fromkeys(_span(store, node, arena) for node in nodes for store in node.stores))
     memory = memory_code(target, nodes, reads + writes)
+    if "divide_wide" in code:
+        memory += kernel_file("vk_kernels/wide.glsl")
     shared = entries.defines(constants) + memory + kernel_file("common_kernels/access.inc")
     return Kernel(
         scalars.library(target, code) + shared + code + entry.code,
@@ -160,7 +162,7 @@ def _variants(pieces: Sequence[Piece], rows: Sequence[Row], target: Target, wide
     for piece, row in zip(pieces, rows, strict=True):
         code = _PRINTERS[type(piece.schedule)](*piece, row, target)
         if wide or len(pieces) == 1:  # the host prepares no dividers for 64 bits
-            code = HOLE.sub(_literal, code)
+            code = _with_literals(code, target, wide)
         template = HOLE.sub(lambda hole: f"«{hole[1]}/0»" if hole[1] else "«0»", code)
         alike[template].append((row, [int(hole[2]) for hole in HOLE.finditer(code)]))
     for number, members in enumerate(alike.values()):
@@ -185,8 +187,15 @@ def _filled(template: str, members: Sequence[tuple[Row, list[int]]]) -> str:
     return HOLE.sub(fill, template)
 
 
-def _literal(hole: re.Match[str]) -> str:
-    return _constant(hole[1], int(hole[2]))
+def _with_literals(code: str, target: Target, wide: bool) -> str:
+    def literal(hole: re.Match[str]) -> str:
+        dividend, number = hole[1], int(hole[2])
+        if not (dividend and number > 1 and wide and target.kind == "vulkan"):
+            return _constant(dividend, number)
+        bits = (number - 1).bit_length()
+        return f"Index(divide_wide(u64({dividend}), {-(-(1 << 63 + bits) // number)}ul, {bits - 1}u))"
+
+    return HOLE.sub(literal, code)
 
 
 def _constant(dividend: str | None, number: int) -> str:

@@ -125,9 +125,7 @@ class Body:
         coordinates = []
         for size in reversed(sizes[1:]):
             outer = self.quotient(position, size)
-            # By its name: in 64 bits NVIDIA's Vulkan driver takes `a - (a + 1) / n * n` for `a % n`.
-            whole = position if position.over(size) else variable(self.index(position))
-            rest = Affine() if size == 1 else variable(self.index(whole.plus(outer.times(-size))))
+            rest = Affine() if size == 1 else variable(self.index(position.plus(outer.times(-size))))
             coordinates.append(Affine((), position.constant % size) if position.over(size) else rest)
             position = outer
         return [position, *reversed(coordinates)] if sizes else []

@@ -12,6 +12,7 @@ from math import prod
 
 from raster.plan.axes import dense_strides
 from raster.plan.convolutions.recognise import Convolution, Slide
+from raster.plan.facts import Target
 from raster.plan.products.recognise import Axes
 
 _LIMIT = 1 << 30  # positions are 32-bit
@@ -46,12 +47,12 @@ class Patch:
         """The positions from one output to the next along each of the pixel axes."""
         return dict(zip(self.convolution.pixels.numbers, dense_strides(self.periods), strict=True))
 
-    @property
+    @cached_property
     def reach(self) -> int:
         """How far past an output's position its last tap reads."""
         return sum(self._halo(slide) * self.pitches[slide.output] for slide in self.slides)
 
-    @property
+    @cached_property
     def length(self) -> int:
         """The positions from the first output to the last."""
         pixels = self.convolution.pixels
@@ -78,6 +79,11 @@ class Patch:
         step, whole = steps[slide.output], outputs + self._halo(slide)
         leading = max(-((first + (slide.stride - 1) * steps[slide.tap]) // step), 0)
         return min(whole, max(outputs, -((first - extent) // step), whole - leading))
+
+
+def shared_room(target: Target) -> int:
+    """The bytes that a workgroup may take. The workgroups of a multiprocessor have no more among them."""
+    return max(target.shared_bytes, target.most_shared_bytes)
 
 
 def patches(convolution: Convolution) -> Iterator[Patch]:

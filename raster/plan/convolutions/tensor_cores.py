@@ -6,11 +6,12 @@ their use, which each subgroup loads straight into its registers.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 from raster.plan.axes import dense_strides, reordered
-from raster.plan.convolutions.patches import Patch
+from raster.plan.convolutions.patches import Patch, shared_room
 from raster.plan.exprs import constant
 from raster.plan.facts import Fragment, Target
 from raster.plan.lanes import CHUNK
@@ -34,8 +35,8 @@ class Shape(NamedTuple):
 
 
 SHAPES = (
+    Shape((4, 1), (2, 6), 2, 3),
     Shape((4, 1), (2, 5), 2, 3),
-    Shape((8, 1), (1, 13), 1, 3),
     Shape((2, 2), (2, 4), 3, 3),
     Shape((2, 4), (2, 2), 2, 3),
     Shape((2, 2), (2, 2), 4, 3),
@@ -63,17 +64,17 @@ class TensorConvolution:
     kernel = "tensor-core convolution"
     parts = 1
 
-    @property
+    @cached_property
     def threads(self) -> int:
         return prod(self.shape.subgroups) * self.lanes
 
-    @property
+    @cached_property
     def tile(self) -> tuple[int, int]:
         """Filters and positions."""
         (down, across), (rows, columns), *_ = self.shape
         return down * rows * self.fragment.m, across * columns * self.fragment.n
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return -(-self.patch.channels.size // self.fragment.k)
 
@@ -82,11 +83,11 @@ class TensorConvolution:
         """The positions in each of the patch's planes."""
         return self.tile[1] + self.patch.reach
 
-    @property
+    @cached_property
     def positions(self) -> int:
         return prod(self.patch.planes) * self.plane
 
-    @property
+    @cached_property
     def turns(self) -> int:
         return -(-self.positions // self.threads)
 
@@ -110,12 +111,12 @@ class TensorConvolution:
         """Sums leave through shared memory, a fragment's rows by a subgroup's threads at a time."""
         return 4 * self.lanes + 2 * CHUNK
 
-    @property
+    @cached_property
     def shared_bytes(self) -> int:
         strips = prod(self.shape.subgroups) * self.fragment.m * self.strip_pitch
         return max(min(self.steps, 2) * self.stage_bytes, strips)
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, int, int]:
         """Tiles along the positions, the batch and the filters."""
         convolution, (filters, positions) = self.patch.convolution, self.tile
@@ -139,7 +140,8 @@ class TensorConvolution:
         work = steps * (multiplying + self.positions * (1.5 if masked else 0.3)) + filters * positions / 5
         groups = -(-prod(self.counts) * parts // target.processors)
         waiting = 3000 + steps * (200 + 600 * self.phases)
-        return groups * work + -(-groups // self.shape.resident) * waiting
+        together = min(self.shape.resident, shared_room(target) // self.shared_bytes)
+        return groups * work + -(-groups // together) * waiting
 
     @property
     def filter_fragments(self) -> int:
@@ -195,6 +197,6 @@ def schedules(patch: Patch, target: Target) -> Iterator[TensorConvolution]:
             patch.taps.size <= _MOST_TAPS
             and schedule.turns <= _MOST_TURNS * schedule.phases
             and schedule.threads <= target.max_threads
-            and schedule.shared_bytes <= max(target.shared_bytes, target.most_shared_bytes)
+            and schedule.shared_bytes <= shared_room(target)
         ):
             yield schedule

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.convolutions.patches import Patch
+from raster.plan.convolutions.patches import Patch, shared_room
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Node
@@ -25,7 +26,7 @@ class Shape(NamedTuple):
 SHAPES = (
     Shape((8, 16), (8, 8), 2),
     Shape((8, 16), (8, 7), 2),
-    Shape((8, 16), (8, 8), 3),
+    Shape((8, 16), (8, 12), 2),
     Shape((8, 32), (8, 8), 1),
     Shape((8, 16), (8, 4), 3),
     Shape((4, 32), (8, 4), 4),
@@ -42,40 +43,40 @@ class TiledConvolution:
     kernel = "tiled convolution"
     parts = 1
 
-    @property
+    @cached_property
     def threads(self) -> int:
         return prod(self.shape.threads)
 
-    @property
+    @cached_property
     def tile(self) -> tuple[int, int]:
         """Filters and pixels."""
         (down, across), (rows, columns), _ = self.shape
         return down * rows, across * columns
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return -(-self.patch.channels.size // DEPTH)
 
-    @property
+    @cached_property
     def plane(self) -> int:
         """The positions in each of the patch's planes."""
         return self.patch.span(self.tile[1]) + self.patch.reach
 
-    @property
+    @cached_property
     def chunks(self) -> tuple[int, int]:
         """Of the weights and of the image, in each step."""
         return self.tile[0] * self.patch.taps.size, prod(self.patch.planes) * self.plane
 
-    @property
+    @cached_property
     def fetched(self) -> int:
         return sum(-(-count // self.threads) for count in self.chunks)
 
-    @property
+    @cached_property
     def shared_bytes(self) -> int:
         """Two steps. A spare chunk after each thread's filters spreads them over the banks."""
         return 2 * CHUNK * (sum(self.chunks) + self.shape.threads[0])
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, int, int]:
         """Tiles along the pixels, the batch and the filters."""
         convolution, (filters, pixels) = self.patch.convolution, self.tile
@@ -97,8 +98,8 @@ class TiledConvolution:
         step = taps * (DEPTH * rows * columns + 4 * (rows + columns)) + self.fetched * (30 if masked else 16)
         instructions = -(-self.steps // parts) * step + 12 * rows * columns + 400
         groups = -(-prod(self.counts) * parts // target.processors)
-        room = max(target.most_shared_bytes, target.shared_bytes) // self.shared_bytes
-        together, warps = min(self.shape.resident, room), self.threads / 128  # to a scheduler
+        together = min(self.shape.resident, shared_room(target) // self.shared_bytes)
+        warps = self.threads / 128  # to a scheduler
 
         def turn(count: int) -> float:
             return instructions * (count * warps + 0.35) + 1500 if count else 0
@@ -114,7 +115,7 @@ def schedules(patch: Patch, target: Target) -> Iterator[TiledConvolution]:
             patch.taps.size <= _MOST_TAPS
             and schedule.fetched <= _MOST_FETCHED
             and schedule.threads <= target.max_threads
-            and schedule.shared_bytes <= max(target.shared_bytes, target.most_shared_bytes)
+            and schedule.shared_bytes <= shared_room(target)
             and affordable(product, target, factors, schedule.steps, outputs)
         ):
             yield schedule

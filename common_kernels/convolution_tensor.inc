@@ -13,7 +13,9 @@
 
 FUNCTION u32 position_of(int turn) { return u32(turn) * THREADS + THREAD; }
 FUNCTION bool is_mine(int turn) { return (turn + 1) * THREADS <= POSITIONS || position_of(turn) < POSITIONS; }
-FUNCTION bool is_due(int step, int phase, int turn) { return turn % PHASES == phase && step + 1 < STEPS && is_mine(turn); }
+FUNCTION bool is_due(int step, int phase, int turn) {
+    return turn % PHASES == phase && step + 1 < STEPS && is_mine(turn);
+}
 
 #if !WGMMA
 #define PUBLISH_PATCH() BARRIER()
@@ -59,7 +61,8 @@ FUNCTION void store_sums(ROW_PARAMETER, Index group, UPDATED_ARRAY(Sums) sums[M_
             ROLLED for (u32 top = 0u; top < FRAGMENT_M; top += FINISHED) {
                 OWN(Sums) totals;
                 UNROLLED for (u32 k = 0u; k < FINISHED; ++k) {
-                    totals.at[k] = OWN(from_bits)(shared32(strip + top * STRIP_PITCH + 4u * LANE_NUMBER, k * STRIP_PITCH));
+                    u32 at = strip + top * STRIP_PITCH + 4u * LANE_NUMBER;
+                    totals.at[k] = OWN(from_bits)(shared32(at, k * STRIP_PITCH));
                 }
                 Index filters = Index(((OWN_FILTER + i) * FRAGMENT_M + top) / FINISHED);
                 OWN(finish)(ROW, group, filters, Index(OWN_POSITION + column), present, totals);
@@ -104,7 +107,8 @@ FUNCTION void OWN(run)(ROW_PARAMETER, Index group) {
             TAP_LOOP for (int k = 0; k < PHASE_TAPS; ++k) {
                 int tap = phase * PHASE_TAPS + k;
                 u32 position = OWN_POSITION + OWN(tap_shift)(u32(tap));
-                if (TAPS % PHASE_TAPS == 0 || tap < TAPS) multiply_tap(stage + position * POSITION_PITCH, weights[k], sums);
+                bool exists = TAPS % PHASE_TAPS == 0 || tap < TAPS;
+                if (exists) multiply_tap(stage + position * POSITION_PITCH, weights[k], sums);
             }
             END_TAPS();
             UNROLLED for (int turn = 0; turn < TURNS; ++turn) {

@@ -114,6 +114,15 @@ def test_cuda_compiles(target, dtype, nvrtc):
     assert nvrtc(source, f"sm_{target.capability}").startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_vulkan_kernel_has_no_64_bit_division(wide, monkeypatch):
+    """NVIDIA's driver confuses their remainders, which a driver on the CPU cannot show."""
+    monkeypatch.setattr(gpu_launch, "_NARROW", 0 if wide else gpu_launch._NARROW)
+    plan = make_plan(rs.Program(fused(Layer((8, 3, 30, 30), (72, 3, 7, 7)), "float32")[0]), VULKAN)
+    (launch,) = plan.launches
+    assert ("/ Count(" in generate(launch, plan.arena, VULKAN).source) != wide
+
+
 def test_constant_weights_are_packed_outside_the_call():
     program = rs.Program(fused(Layer((8, 40, 30, 30), (72, 40, 3, 3), padding=(1, 1)), "float16")[0])
     plan = make_plan(program, HOPPER, constants=["w"])

@@ -43,12 +43,11 @@ def stages(product: Product, target: Target) -> list[Node] | None:
     ways = [(x, parts) for x in _every(convolution, target) for parts in _splits(x)]
     if not ways:
         return None
-    best, parts = min(ways, key=lambda way: _cycles(*way, target))
+    best, parts = min(ways, key=lambda way: _cycles(way[0], way[1], target))
     if parts == 1:
         return _prepared(best)
     summing, adding = _split(best, parts)
-    part = as_product(summing)
-    convolution = part and _suitable(part)
+    convolution = _suitable(part) if (part := as_product(summing)) else None
     every = _every(convolution, target) if convolution else []
     return [*_prepared(min(every, key=lambda x: x.cycles(target))), adding] if every else _prepared(best)
 

@@ -2,6 +2,7 @@
 
 import runpy
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,22 @@ def test_integers_that_decide_a_shape_are_part_of_the_key():
         shapes = list(pool.map(lambda n: model.run([X, np.int64([n])]).y.shape, [3, 6, 3, 1]))
     assert shapes == [(3, 2), (6, 1), (3, 2), (1, 6)]
     assert model.executor([X, np.int64([3])]) is model.executor([X + 1, np.int64([3])])
+
+
+def test_an_integer_may_decide_when_a_loop_ends():
+    model = parsed("""g (float[2, 3] x, int64 n) => (float[2, 3] y) <int64 zero = {0}, int64 one = {1}> {
+        start = Less(zero, n)
+        y = Loop("", start, x) <body = b (int64 i, bool go, float[2, 3] v) => (bool again, float[2, 3] w) {
+            w = Add(v, x)
+            done = Add(i, one)
+            again = Less(done, n)
+        }>
+    }""")
+    prepared = backend.prepare(model, "reference")
+    for n in 3, 0:
+        assert prepared.run([X, np.int64(n)]).y.tolist() == (X * (n + 1)).tolist()
+    with pytest.raises(rs.RasterError, match="'n' must be an array"):
+        prepared.run([X, [[1], []]])
 
 
 def test_other_integers_are_data():
@@ -137,15 +154,51 @@ def test_bad_inputs_are_refused(inputs, error, message):
     ("body", "message"),
     [
         ("y = Relu(z)", "'z' is used before"),
-        ("y = Add(x)", r"y \(Add\) does not fit"),
+        ("y = Add(x, x, x)", r"y \(Add\) does not fit"),
         ("y = MatMul(x, x)", r"y \(MatMul\): cannot multiply"),
         ("y = Transpose<perm = [0, 2]>(x)", r"y \(Transpose\)"),
         ("y = Flatten<axis = 5>(x)", r"y \(Flatten\)"),
+        ("y = Softmax<axis = 1.0>(x)", r"'axis' of y \(Softmax\) must be of type INT"),
+        ('y = Add("", x)', r"y \(Add\) lacks its input A"),
+        ("s = Shape(x)\n y = Concat<axis = 0>(x, s)", "must have one dtype"),
+        ("s = Shape<end = 1>(x)\n y = Tile(x, s)", "repeats .* do not fit"),
+        ("i = ArgMax(x)\n y = ScatterElements(x, i, x)", "updates of shape"),
     ],
 )
 def test_a_bad_model_is_refused_by_the_name_of_its_node(body, message):
     with pytest.raises(rs.RasterError, match=message):
         backend.run_model(parsed(f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}"), [X])
+
+
+def test_a_damaged_file_runs_or_gets_one_of_our_errors(tmp_path):
+    whole = parsed("""g (float[2, 3] x) => (float[a, b] y) {
+        two = Constant<value = float {2}>()
+        a = Mul(x, two)
+        b = LeakyRelu<alpha = 0.5>(a)
+        y = Einsum<equation = "ij->ji">(b)
+    }""").SerializeToString()
+    refused = 0
+    for k, byte in product(range(len(whole)), (b"\x01", b"\xe8")):
+        (tmp_path / "model.onnx").write_bytes(whole[:k] + byte + whole[k + 1 :])
+        try:
+            backend.run_model(tmp_path / "model.onnx", [X], "reference")
+        except rs.RasterError:
+            refused += 1
+    assert refused > len(whole)
+    with pytest.raises(ValueError, match="no graph"):
+        backend.prepare(onnx.ModelProto())
+
+
+def test_weights_may_lie_in_a_file_of_their_own(tmp_path):
+    model, path = parsed("g (float[2, 3] x) => (float[2, 3] y) { y = Add(x, w) }"), tmp_path / "model.onnx"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(X, "w"))
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    assert backend.run_model(path, [X], "reference").y.tolist() == (X + X).tolist()
+    with pytest.raises(ValueError, match="give the model's path"):
+        backend.prepare(onnx.load(path, load_external_data=False))
+    (tmp_path / "weights").write_bytes(b"cut")
+    with pytest.raises(ValueError, match="not a usable ONNX model"):
+        backend.prepare(path)
 
 
 def test_options_reach_the_executor():

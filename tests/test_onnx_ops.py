@@ -166,12 +166,44 @@ def model_of(name, opset, inputs, attributes, outputs):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
 
 
+def assert_matches_onnx_runtime(drawn, device):
+    model, inputs = model_of(*drawn), {"x0": drawn[2][0]}
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    print(onnx.printer.to_text(model.graph.node[0]))  # shown if it fails
+    for actual, wanted in zip(raster.onnx.run_model(model, inputs, device), expected, strict=True):
+        assert_same(actual, wanted, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_random_nodes_match_onnx_runtime(family, device):
     for seed in range((60 if device == "reference" else 2) * (1 + FULL)):
-        drawn = family(Draw(seed))
-        model, inputs = model_of(*drawn), {"x0": drawn[2][0]}
-        expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
-        print(seed, onnx.printer.to_text(model.graph.node[0]))  # shown if it fails
-        for actual, wanted in zip(raster.onnx.run_model(model, inputs, device), expected, strict=True):
-            assert_same(actual, wanted, 1e-4, 1e-5)
+        assert_matches_onnx_runtime(family(Draw(seed)), device)
+
+
+@pytest.mark.parametrize("scale", [1 / 3, 2 / 3, 4 / 3, 0.1, 0.7, 1.1])
+@pytest.mark.parametrize(
+    ("places", "rounding"), [("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")]
+)
+def test_a_scale_that_float32_only_comes_near_picks_the_right_pixels(scale, places, rounding):
+    attributes = {"coordinate_transformation_mode": places, "nearest_mode": rounding}
+    inputs = [np.arange(60, dtype=np.float32), None, np.float32([scale])]
+    assert_matches_onnx_runtime(("Resize", 13, inputs, attributes, 1), "reference")
+
+
+def run_node(name, *inputs, **attributes):
+    node = helper.make_node(name, [f"x{k}" for k in range(len(inputs))], ["y"], **attributes)
+    return raster.onnx.run_node(node, inputs, "reference")[0]
+
+
+def test_a_float16_softmax_may_sum_to_more_than_a_float16_holds():
+    assert (run_node("Softmax", np.zeros(1 << 17, np.float16)) == 2**-17).all()
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [("float16", 1000), ("float32", 1e6)])
+def test_a_large_mean_does_not_cancel_the_variance(dtype, mean):
+    x = np.array([mean - 2, mean + 2], dtype)
+    assert run_node("MeanVarianceNormalization", x, axes=[0]).tolist() == [-1, 1]
+
+
+def test_the_bounds_of_a_clip_add_no_axis():
+    assert run_node("Clip", np.float32(3), np.float32([0]), np.float32([1])).tolist() == 1

@@ -70,6 +70,14 @@ def as_array(value: Any) -> Traced:
     return value if isinstance(value, Traced) else cast(value, promote(promotes_as(value)))
 
 
+def apart(array: Traced, others: Sequence[Traced]) -> Traced:
+    """The array, copied unless it is dense, writable and shares no memory with an argument or `others`."""
+    view, buffer = array.view, array.view.buffer
+    is_whole = buffer.scratch and array.size == buffer.count and view == buffer.view(array.shape)
+    is_free = not array.read_only and all(x.view.buffer != buffer for x in others)
+    return array if is_whole and is_free else cast(array, array.dtype)
+
+
 def _holds_arrays(values: Any) -> bool:
     if isinstance(values, list | tuple):
         return any(map(_holds_arrays, values))

@@ -14,6 +14,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 import raster as rs
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import brief
+from raster.notation.compute import apart
 from raster.onnx.graph import NEWEST_OPSET, Reader
 from raster.onnx.inputs import Declared
 from raster.onnx.tensors import code_of
@@ -88,7 +89,7 @@ class PreparedModel(BackendRep):
         outputs: list[Any] = []
         for name, value in zip(self.outputs, Walker().graph(self._graph, values, {}), strict=True):
             with rs.label(f"output {name!r}"):
-                outputs.append(_apart(value.traced(), outputs))
+                outputs.append(apart(value.traced(), outputs))
         return outputs
 
     def _check(self, inputs: Mapping[str, Any]) -> None:
@@ -102,16 +103,10 @@ class PreparedModel(BackendRep):
             self._declared[name].check(array)
 
 
-def _apart(array: Any, others: Sequence[Any]) -> Any:
-    """The traced array, copied unless it is dense, writable and shares no memory with inputs or `others`."""
-    view, buffer = array.view, array.view.buffer
-    is_whole = buffer.scratch and array.size == buffer.count and view == buffer.view(array.shape)
-    is_free = not array.read_only and all(x.view.buffer != buffer for x in others)
-    return array if is_whole and is_free else rs.copy(array)
-
-
 def _contents(array: Any) -> bytes:
-    return (to_numpy(array) if is_array(array) else np.asarray(array)).tobytes()
+    """What is not an array has none, and is refused by name when it is traced."""
+    array = np.asarray(array) if isinstance(array, np.generic) else array
+    return to_numpy(array).tobytes() if is_array(array) else b""
 
 
 def prepare(
@@ -149,6 +144,8 @@ def _device(name: str) -> str:
 
 def _loaded(model: Model) -> onnx.ModelProto:
     if isinstance(model, onnx.ModelProto):
+        if not model.HasField("graph"):
+            raise RasterValueError("the model has no graph")
         return model
     if not isinstance(model, str | os.PathLike):
         raise RasterTypeError(f"a model is a ModelProto or a path, not {brief(model)}")

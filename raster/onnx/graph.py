@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import onnx
@@ -133,10 +134,13 @@ class Reader:
 
     def _node(self, proto: onnx.NodeProto) -> Node:
         name = proto.name or next(iter(proto.output), "")
+        if not all(isinstance(x, str) for x in (name, proto.op_type, proto.domain)):  # protobuf gives bytes
+            raise RasterValueError(f"node {name!r} is damaged: its text is not UTF-8")
         label = f"{name if name.isprintable() else repr(name)} ({proto.op_type})"
         inputs, outputs = _without_trailing_gaps(proto.input), _without_trailing_gaps(proto.output)
         given = self._attributes(proto)
         found = self._op(proto, given)
+        self._check_schema(label, proto, given)
         if isinstance(found, Function):
             return Node(label, proto.op_type, inputs, outputs, found, {})
         parameters = found.signature.parameters
@@ -150,6 +154,20 @@ class Reader:
         except TypeError as error:
             raise RasterValueError(f"{label} does not fit its op: {error}") from None
         return Node(label, proto.op_type, inputs, outputs, found, attributes)
+
+    def _check_schema(self, label: str, proto: onnx.NodeProto, attributes: Attributes) -> None:
+        """An op's function trusts that it has its inputs, and that its attributes are of the right kinds."""
+        key = proto.op_type, self.opsets.get(_domain(proto.domain), 0), _domain(proto.domain)
+        if not onnx.defs.has(*key):
+            return
+        schema = onnx.defs.get_schema(*key)
+        for name, formal in zip(chain(proto.input, repeat("")), schema.inputs, strict=False):
+            is_needed = formal.option == schema.FormalParameterOption.Single and formal.name not in attributes
+            if is_needed and not name:
+                raise RasterValueError(f"{label} lacks its input {formal.name}")
+        for name, attribute in attributes.items():
+            if (expected := schema.attributes.get(name)) and attribute.type != int(expected.type):
+                raise RasterValueError(f"attribute {name!r} of {label} must be of type {expected.type.name}")
 
     def _attributes(self, proto: onnx.NodeProto) -> Attributes:
         found = {x.name: self.caller.get(x.ref_attr_name) if x.ref_attr_name else x for x in proto.attribute}
@@ -201,7 +219,10 @@ def _without_trailing_gaps(names: Iterable[str]) -> list[str]:
 
 
 def _with_attributes(proto: onnx.NodeProto, attributes: Attributes) -> onnx.NodeProto:
-    node = onnx.helper.make_node(proto.op_type, proto.input, proto.output, domain=_domain(proto.domain))
+    node = onnx.NodeProto()
+    node.CopyFrom(proto)
+    node.domain = _domain(proto.domain)
+    del node.attribute[:]
     for name, attribute in attributes.items():
         node.attribute.append(attribute)
         node.attribute[-1].name = name

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 import raster as rs
 from raster.errors import RasterValueError, UnsupportedError
 from raster.onnx.graph import Function, Graph, Missing, Node
+from raster.onnx.ops.control import Body
 from raster.onnx.registry import OPS, Op
 from raster.onnx.tensors import code_of
 from raster.onnx.values import Source, Value
@@ -46,9 +47,8 @@ class _TooLarge(Exception):
 
 class Walker:
     def __init__(self) -> None:
-        self._folded: dict[
-            bytes, Sequence[NDArray[Any]]
-        ] = {}  # a model's layers repeat their shape arithmetic
+        # A model's layers repeat their shape arithmetic.
+        self._folded: dict[bytes, Sequence[NDArray[Any]]] = {}
 
     def graph(self, graph: Graph, inputs: Mapping[str, Value], outer: Scope, label: str = "") -> list[Value]:
         """`label` is that of the function call that the graph stands for."""
@@ -98,8 +98,11 @@ class Walker:
         label = "" if isinstance(function.definition, onnx.FunctionProto) else node.label
         return self.graph(replace(body, outputs=wanted), given, {}, label)
 
-    def _body(self, graph: Graph, scope: Scope, label: str) -> Callable[..., list[Value]]:
-        return lambda *inputs: self.graph(graph, dict(zip(graph.inputs, inputs, strict=True)), scope, label)
+    def _body(self, graph: Graph, scope: Scope, label: str) -> Body:
+        def run(*inputs: Value) -> list[Value]:
+            return self.graph(graph, dict(zip(graph.inputs, inputs, strict=True)), scope, label)
+
+        return Body(run, len(graph.outputs), self._known)
 
     def _apply(self, node: Node, inputs: Inputs, array_of: Callable[[Value], Any]) -> Sequence[Any]:
         assert isinstance(node.op, Op)
@@ -199,10 +202,10 @@ def _get(scope: Scope, name: str) -> Value:
 
 @contextmanager
 def _blaming(label: str) -> Iterator[None]:
-    """Name the node in an error. Python's own errors here come from shapes or attributes that do not fit."""
+    """Name the node in an error. Python's own errors here come from inputs or attributes that do not fit."""
     try:
         yield
-    except (rs.RasterError, ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+    except (rs.RasterError, ValueError, TypeError, IndexError, ArithmeticError, AttributeError) as error:
         if str(error).startswith(label):
             raise
         kind = type(error) if isinstance(error, rs.RasterError) else RasterValueError

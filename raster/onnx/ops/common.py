@@ -18,6 +18,12 @@ def as_float(x: Array) -> Array:
     return widened(x) if is_float(x.dtype) else x.astype(FLOAT32)
 
 
+def alike(*arrays: Array) -> tuple[Array, ...]:
+    if len({x.dtype for x in arrays}) > 1:
+        raise TypeError(f"its inputs must have one dtype, but have {', '.join(str(x.dtype) for x in arrays)}")
+    return arrays
+
+
 def on_axis(vector: Array, axis: int, rank: int) -> Array:
     """A vector, shaped to broadcast along one axis."""
     return vector.reshape(vector.size, *[1] * (rank - 1 - as_axis(axis, rank)))

@@ -1,8 +1,9 @@
-"""Branches and loops, which are decided and unrolled while tracing. A subgraph arrives as a function."""
+"""Branches and loops, which are decided and unrolled while tracing. A subgraph arrives as a Body."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,28 +13,32 @@ from raster.notation.shapes import along, as_axis
 from raster.onnx.registry import Ints, op
 from raster.onnx.values import Value
 
-Body = Callable[..., list[Value]]
 _MOST_STEPS = 256
+
+
+class Body(NamedTuple):
+    run: Callable[..., list[Value]]
+    outputs: int
+    known: Callable[[Value], Any]  # the contents of a value that decides something
 
 
 @op("If", limits="the condition must not depend on data")
 def branch(condition: bool, *, then_branch: Body, else_branch: Body) -> list[Value]:
-    return then_branch() if condition else else_branch()
+    return (then_branch if condition else else_branch).run()
 
 
-@op("Loop", limits=f"unrolled, 1 to {_MOST_STEPS} times; the count must not depend on data")
+@op("Loop", limits=f"unrolled, up to {_MOST_STEPS} times; the count must not depend on data")
 def loop(most: int | None = None, condition: bool | None = None, *carried: Value, body: Body) -> list[Value]:
     steps: list[list[Value]] = []
     going = condition is not False
     while going and (most is None or len(steps) < most):
         _check_count(len(steps) + 1)
-        again, *results = body(Value(np.int64(len(steps))), Value(np.True_), *carried)
+        again, *results = body.run(Value(np.int64(len(steps))), Value(np.True_), *carried)
         carried = tuple(results[: len(carried)])
         steps.append(results[len(carried) :])
-        if condition is not None and again.constant is None:
-            raise UnsupportedError("the number of iterations depends on the data")
-        going = condition is None or bool(again.constant)
-    _check_count(len(steps))
+        going = condition is None or bool(body.known(again))
+    if body.outputs > 1 + len(carried):
+        _check_count(len(steps))
     return [*carried, *map(_stacked, zip(*steps, strict=True))]
 
 
@@ -55,7 +60,7 @@ def scan(
         sequences.append(items[::-1] if _entry(scan_input_directions, k) else items)
     steps = []
     for step in zip(*sequences, strict=True):
-        results = body(*carried, *step)
+        results = body.run(*carried, *step)
         carried = tuple(results[: len(carried)])
         steps.append(results[len(carried) :])
     stacked = [

@@ -11,7 +11,7 @@ import numpy as np
 import raster as rs
 from raster.errors import UnsupportedError
 from raster.ir.dtypes import FLOAT64, is_float, is_integer
-from raster.onnx.ops.common import chosen, positions, widened
+from raster.onnx.ops.common import alike, chosen, positions, widened
 from raster.onnx.registry import Array, Like, op
 from raster.onnx.tensors import dtype_of
 
@@ -55,22 +55,16 @@ def _unary(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def _binary(function: Callable[..., Array]) -> Callable[..., Array]:
     def apply(a: Array, b: Array) -> Array:
-        return function(*_alike(a, b))
+        return function(*alike(a, b))
 
     return apply
 
 
 def _variadic(function: Callable[..., Array]) -> Callable[..., Array]:
     def apply(first: Array, *others: Array) -> Array:
-        return reduce(function, _alike(first, *others))
+        return reduce(function, alike(first, *others))
 
     return apply
-
-
-def _alike(*arrays: Array) -> tuple[Array, ...]:
-    if len({x.dtype for x in arrays}) > 1:
-        raise TypeError(f"its inputs must have one dtype, but have {', '.join(str(x.dtype) for x in arrays)}")
-    return arrays
 
 
 for _wrap, _table in (_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC):
@@ -80,19 +74,19 @@ for _wrap, _table in (_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC
 
 @op("Mean")
 def mean(first: Array, *others: Array) -> Array:
-    total = reduce(rs.add, map(widened, _alike(first, *others)))
+    total = reduce(rs.add, map(widened, alike(first, *others)))
     return (total / (1 + len(others))).astype(first.dtype, copy=False)
 
 
 @op("Mod")
 def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
-    return (rs.fmod if fmod else rs.remainder)(*_alike(a, b))
+    return (rs.fmod if fmod else rs.remainder)(*alike(a, b))
 
 
 @op("BitShift")
 def bit_shift(a: Array, b: Array, *, direction: str) -> Array:
     shifts = {"LEFT": rs.bitwise_left_shift, "RIGHT": rs.bitwise_right_shift}
-    return chosen("direction", direction, shifts)(*_alike(a, b))
+    return chosen("direction", direction, shifts)(*alike(a, b))
 
 
 @op("Pow")
@@ -112,12 +106,12 @@ def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> A
 
 @op("Clip")
 def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
-    return rs.clip(x, min, max)
+    return rs.clip(x, min, max).reshape(x.shape)  # exporters give bounds the shape (1,) too
 
 
 @op("Where")
 def where(condition: Array, a: Array, b: Array) -> Array:
-    return rs.where(condition, *_alike(a, b))
+    return rs.where(condition, *alike(a, b))
 
 
 @op("Cast", since=6)

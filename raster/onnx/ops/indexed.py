@@ -56,6 +56,8 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
+    if updates.shape != indices.shape:
+        raise ValueError(f"updates of shape {updates.shape} do not fit indices of shape {indices.shape}")
     return _scattered(x, _along_axis(x, indices, axis), updates, reduction)
 
 

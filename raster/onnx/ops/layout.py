@@ -7,7 +7,7 @@ from math import prod
 
 import raster as rs
 from raster.notation.shapes import along, as_axes, as_axis, broadcast
-from raster.onnx.ops.common import chosen
+from raster.onnx.ops.common import alike, chosen
 from raster.onnx.registry import Array, Ints, op
 
 
@@ -62,10 +62,10 @@ def split(
     x: Array, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
 ) -> list[Array]:
     axis, count = as_axis(axis, x.ndim), num_outputs or outputs
-    if split is None:
+    if not split:
         split = [-(-x.shape[axis] // count)] * count  # the last part may be shorter
-    elif sum(split) != x.shape[axis] or min(split) < 0:
-        raise ValueError(f"parts of {split} do not make up an axis of {x.shape[axis]}")
+    elif sum(split) != x.shape[axis] or min(split) < 0 or len(split) < outputs:
+        raise ValueError(f"parts of {split} do not make {outputs} outputs of an axis of {x.shape[axis]}")
     return [x[along(axis, slice(*edges))] for edges in pairwise([0, *accumulate(split)])]
 
 
@@ -76,11 +76,13 @@ def expand(x: Array, shape: Ints) -> Array:
 
 @op("Concat", since=4)
 def concat(first: Array, *others: Array, axis: int) -> Array:
-    return rs.concat([first, *others], axis)
+    return rs.concat(alike(first, *others), axis)
 
 
 @op("Tile", since=6)
 def tile(x: Array, repeats: Ints) -> Array:
+    if len(repeats) != x.ndim:
+        raise ValueError(f"repeats {repeats} do not fit shape {x.shape}")
     return rs.tile(x, repeats)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import raster as rs
 from raster.errors import UnsupportedError
-from raster.notation.shapes import as_axis
+from raster.notation.shapes import as_axes, as_axis
 from raster.onnx.ops.common import on_axis, widened
 from raster.onnx.ops.reductions import norm
-from raster.onnx.registry import Array, op
+from raster.onnx.registry import Array, Ints, op
 from raster.onnx.tensors import dtype_of
 
 
@@ -93,6 +93,12 @@ def batch_normalization(
     factor = widened(scale) * rs.rsqrt(widened(variance) + epsilon)
     y = _by_channel(wide - on_axis(mean, 1, wide.ndim), factor, bias)
     return [y.reshape(x.shape).astype(x.dtype, copy=False), *running]
+
+
+@op("MeanVarianceNormalization")
+def mean_variance_normalization(x: Array, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+    mean, variance = _moments(widened(x), as_axes(axes or None, x.ndim))
+    return ((x - mean) / (rs.sqrt(variance) + epsilon)).astype(x.dtype, copy=False)
 
 
 @op("LpNormalization")

@@ -125,7 +125,9 @@ def _along_rows(function: Callable[[Array, int], Array]) -> Callable[..., Array]
 
 
 def _softmax(x: Array, axis: int) -> Array:
-    """In the steps of ONNX's body, each of which rounds. `rs.softmax` would keep 16-bit floats wider."""
+    """In the steps of ONNX's body, each of which rounds. `rs.softmax` keeps 16-bit floats wider."""
+    if x.dtype == np.float16 and x.shape[axis] > np.finfo(np.float16).max.item():  # the sum could overflow
+        return rs.softmax(x, axis)
     powers = rs.exp(x - _extreme(x, (axis,), largest=True))
     return powers / _sum(powers, (axis,))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def resize(
     axes = [as_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
     scales, sizes = _targets([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    roi = roi if crops and roi else [0.0] * len(axes) + [1.0] * len(axes)
+    roi = list(map(_as_meant, roi)) if crops and roi else [0.0] * len(axes) + [1.0] * len(axes)
     radius = chosen("mode", mode, {"nearest": 0, "linear": 1, "cubic": 2})
     y = as_float(x) if radius else x
     for k, (axis, scale, new) in enumerate(zip(axes, scales, sizes, strict=True)):
@@ -68,13 +69,22 @@ def upsample(x: Array, scales: Floats, *, mode: str = "nearest") -> Array:
     return resize(x, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
+def _as_meant(stored: float) -> float:
+    """The simple fraction that a float32 stands for. A third, as stored, would put output 1 at 2.9999999."""
+    simple = float(Fraction(stored).limit_denominator(1000))
+    return simple if np.float32(simple) == stored else stored
+
+
 def _targets(old: Ints, scales: Floats | None, sizes: Ints | None, policy: str) -> tuple[Floats, Ints]:
     if bool(scales) == bool(sizes) or len(scales or sizes or ()) != len(old):
         raise ValueError(f"it needs either {len(old)} scales or {len(old)} sizes")
     if not sizes:
         assert scales
+        if not all(0 < scale < math.inf for scale in scales):
+            raise ValueError(f"its scales must be positive, but are {scales}")
         # In float32, as ONNX infers the shape: 10 times 0.7 is then 7.
-        return scales, [int(np.float32(n) * np.float32(scale)) for n, scale in zip(old, scales, strict=True)]
+        sizes = [int(np.float32(n) * np.float32(scale)) for n, scale in zip(old, scales, strict=True)]
+        return list(map(_as_meant, scales)), sizes
     ratios = [new / n if n else 1.0 for n, new in zip(old, sizes, strict=True)]
     pick = chosen(
         "keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max}

@@ -11,8 +11,9 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import brief
-from raster.notation.compute import as_array, cast
+from raster.notation.compute import apart, as_array
 from raster.notation.jit import jit
+from raster.notation.tensor import Tensor
 from raster.notation.trace import current
 from raster.notation.traced import Traced
 from raster.notation.trees import items_of, mapped, nodes
@@ -21,6 +22,8 @@ from raster.ops.creation import zeros
 __all__ = ["op"]
 
 _EMPTY = inspect.Signature.empty
+_UNSAID = (_EMPTY, Any, Tensor, Traced)  # our own arrays' classes mean a tensor too
+_RETURNS = "annotate it with None, Tensor, tuple[Tensor, Tensor] or list[Tensor]"
 
 
 def op(function: Callable[..., Any], name: str, mutates: Iterable[str] = ()) -> Any:
@@ -51,7 +54,8 @@ def op(function: Callable[..., Any], name: str, mutates: Iterable[str] = ()) -> 
     try:
         registered = torch.library.custom_op(name, kernel, mutates_args=body.mutates)
     except (ValueError, NotImplementedError) as error:
-        raise RasterTypeError(f"PyTorch cannot describe {name}: {error}") from error
+        reason = str(error).partition(" The valid types")[0]  # which fill a screen
+        raise RasterTypeError(f"PyTorch cannot describe {name}: {reason}") from error
     registered.register_fake(body.fake)
     return registered
 
@@ -62,6 +66,11 @@ class _Body:
     def __init__(self, function: Callable[..., Any], name: str, mutates: tuple[str, ...]) -> None:
         self.function, self.name, self.mutates = function, name, mutates
         self.signature = _op_signature(function)
+        if not any(map(_holds_tensors, (x.annotation for x in self.signature.parameters.values()))):
+            raise RasterTypeError(f"{name} must take a tensor, which says where its results go")
+        returns = self.signature.return_annotation
+        if returns is not None and set(get_args(returns) or [returns]) != {torch.Tensor}:
+            raise RasterTypeError(f"{name} cannot return {inspect.formatannotation(returns)}; {_RETURNS}")
         if unknown := [x for x in mutates if x not in self.signature.parameters]:
             raise RasterValueError(
                 f"mutates names {brief(unknown[0])}, but {name} takes {', '.join(self.signature.parameters)}"
@@ -78,14 +87,11 @@ class _Body:
         self._check_returned(returned)
         if returned is None:
             return None
-        taken = {x.view.buffer for _, x in nodes((args, kwargs)) if isinstance(x, Traced)}
+        taken = [x for _, x in nodes((args, kwargs)) if isinstance(x, Traced)]
 
         def own(value: Any, path: Any) -> Traced:
-            array = as_array(value)
-            if array.view.buffer in taken or not _is_whole_temporary(array):
-                array = cast(array, array.dtype)
-            taken.add(array.view.buffer)
-            return array
+            taken.append(apart(as_array(value), taken))
+            return taken[-1]
 
         owned = mapped(own, returned)
         return owned if isinstance(owned, Traced) else get_origin(self.signature.return_annotation)(owned)
@@ -105,7 +111,7 @@ class _Body:
         if not fits:
             raise RasterTypeError(
                 f"{self.name} is registered as returning {inspect.formatannotation(declared)}, but returned "
-                f"{brief(returned)}; annotate it with None, Tensor, tuple[Tensor, Tensor] or list[Tensor]"
+                f"{brief(returned)}; {_RETURNS}"
             )
 
     def fake(self, *args: Any, **kwargs: Any) -> Any:
@@ -140,10 +146,8 @@ def _concrete(value: Any, path: Any) -> Any:
     return kinds[type(value)](value) if type(value) in kinds else value
 
 
-def _is_whole_temporary(array: Traced) -> bool:
-    buffer = array.view.buffer
-    dense = array.size == buffer.count and array.view == buffer.view(array.shape)
-    return buffer.scratch and dense and not array.read_only
+def _holds_tensors(annotation: Any) -> bool:
+    return annotation is torch.Tensor or any(map(_holds_tensors, get_args(annotation)))
 
 
 def _op_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -152,12 +156,12 @@ def _op_signature(function: Callable[..., Any]) -> inspect.Signature:
     returns = signature.return_annotation
     return signature.replace(
         parameters=[x.replace(annotation=_annotation_of(x)) for x in signature.parameters.values()],
-        return_annotation=_returns_of(function) if returns in (_EMPTY, Any) else returns,
+        return_annotation=_returns_of(function) if returns in _UNSAID else returns,
     )
 
 
 def _annotation_of(parameter: inspect.Parameter) -> Any:
-    if parameter.annotation not in (_EMPTY, Any):
+    if parameter.annotation not in _UNSAID:
         return parameter.annotation
     if parameter.default is _EMPTY:
         return torch.Tensor

@@ -85,6 +85,13 @@ def test_lists_of_tensors_come_and_go():
     torch.library.opcheck(op(rs.jit(halves), "raster_tests::halves"), ([torch.ones(1, 2), torch.ones(3, 2)],))
 
 
+def test_our_own_tensor_annotates_a_tensor():
+    def double(x: rs.Tensor) -> rs.Tensor:
+        return x * 2
+
+    assert op(rs.jit(double), "raster_tests::double")(torch.ones(1)).tolist() == [2]
+
+
 @pytest.mark.parametrize("where", ["cpu", "meta"])
 def test_an_undeclared_write_is_refused_before_it_happens(where):
     dst = torch.zeros(2, 2, device=where)
@@ -100,5 +107,13 @@ def test_mistakes_are_named():
         op(affine, "two words")
     with pytest.raises(TypeError, match="PyTorch cannot describe"):
         op(lambda *xs: xs[0], "raster_tests::b")
+    with pytest.raises(TypeError, match="must take a tensor"):
+        op(lambda n=3: rs.arange(n), "raster_tests::d")
+
+    def counted(x) -> tuple[torch.Tensor, int]:
+        return x, len(x)
+
+    with pytest.raises(TypeError, match="cannot return"):
+        op(counted, "raster_tests::e")
     with pytest.raises(TypeError, match="annotate it with"):
         op(lambda x: rs.split(x, 2), "raster_tests::c")(torch.ones(4))

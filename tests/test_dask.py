@@ -121,26 +121,29 @@ def test_a_worker_gets_its_slices_and_each_shared_operand_once(client, build):
 
 
 class Killer(distributed.WorkerPlugin):
-    """The first worker to start a task while `trigger` exists removes it and dies."""
+    """The first worker to reach a moment that has a file in `folder` removes that and dies."""
 
-    def __init__(self, trigger):
-        self.trigger = trigger
+    def __init__(self, folder):
+        self.folder = folder
 
     def transition(self, key, start, finish, **details):
-        if finish == "executing":
+        if finish in ("executing", "memory"):
+            moment = (
+                "starting" if finish == "executing" else "ending" if start == "executing" else "receiving"
+            )
             try:
-                os.remove(self.trigger)
+                (self.folder / moment).unlink()
             except FileNotFoundError:
                 return
             os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_a_worker_may_be_killed_part_way(tmp_path):
-    trigger = tmp_path / "trigger"
     with local_client() as client:
-        client.register_plugin(Killer(str(trigger)))
-        for build in product, gather, scatter_add:
+        client.register_plugin(Killer(tmp_path))
+        for build, moment in (product, "starting"), (gather, "receiving"), (scatter_add, "ending"):
             client.wait_for_workers(2, timeout=120)
+            trigger = tmp_path / moment
             trigger.touch()
             check(build(), client, arrays_for(build()))
             assert not trigger.exists()

@@ -62,6 +62,8 @@ def fused(layer, dtype, seed=0):
     shapes = {"x": layer.image, "w": layer.weight, "skip": layer.result, "y": layer.result}
     arrays = {x: scattered(rng, whole_numbers(k, shapes[x], dtype)) for k, x in enumerate(shapes, seed)}
     arrays["x"][tuple(map(rng.randrange, layer.image))] = np.nan
+    if layer.weight[0] > 2:  # the padding is zeros that are multiplied, so this gives NaN along an edge
+        arrays["w"][-1, -1, 0, 0] = np.inf
     arrays["b"] = whole_numbers(seed, layer.weight[0], dtype)
     x, w, skip, y, b = (rs.Buffer(name, a.size, dtype).view(a.shape) for name, a in arrays.items())
     sums, added = (rs.Buffer(name, prod(y.size), "float32", scratch=True).view(y.size) for name in "st")

@@ -324,6 +324,15 @@ def test_an_image_tensor_has_a_tensors_manners():
         rs.broadcast_to(tensor, (2, 3, 2, 2))[...] = 0
 
 
+def test_a_view_that_no_image_can_hold_is_pickled_as_a_buffer():
+    x = sample(1, 3, 2, 1)
+    wide = (1, 3, 2, open_device("vulkan").images.max_side + 1)
+    for view in lambda xp, x: x[0, 1:], lambda xp, x: xp.broadcast_to(x, wide):
+        copy = pickle.loads(pickle.dumps(view(rs, image(x))))
+        assert copy.storage == "buffer"
+        assert_same(copy, view(np, x))
+
+
 def test_what_no_image_can_hold_is_refused():
     side = open_device("vulkan").images.max_side
     for shape in [(1, 1, 1, side + 1), (1, 5, 1, side // 2 + 1), (2, 1, side // 2 + 1, 1)]:

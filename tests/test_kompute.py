@@ -126,6 +126,26 @@ def test_results_are_kp_tensors_on_the_same_manager(kp, manager):
     assert_matches(rs.to_device(uploaded(manager, values), manager)[1:].numpy(), values[1:])
 
 
+def test_a_function_may_capture_tensors_that_raster_has_not_seen(manager):
+    gain, shift, h = (uploaded(manager, np.float32(values)) for values in ([2, 3], [1], [1, 1]))
+    bystanders = [uploaded(manager, np.float32([0]))]
+
+    def grow(h):
+        for _ in rs.loop(3):
+            h[...] = h * gain + shift
+            assert bystanders
+
+    with pytest.raises(ValueError, match="pass device=manager"):
+        rs.jit(grow)(np.float32([1, 1]))
+    rs.jit(grow, device=manager)(h)
+    assert downloaded(manager, h).tolist() == [15, 40]
+
+
+def test_listing_devices_leaves_logging_alone():
+    code = "import logging, raster; assert 'kompute' in raster.devices() and not logging.root.handlers"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_profile_runs_the_call_once(manager):
     tensor, x = uploaded(manager, np.float32([1, 2])), rs.Buffer("x", 2, "float32").view()
     assert len(rs.Executor(rs.Binary("add", x, x, x), manager).profile(x=tensor).launches) == 1

@@ -100,7 +100,8 @@ class Tracer:
 
     def _trace(self, arguments: Arguments, has_float64: bool) -> tuple[Recipe, bool]:
         """The recipe, and whether it would be another on a device without float64."""
-        trace, outer = Trace(self.name, sys._getframe(), has_float64), thread.trace
+        device = self.options.get("device", "auto")
+        trace, outer = Trace(self.name, sys._getframe(), has_float64, device), thread.trace
         thread.trace = trace
         try:
             traced = arguments.traced()

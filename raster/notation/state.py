@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from raster.devices.registry import ANY_MANAGER, is_managed
 from raster.errors import RasterError
 from raster.notation.numbers import Number
 from raster.notation.traced import Traced
@@ -155,7 +156,9 @@ def _contents(array: Any) -> Any:
         found = describe(array)
     except RasterError:
         return None
-    return _contents(to_numpy(array)) if found.size <= _ELEMENTS else found.shape
+    # A kp tensor cannot be read until its first use, which may come between two looks at it.
+    is_opaque = found.size > _ELEMENTS or found.device == ANY_MANAGER or is_managed(found.device)
+    return found.shape if is_opaque else _contents(to_numpy(array))
 
 
 def _names_in(code: CodeType) -> Names:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from raster.devices.registry import ANY_MANAGER
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import MAX_COMMANDS, Shape
 from raster.ir.commands import Command, ScalarOverflowError
@@ -55,8 +56,9 @@ class Assembly:
 
 
 class Trace:
-    def __init__(self, name: str, entry: FrameType, has_float64: bool) -> None:
+    def __init__(self, name: str, entry: FrameType, has_float64: bool, device: Any) -> None:
         self.name = name
+        self.device = device  # as it was given to rs.jit
         self.entry: FrameType | None = entry  # the frame that calls the function
         self.steps: list[Step] = []
         self.current_pass: Pass | None = None
@@ -125,6 +127,8 @@ class Trace:
     def freeze(self, array: Any) -> View:
         """A constant that holds what a captured array holds now."""
         found = describe(array, f"{self.origin()}: a captured array")
+        if found.device == ANY_MANAGER:  # a kp tensor learns its manager from its first use
+            found = found._replace(device=to_device(array, self.device).device)
         contents = contents_of(array)  # the function may change it between two uses
         key = (found.dtype, contents)
         if key not in self.shared:

@@ -26,6 +26,11 @@ class ImageArray(DeviceArray):
     public_read_only: ClassVar[type[DeviceArray]]
     storage = "image"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A view that cannot be an image of its own comes back as a buffer."""
+        rebuild, (values, device, storage) = super().__reduce__()
+        return rebuild, (values, device, storage if _fits(self.shape, self.dtype, device) else "buffer")
+
 
 class ImageKind(TensorKind):
     # Where a view starts decides its lanes, and so its plan.
@@ -34,7 +39,7 @@ class ImageKind(TensorKind):
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         """A result that cannot be an image is a buffer."""
-        if len(shape) != 4 or _pool(device).refusal(shape, dtype):
+        if not _fits(shape, dtype, device):
             return super().allocator(shape, dtype, device)
         return image_allocator(shape, dtype, device)
 
@@ -50,6 +55,10 @@ def image_allocator(shape: Shape, dtype: DType, device: str) -> Callable[[], Dev
         )
     form, strides, tensor = pool.form(shape, dtype), dense_strides(shape), ImageArray.public
     return lambda: tensor(device, (lease := pool.allocate(form, shape)), lease.address, shape, strides, dtype)
+
+
+def _fits(shape: Shape, dtype: DType, device: str) -> bool:
+    return len(shape) == 4 and not _pool(device).refusal(shape, dtype)
 
 
 def _pool(device: str) -> Any:

@@ -45,10 +45,16 @@ def _adapters() -> list[int]:
 
 
 def _kp() -> Any:
+    import logging  # slow to import
+
+    # Importing kp calls logging.basicConfig(), which does nothing while the root logger has a handler.
+    logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         import kp
     except ImportError as error:
         raise UnsupportedError(
             f"'kompute' needs kp ({error}): `make kompute` in the checkout builds it"
         ) from None
+    finally:
+        logging.root.removeHandler(placeholder)
     return kp

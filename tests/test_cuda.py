@@ -78,6 +78,20 @@ def test_jax_arrays(jax, dtype):
         copier(6, dtype)(x=x, y=total)
 
 
+def test_a_result_outlives_the_work_that_jax_has_queued_on_it(jax):
+    @jax.jit
+    def slow_sum(x, w):
+        for _ in range(20):
+            w = jax.numpy.tanh(w @ w)
+        return (x + w[0, 0]).sum()
+
+    ones, w = jax.numpy.ones(1024), jax.numpy.zeros((2048, 2048))
+    for _ in range(3):
+        total = slow_sum(rs.add(ones, ones), w)
+        rs.zeros(1024, device="cuda")
+        assert total == 2048
+
+
 def test_the_cuda_array_interface(cupy):
     x, y = cupy.asarray(floats(8))[::-2], cupy.zeros(4, "float32")
     side = cupy.cuda.Stream()

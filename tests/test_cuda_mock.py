@@ -367,6 +367,25 @@ def test_dlpack_names_streams_as_the_standard_does(mock):
     assert dlpack._contents(capsule)[0].device_type == dlpack.CUDA
 
 
+@pytest.mark.parametrize("stream", [SIDE, -1])
+def test_memory_lent_to_another_stream_is_reused_only_after_a_wait(mock, stream):
+    def lend_and_drop(nbytes):
+        tensor = rs.empty(nbytes, "uint8", device="cuda")
+        tensor[1:].__dlpack__(stream=stream)
+        return tensor.address
+
+    assert lend_and_drop(256) != lend_and_drop(256) and ("wait", "all") not in mock.log
+    assert lend_and_drop(8 << 20) == lend_and_drop(8 << 20) and mock.log.count(("wait", "all")) == 2
+    assert rs.memory("cuda").used == 0
+    rs.release_memory("cuda")
+    assert not mock.blocks and mock.log.count(("wait", "all")) == 3
+
+
+def test_the_first_launch_is_not_refused(mock):
+    mock.device.load(Kernel("source", (), 1))
+    assert mock.stack == [CONTEXT]
+
+
 def test_the_cuda_array_interface_waits_for_its_producer(mock):
     memory = mock.cupy.cuda.alloc(16)
     interface = {"version": 3, "shape": (4,), "typestr": "<i4", "data": (memory.ptr, True), "stream": SIDE}

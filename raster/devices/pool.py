@@ -2,7 +2,8 @@
 
 Freed memory is handed out again at once, although queued work may still use it. That is safe because
 whatever touches it next runs later: Vulkan places its barriers by address, and on CUDA all work on this
-memory is ordered against the default stream.
+memory is ordered against the default stream. The exception is memory lent to another library's stream,
+which is used again only after a wait for the whole device.
 """
 
 import threading
@@ -66,7 +67,10 @@ class Allocation:
 
 
 class Pool:
-    """`new_slab` raises RasterMemoryError if the driver refuses, and `synchronize` waits for queued work."""
+    """`new_slab` raises RasterMemoryError if the driver refuses, and `synchronize` waits for queued work.
+
+    `synchronize_borrowers` waits for other libraries' work too.
+    """
 
     def __init__(
         self,
@@ -75,15 +79,19 @@ class Pool:
         largest_slab: int,
         new_slab: Callable[[int], Slab],
         synchronize: Callable[[], None],
+        synchronize_borrowers: Callable[[], None] | None = None,
     ) -> None:
         self._name, self.capacity, self._new_slab, self._synchronize = name, capacity, new_slab, synchronize
+        self._synchronize_borrowers = synchronize_borrowers or synchronize
         # A block is larger than its request by what aligning its start may cost.
         self.max_request = (largest_slab // ALIGNMENT - 1) * ALIGNMENT
         self._lock = threading.Lock()
         self._blocks: list[Block] = []  # smallest first
         self._freed: deque[Piece] = deque()
+        self._returned: deque[Piece] = deque()  # as `_freed`, for those that were lent
+        self._unsettled: list[Piece] = []  # returned, but a borrower's queued work may still use them
         self._spare: defaultdict[int, list[Piece]] = defaultdict(list)  # by size, not yet merged
-        # Bytes in use or in `_freed`. They grow only once that is emptied, so their peak is that of use.
+        # Bytes in use or in the deques. They grow only once those are emptied, so their peak is that of use.
         self._taken = self._peak = 0
 
     @property
@@ -104,6 +112,11 @@ class Pool:
         allocation.address, allocation.piece, allocation.freed = piece[0], piece, self._freed
         return allocation
 
+    def lend(self, allocation: object) -> None:
+        """Work that we cannot follow may use it, even after it is dropped."""
+        if isinstance(allocation, Allocation):
+            allocation.freed = self._returned
+
     def find(self, address: int, nbytes: int) -> Any:
         """The slab that holds these bytes."""
         with self._lock:
@@ -119,7 +132,7 @@ class Pool:
 
     def release(self) -> None:
         with self._lock:
-            self._merge_spare()
+            self._settle()
             self._release_unused()
 
     def _find_piece(self, nbytes: int, size: int) -> Piece:
@@ -132,6 +145,9 @@ class Pool:
             return piece
 
     def _collect_freed(self) -> None:
+        while self._returned:
+            self._unsettled.append(piece := self._returned.popleft())
+            self._taken -= piece[1]
         while self._freed:
             try:
                 piece = self._freed.popleft()
@@ -152,6 +168,9 @@ class Pool:
         if piece is None:
             self._merge_spare()
             piece = self._cut(size)
+        if piece is None and self._unsettled:
+            self._settle()
+            piece = self._cut(size)
         while piece is None:
             self._grow(nbytes, size)
             piece = self._cut(size)
@@ -169,6 +188,16 @@ class Pool:
         while self._spare:
             for address, size, block in self._spare.popitem()[1]:
                 include(block.free, address, address + size)
+
+    def _settle(self) -> None:
+        """Merge all that is free, and what borrowers have returned once their work is done."""
+        self._collect_freed()
+        if self._unsettled:
+            self._synchronize_borrowers()
+        while self._unsettled:
+            piece = self._unsettled.pop()
+            self._spare[piece[1]].append(piece)
+        self._merge_spare()
 
     def _grow(self, nbytes: int, size: int) -> None:
         small = size <= SMALL_BYTES

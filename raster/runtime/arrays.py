@@ -83,8 +83,9 @@ class DeviceArray:
         if copy is None:  # PyTorch ends the process on a negative stride
             copy = any(stride < 0 for stride in self.strides)
         array = to_device(self, "cpu" if moves else self.device) if moves or copy else self
-        if wanted != host and stream not in (None, -1, 0, dlpack.LEGACY_STREAM):
-            open_device(self.device).order(0, stream)  # type: ignore[attr-defined]
+        if wanted != host and stream not in (None, 0, dlpack.LEGACY_STREAM):
+            cuda: Any = open_device(self.device)
+            cuda.lend(array.owner, None if stream == -1 else stream)
         return dlpack.export(operand_of(array), wanted, max_version, copied=array is not self)
 
 

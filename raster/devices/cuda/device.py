@@ -52,7 +52,8 @@ class CudaDevice(Device):
         self.context = c_void_p(driver.query("cuDevicePrimaryCtxRetain", c_void_p, self._device))
         self._memory = driver.query("cuDeviceTotalMem_v2", c_size_t, self._device)
         self._alone = driver.query("cuDeviceGetCount", c_int) == 1
-        self.pool = Pool(self.name, self._memory, self._memory, partial(Slab, self.context), self._drain)
+        new_slab = partial(Slab, self.context)
+        self.pool = Pool(self.name, self._memory, self._memory, new_slab, self._drain, self.synchronize)
         self._free_records: list[FaultRecord] = []
         self._handles = Handles()
         self._compiled = lru_cache(KEPT_KERNELS)(self._compile)
@@ -151,7 +152,7 @@ class CudaDevice(Device):
             return self._free_records.pop()
         except IndexError:
             pass
-        with driver.current(self.context):
+        with driver.current(self.context), driver.relaxed():
             host = driver.query("cuMemHostAlloc", c_void_p, c_size_t(_PAGE), _PORTABLE_AND_MAPPED)
             address = driver.query("cuMemHostGetDevicePointer_v2", c_uint64, c_void_p(host), 0)
         page = np.frombuffer(memoryview((ctypes.c_char * _PAGE).from_address(host)), np.int64).reshape(-1, 2)
@@ -241,6 +242,15 @@ class CudaDevice(Device):
                 driver.call("cuStreamWaitEvent", c_void_p(then), event, 0)
             finally:
                 driver.call("cuEventDestroy_v2", event)
+
+    def lend(self, memory: object, stream: int | None) -> None:
+        """Let another library use our memory on its stream, or on one that it does not name.
+
+        JAX drops an array as soon as the work that reads it is queued, on a stream other than the one named.
+        """
+        self.pool.lend(memory)
+        if stream is not None:
+            self.order(0, stream)
 
     @staticmethod
     def index_of(address: int) -> int:

@@ -39,6 +39,7 @@ def bind(pack, launch, function, retry, new_block, constants, may_unload, launch
 
 
 def launcher(kernel: Kernel, function: Function, context: c_void_p) -> Launcher:
+    driver.settle_in(context)  # or this thread's first launch is refused, which a sanitizer reports
     handle = function.handle
     constants: list[int] = []
     words = [_expression(word, constants) for word in kernel.words or (Word(ZERO),)]

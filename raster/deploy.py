@@ -105,6 +105,8 @@ def cache(arguments: argparse.Namespace, out: Console, err: Console) -> int:
         out.print(f"removed {len(entries)} entries ({size}) from {disk.folder()}")
         return 0
     out.print(f"{disk.folder()}: {len(entries)} entries, {size} of at most {decimal(disk.limit())}")
+    if not disk.is_writable():
+        out.print("It cannot be written, so whatever it lacks is compiled again in every process.")
     columns = (Column(name, justify="right") for name in ("entries", "precompiled", "size"))
     table = Table("kind", *columns, box=None, pad_edge=False)
     for kind, title in disk.KINDS.items():

@@ -191,6 +191,29 @@ def test_a_cache_that_cannot_be_written_only_costs_time(folder, monkeypatch):
     assert (fetch(b"a"), fetch(b"b"), len(disk.entries())) == (b"a", b"b", 1)
 
 
+def test_a_user_with_no_home_folder_only_loses_time(monkeypatch, capsys):
+    monkeypatch.delenv("RASTER_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)  # as it does for a user id with no entry
+    assert disk.compiled("cubin", (), lambda: 1, lambda: b"a") == b"a" and not disk.holds_precompiled("cubin")
+    assert cli.main(["cache"]) == 1 and "set RASTER_CACHE_DIR" in capsys.readouterr().err
+    assert not os.listdir()
+
+
+def test_the_command_says_where_the_folder_is_and_if_it_is_of_no_use(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RASTER_CACHE_DIR", "~/kernels/new")
+    assert cli.main(["cache"]) == 0
+    assert capsys.readouterr().out == f"{tmp_path}/kernels/new: 0 entries, 0 bytes of at most 1.0 GB\n"
+    Path("kernels").write_text("a file")
+    assert cli.main(["cache"]) == 0 and "cannot be written" in capsys.readouterr().out
+
+
+def test_an_architecture_that_the_compiler_lacks(nvrtc):
+    with pytest.raises(rs.UnsupportedError, match="not sm_10; rasterloop"):
+        nvrtc("", 10)
+
+
 def test_another_compiler_or_architecture_is_a_miss(monkeypatch):
     made = []
     monkeypatch.setattr(cuda_compiler, "compile_cubin", lambda *call: made.append(call) or b"cubin")

@@ -1,5 +1,6 @@
 """The tuner and the profiler. Where a test needs a winner, a made-up clock names it."""
 
+import io
 import json
 from collections import Counter
 
@@ -201,6 +202,17 @@ def test_without_room_for_copies_the_call_runs_untuned(device, monkeypatch):
         check(*transposing(), device, tune="wide")
 
 
+def test_an_output_that_spans_much_of_the_hosts_memory_is_not_copied(monkeypatch):
+    program, arrays = transposing()
+    arrays["y"] = np.zeros((96 * 80, 64), "f4")[:, 0]
+    monkeypatch.setattr(rehearsal.open_device("cpu"), "total_memory", lambda: 4 << 20)
+    with pytest.warns(RuntimeWarning, match="untuned: there is no room"):
+        check(program, arrays, "cpu", tune="wide")
+    with pytest.raises(MemoryError, match="no room"):
+        rs.Executor(program, "cpu").profile(**arrays)
+    assert not arrays["y"].any()
+
+
 def test_only_slow_tuning_shows_progress(last_wins, monkeypatch, capsys):
     for quiet, dtype in (1e9, "float32"), (0, "int32"):
         monkeypatch.setattr(progress, "QUIET_SECONDS", quiet)
@@ -243,6 +255,15 @@ def test_a_profile_is_one_call_and_names_its_lines(device, capsys):
     line = step.__wrapped__.__code__.co_firstlineno + 2
     assert text == f"{profile}\n"
     assert all(part in text for part in ("GB/s", "share", "tanh", "add fold", f"test_tuning.py:{line}"))
+
+
+def test_a_profile_names_a_registered_op_on_any_terminal(monkeypatch):
+    rs.register_op(name := "l'été (1)", lambda a: a * a + 1)
+    x = rs.Buffer("x", 8, "float32")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    profile = rs.Executor(rs.Unary(name, x.view(), x.view()), "cpu").profile(x=np.ones(8, "f4"))
+    assert [launch.ops for launch in profile.launches] == [name]
+    assert terminal.buffer.getvalue().splitlines()[-1].startswith(rb"l'\xe9t\xe9 (1)")
 
 
 def test_a_long_loop_is_sampled_and_scaled(device, monkeypatch):

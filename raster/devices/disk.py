@@ -47,7 +47,13 @@ class Entry(NamedTuple):
 
 
 def folder() -> Path:
-    return _filling.get() or Path(os.environ.get("RASTER_CACHE_DIR") or user_cache_dir("rasterloop", False))
+    """Raises OSError for a user who has no home folder, as in some containers."""
+    if destination := _filling.get():
+        return destination
+    try:
+        return Path(os.environ.get("RASTER_CACHE_DIR") or user_cache_dir("rasterloop", False)).expanduser()
+    except RuntimeError:
+        raise FileNotFoundError("there is no home folder for the cache; set RASTER_CACHE_DIR") from None
 
 
 def limit() -> int:
@@ -87,8 +93,8 @@ def compiled(
 
 
 def read(kind: str, key: Key, precompiled: bool = False) -> bytes | None:
-    path = _path(kind, key, precompiled)
     try:
+        path = _path(kind, key, precompiled)
         stored = path.read_bytes()
     except OSError:
         return None
@@ -104,11 +110,11 @@ def read(kind: str, key: Key, precompiled: bool = False) -> bytes | None:
 def write(kind: str, key: Key, contents: bytes) -> None:
     if _filling.get():
         return _replace(_path(kind, key, precompiled=True), contents)
-    path, share = _path(kind, key, precompiled=False), limit() // len(_SHARDS)
+    share = limit() // len(_SHARDS)
     if _CHECKSUM_BYTES + len(contents) <= share:
         with suppress(OSError):
             folder().mkdir(0o700, parents=True, exist_ok=True)  # it holds code that this user will run
-            _replace(path, contents)
+            _replace(path := _path(kind, key, precompiled=False), contents)
             _evict(path.parent, share)
 
 
@@ -118,7 +124,16 @@ def entries() -> list[Entry]:
 
 
 def holds_precompiled(kind: str) -> bool:
-    return any(folder().glob(f"?/*.{kind}.precompiled"))
+    try:
+        return any(folder().glob(f"?/*.{kind}.precompiled"))
+    except OSError:
+        return False
+
+
+def is_writable() -> bool:
+    """Whether the folder takes entries, or could be made."""
+    nearest = next(path for path in (folder(), *folder().absolute().parents) if path.exists())
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def clear() -> None:

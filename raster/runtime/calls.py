@@ -43,8 +43,7 @@ class Calls:
         """Run the call, and print where its time goes."""
         from raster.runtime.profile import profiled  # slow to import
 
-        print(profile := profiled(self._find(args, kwargs)[0], args, kwargs))
-        return profile
+        return profiled(self._find(args, kwargs)[0], args, kwargs)
 
     def _look_up(self, args: Args, kwargs: Kwargs) -> Any:
         direct, self.enter = self._find(args, kwargs)[1]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,7 @@ from raster.runtime.rehearsal import Rehearsal, Timed, is_captured, rehearsing
 
 _BUDGET_SECONDS = 0.1
 _SHOWN = 4  # of a launch's commands, and of its ops
+_IN_REGISTERED_OP = re.compile(r""", in (['"])(.*)\1\)$""")  # how the origins of its parts end
 
 
 class Measured(NamedTuple):
@@ -95,7 +98,7 @@ class Profile:
 
 
 def profiled(binding: Binding, args: Args, kwargs: Kwargs) -> Profile:
-    """Time the call on copies of what it writes, and then run it once."""
+    """Time the call on copies of what it writes, run it once, and print the times."""
     if binding.device == "reference":
         raise UnsupportedError("the 'reference' device has no launches to time; profile on another")
     found: list[Profile] = []
@@ -107,6 +110,8 @@ def profiled(binding: Binding, args: Args, kwargs: Kwargs) -> Profile:
             found.append(_measure(prepared, rehearsal))
 
     binding.run(args, kwargs, observe)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # which may lack a file's or an op's name
+    print(str(found[0]).encode(encoding, "backslashreplace").decode(encoding))
     return found[0]
 
 
@@ -127,12 +132,17 @@ def _measured(launch: Launch, count: int, seconds: float) -> Measured:
 
 def _ops(launch: Launch, origins: Sequence[str]) -> str:
     """Copies fuse into everything, so they count only alone. A reduction is a copy that folds."""
-    names = [origin.partition(" (")[0] for origin in origins]
+    names = list(map(_op, origins))
     if {"MatMul", "Conv2d"}.isdisjoint(names):
         for node, _ in launch.pieces:
             names += ["scan"] * isinstance(node, Scan)
             names += [f"{op} fold" for op in (*(fold.op for fold in node.folds), node.accumulate) if op]
     return _some([name for name in dict.fromkeys(names) if name != "Region"] or ["Region"], " + ")
+
+
+def _op(origin: str) -> str:
+    registered = _IN_REGISTERED_OP.search(origin)
+    return registered[2] if registered else origin.partition(" (")[0]
 
 
 def _some(names: Sequence[str], separator: str) -> str:

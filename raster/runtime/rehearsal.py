@@ -14,8 +14,8 @@ from raster.codegen.generate import generate
 from raster.codegen.kernel import ARENA, FAULTS, FIRST_ARGUMENT, ITERATION, PART, Kernel
 from raster.devices.base import Launcher
 from raster.devices.cuda import driver
-from raster.devices.registry import open_device
-from raster.errors import RasterIndexError
+from raster.devices.registry import HOSTS, open_device
+from raster.errors import RasterIndexError, RasterMemoryError
 from raster.plan.launches import Launch
 from raster.plan.scratch import ARENA_ALIGNMENT
 from raster.runtime.arrays import operand_of
@@ -28,6 +28,7 @@ from raster.runtime.transfer import _copy
 
 _MOST_PASSES, _MOST_DISPATCHES = 9, 1024  # in one timing, if it has more than one pass
 _LOOP_DISPATCHES = 128  # of a longer loop only so many run, and stand for the rest
+_HOST_SHARE = 1 / 4  # of its memory, for one copy. The system would grant more, and then end the process.
 _LIBRARY_THREADS = 1 << 15  # about what it takes to fill a card
 # Under Vulkan an idle card lowers its clocks, and takes this long to raise them.
 _VULKAN_WARM_UP_SECONDS, _WARM_UP_SECONDS = 0.4, 0.005
@@ -70,6 +71,10 @@ def _written_together(prepared: Prepared, operands: Sequence[Operand]) -> list[l
 def _copied(device: str, operands: Sequence[Operand]) -> tuple[Any, int]:
     """A copy of their memory, aligned alike: its owner, and how far it lies from the original."""
     low, high = min(x.reach[0] for x in operands), max(x.reach[1] for x in operands)
+    if device in HOSTS and high - low > _HOST_SHARE * open_device(device).total_memory():
+        raise RasterMemoryError(
+            f"there is no room to time it on a copy of the {high - low:,} bytes it writes in"
+        )
     if shape := operands[0].image:
         copy = operand_of(image_allocator(shape, operands[0].dtype, device)())
     else:

@@ -58,6 +58,11 @@ def _options(arch: str | int) -> list[str]:
 def compile_cubin(source: str, arch: str | int) -> bytes:
     """`arch` is "sm_90", or 90."""
     nvrtc, options = _library(), _options(arch)
+    if isinstance(arch, int) and arch not in (known := architectures()):
+        raise UnsupportedError(
+            f"NVRTC {version()[0]} compiles for sm_{min(known)} to sm_{max(known)}, not sm_{arch}; "
+            "rasterloop[cuda12] has the older architectures and rasterloop[cuda13] the newer"
+        )
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"raster_kernel.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])

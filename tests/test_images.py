@@ -174,6 +174,15 @@ def test_writing_some_lanes_keeps_the_others(change):
     assert_same(tensor, expected)
 
 
+def test_a_store_that_goes_a_lane_down_and_a_texel_on():
+    """Its stride is 3, as is that from the first lane of a texel to the last."""
+    expected = sample(2, 8, 1, 2)
+    tensor = image(expected)
+    for x in tensor, expected:
+        x.reshape(4, 8)[:, 6:2:-1] += 1
+    assert_same(tensor, expected)
+
+
 def test_views_that_share_texels_are_written_in_turn():
     def both(a, b):
         a += 1

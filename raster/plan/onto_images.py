@@ -112,9 +112,11 @@ def _storing_directly(node: Node) -> list[Node] | None:
 def _moves_by_lanes_or_texels(node: Node) -> bool:
     """Whether each axis of the store either stays in a texel or keeps its lane."""
     store = node.store
-    moves = [stride for size, stride in zip(node.sizes, store.strides, strict=True) if size > 1]
-    within = [abs(stride) for stride in moves if stride % LANES]
-    return not store.layout and all(stride < LANES for stride in within)
+    # A short stride is not enough: one lane down and one texel on is a stride of 3.
+    axes = zip(node.sizes, store.strides, strict=True)
+    spans = [(size - 1) * stride for size, stride in axes if stride % LANES]
+    lowest = store.offset % LANES + sum(min(span, 0) for span in spans)
+    return not store.layout and 0 <= lowest < LANES - sum(map(abs, spans))
 
 
 def _cut_between_quads(node: Node) -> Iterator[Node]:

@@ -18,6 +18,7 @@ from raster.devices import disk
 from raster.devices.cuda import cards
 from raster.devices.registry import resolve, split_name
 from raster.errors import RasterIndexError, RasterValueError
+from raster.runtime.arguments import listed
 
 
 def device_of(arguments: argparse.Namespace) -> str:
@@ -72,8 +73,12 @@ def _program(arguments: argparse.Namespace, device: str) -> tuple[rs.Executor, C
     buffers = {buffer.name: buffer for buffer in program.arguments}
     if arguments.inputs:
         raise RasterValueError("a program's kernels do not depend on --inputs, which is for .onnx files")
-    if unknown := set(arguments.constant) - (buffers.keys() - program.written):
-        raise RasterValueError(f"--constant {min(unknown)!r} is not a buffer that the program only reads")
+    only_read = [name for name in buffers if name not in program.written]
+    if unknown := set(arguments.constant).difference(only_read):
+        raise RasterValueError(
+            f"--constant {min(unknown)!r} is not a buffer that the program only reads; "
+            f"those are {listed(only_read) or 'none'}"
+        )
 
     def zeros(names: Iterable[str]) -> dict[str, Any]:
         return {name: files.zeros_for(buffers[name]) for name in names}

@@ -345,7 +345,8 @@ print([zlib.crc32(kernel.source.encode()) for kernel in kernels])
 def test_another_program_says_that_the_compiler_is_missing(vulkan, folder):
     layer()
     cli.main(["compile", "layer.json", "--device", vulkan, "--out", str(folder)])
-    assert "no GLSL compiler" in start(CLIENT.format(setup=NO_COMPILERS, options=""), vulkan).communicate()[1]
+    error = start(CLIENT.format(setup=NO_COMPILERS, options=""), vulkan).communicate()[1]
+    assert f"{folder} was not precompiled for this call" in error and "no GLSL compiler" in error
 
 
 def test_an_architecture_needs_no_gpu_and_serves_each_of_its_cards(nvrtc, folder, monkeypatch):
@@ -375,7 +376,7 @@ def test_the_card_is_what_its_architecture_says(cuda):
         (["--arch", "sm_90", "--device", "vulkan"], "--arch is for CUDA"),
         (["--arch", "sm_90", "--tune"], "needs the card"),
         (["--device", "reference"], "compiles nothing"),
-        (["--constant", "y"], "only reads"),
+        (["--constant", "y"], "only reads; those are 'x', 'w', 'scale'"),
         (["--out", "layer.json"], "layer.json"),
     ],
 )

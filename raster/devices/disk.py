@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_dir
 
-from raster.errors import RasterValueError
+from raster.errors import RasterValueError, UnsupportedError
 
 KINDS = {
     "cubin": "CUDA kernels",
@@ -85,11 +85,23 @@ def compiled(
     if not fresh and (found := read(kind, key, precompiled=True)) is not None:
         return found
     if not _filling.get():
-        key = (*key, compiler())
+        key = (*key, _version(kind, compiler))
         if not fresh and (found := read(kind, key)) is not None:
             return found
     write(kind, key, contents := compile())
     return contents
+
+
+def _version(kind: str, compiler: Callable[[], object]) -> object:
+    try:
+        return compiler()
+    except UnsupportedError as missing:
+        if not holds_precompiled(kind):
+            raise
+        raise UnsupportedError(
+            f"{folder()} was not precompiled for this call (its program, constants and options, on dense, "
+            f"separate arrays), and {missing}"
+        ) from None
 
 
 def read(kind: str, key: Key, precompiled: bool = False) -> bytes | None:

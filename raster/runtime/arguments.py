@@ -20,13 +20,13 @@ def check_names(given: Collection[str], expected: Collection[str], constants: Co
     unknown = [name for name in given if name not in expected]
     if bound := [name for name in unknown if name in constants]:
         raise RasterTypeError(f"buffer {bound[0]!r} is a constant of this executor; leave it out of the call")
-    problems = [f"no array was given for buffer {_listed(missing)}"] if missing else []
-    problems += [f"the program takes no buffer {_listed(unknown)}"] if unknown else []
+    problems = [f"no array was given for buffer {listed(missing)}"] if missing else []
+    problems += [f"the program takes no buffer {listed(unknown)}"] if unknown else []
     if problems:
-        raise RasterTypeError(f"{'; '.join(problems)} (it takes {_listed(expected) or 'none'})")
+        raise RasterTypeError(f"{'; '.join(problems)} (it takes {listed(expected) or 'none'})")
 
 
-def _listed(names: Collection[str], limit: int = 12) -> str:
+def listed(names: Collection[str], limit: int = 12) -> str:
     shown = ", ".join(map(repr, list(names)[:limit]))
     return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
 

@@ -68,6 +68,17 @@ def test_work_on_constants_runs_once_for_all_plans(device, packed):
         assert "once, from constants, 160 bytes" in str(function.executor(x).plan)
 
 
+def test_executors_that_differ_only_in_a_one_element_constant_share_nothing(device):
+    table = np.frombuffer(floats(24, 40).tobytes(), "float32").reshape(24, 40)  # immutable, and so shared
+
+    def scaled_by(gain):
+        return rs.jit(lambda x: x * rs.sum(rs.multiply(table, gain), axis=0), device=device)
+
+    functions = {gain: scaled_by(np.float32([gain])) for gain in (1, 2)}
+    for gain, function in functions.items():
+        np.testing.assert_allclose(function(np.ones((8, 40), "float32"))[3], gain * table.sum(0), atol=1e-5)
+
+
 def test_threads_that_race_to_pack_agree(device):
     table = floats(24, 40)
     function = rs.jit(lambda x: x * rs.sum(table, axis=0), device=device)

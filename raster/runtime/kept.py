@@ -66,9 +66,11 @@ class Kept:
         return {**plan.arena, **places}
 
     def _sources(self, packing: Packing, earlier: Mapping[Storage, _Made], device: str) -> list[Any]:
-        """The constants and the earlier packings that it reads."""
+        """The constants and the earlier packings that it reads, those passed by value included."""
+        from raster.plan.constants.derived import storages_read  # slow to import
+
         nodes = (node for launch in packing.plan.distinct_launches() for node, _ in launch.pieces)
-        read = dict.fromkeys(access.storage for node in nodes for access in node.reads)
+        read = dict.fromkeys(storage for node in nodes for storage in storages_read(node))
         constants = self.constants_on(device)
         return [
             earlier[x] if x in earlier else constants[x.name]

@@ -160,7 +160,7 @@ class Reader:
         key = proto.op_type, self.opsets.get(_domain(proto.domain), 0), _domain(proto.domain)
         if not onnx.defs.has(*key):
             return
-        schema = onnx.defs.get_schema(*key)
+        schema: Any = onnx.defs.get_schema(*key)
         for name, formal in zip(chain(proto.input, repeat("")), schema.inputs, strict=False):
             is_needed = formal.option == schema.FormalParameterOption.Single and formal.name not in attributes
             if is_needed and not name:

@@ -265,6 +265,20 @@ def test_no_compiler_cancels_a_cast_there_and_back(dtype, device):
     check(steps, arrays, device, tolerance=0)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_neighbouring_64_bit_remainders_stay_apart(dtype, device):
+    """NVIDIA's Vulkan driver has taken (i + 1) % d for i % d + 1 in a kernel's own indices."""
+
+    def digits(x, d, xp):
+        near = [x, x + 1, xp.arange(len(x)).astype(x.dtype), xp.arange(1, len(x) + 1).astype(x.dtype)]
+        parts = [part for y in near for part in (y % 13, y - y // 7 * 7, y % d)]
+        return sum(part * 16**k for k, part in enumerate(parts))
+
+    x = np.concatenate([np.arange(4096), 2**40 + np.arange(4096)]).astype(dtype)
+    d = np.array([11], dtype)
+    assert_matches(rs.jit(lambda x, d: digits(x, d, rs), device=device)(x, d), digits(x, d, np))
+
+
 @pytest.mark.parametrize("dtype", DTYPES[:1] + DTYPES[-4:], ids=str)
 def test_select_keeps_every_bit(s, dtype):
     bits = np.random.default_rng(0).integers(0, 256, (2, 600 * dtype.itemsize), np.uint8)

@@ -13,7 +13,7 @@ _PLACES = np.arange(SECTOR)
 def of_slice(start: int, axes: Sequence[tuple[int, int]]) -> int:
     """`axes` are (size, stride) of a slice of a dense array, outermost first. All count bytes."""
     # A sector is new wherever an element's successor lies past the end of its own sector.
-    sectors, starts = 1, (start % SECTOR == _PLACES).astype(np.int64)
+    sectors, starts = 1, np.bincount([start % SECTOR], minlength=SECTOR)
     for k, (size, stride) in enumerate(axes):
         within = sum((n - 1) * step for n, step in axes[k + 1 :])
         last_elements = np.roll(_moved(starts, size - 1, stride), within)

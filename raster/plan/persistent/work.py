@@ -124,7 +124,7 @@ class Work:
         loading = sum(x.words(share, steps) for x in self.operands if x.near) / 2
         loading += sum(x.words(share, steps) * self._lines(x, share) for x in late)
         fetching = sum(self._bytes(x, share) for x in self.far if x in late or x.by_iteration)
-        waits = deal.turns * -(-steps // chunk) * (_GLOBAL_LOAD if late else _SHARED_LOAD)
+        waits: float = deal.turns * -(-steps // chunk) * (_GLOBAL_LOAD if late else _SHARED_LOAD)
         if early and not self.relaunched:  # what is held leaves few registers for loads in flight
             waits *= max(sum(x.words(share, steps) for x in late) / _WORDS_BESIDE_HELD, 1)
         idle = 48 if warps <= 4 else 0  # a scheduler with one warp has nothing to do while that waits

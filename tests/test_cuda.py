@@ -78,20 +78,6 @@ def test_jax_arrays(jax, dtype):
         copier(6, dtype)(x=x, y=total)
 
 
-def test_a_result_outlives_the_work_that_jax_has_queued_on_it(jax):
-    @jax.jit
-    def slow_sum(x, w):
-        for _ in range(20):
-            w = jax.numpy.tanh(w @ w)
-        return (x + w[0, 0]).sum()
-
-    ones, w = jax.numpy.ones(1024), jax.numpy.zeros((2048, 2048))
-    for _ in range(3):
-        total = slow_sum(rs.add(ones, ones), w)
-        rs.zeros(1024, device="cuda")
-        assert total == 2048
-
-
 def test_the_cuda_array_interface(cupy):
     x, y = cupy.asarray(floats(8))[::-2], cupy.zeros(4, "float32")
     side = cupy.cuda.Stream()
@@ -106,6 +92,18 @@ def test_tensors_leave_by_dlpack_without_a_copy(torch, cupy):
     assert cupy.from_dlpack(tensor).data.ptr == torch.from_dlpack(tensor).data_ptr() == tensor.address
     with torch.cuda.stream(torch.cuda.Stream()):
         assert torch.from_dlpack(tensor.T).tolist() == floats(2, 3).T.tolist()
+
+
+def test_a_lent_tensor_outlives_the_work_that_its_borrower_has_queued(torch):
+    for _ in range(2):  # the second time round, no loading of kernels makes the streams take turns
+        with torch.cuda.stream(torch.cuda.Stream()):
+            lent = torch.from_dlpack(rs.to_device(np.ones(1024, np.float32), "cuda"))
+            total = lent.clone()
+            torch.cuda._sleep(BUSY)
+            total += lent
+            del lent
+            rs.to_device(np.zeros(1024, np.float32), "cuda")
+            assert total.tolist() == [2] * 1024
 
 
 def test_a_torch_side_stream_needs_no_synchronisation(torch):

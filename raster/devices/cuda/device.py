@@ -246,7 +246,7 @@ class CudaDevice(Device):
     def lend(self, memory: object, stream: int | None) -> None:
         """Let another library use our memory on its stream, or on one that it does not name.
 
-        JAX drops an array as soon as the work that reads it is queued, on a stream other than the one named.
+        It may drop the array while its work is still queued, and by then the stream may be gone.
         """
         self.pool.lend(memory)
         if stream is not None:

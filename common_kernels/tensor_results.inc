@@ -2,13 +2,13 @@
 // neighbours. A subgroup's strip there holds one row of its fragments, or two LAYERS of them in the halves of
 // each word where the epilogue needs only their rounding to 16 bits.
 //
-// Generated: LAYERS, STRIP_PITCH, VECTOR, TOGETHER; Held, load_item, store_item.
+// Generated: RAGGED, LAYERS, STRIP_PITCH, VECTOR, TOGETHER; Held, load_item, store_item.
 #define ROW_ITEMS (SUBGROUP_COLUMNS / VECTOR)
 #define STRIP_ITEMS (FRAGMENT_M * ROW_ITEMS)
 #define ROUND_ITEMS (TOGETHER * SUBGROUP)
 
 // A thread starts the loads of several items together.
-FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip) {
+FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip, u32 layers) {
     ROLLED for (u32 first = 0u; first < STRIP_ITEMS; first += ROUND_ITEMS) {
         Held held[TOGETHER * LAYERS];
         UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) {
@@ -25,18 +25,26 @@ FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 stri
             u32 at = strip + down * STRIP_PITCH + across * (4u * VECTOR);
             UNROLLED for (u32 layer = 0u; layer < LAYERS; ++layer) {
                 Index line = m + Index(down + layer * FRAGMENT_M), item = n + Index(across);
-                load_item(ROW, batch, line, item, at, 16u * layer, present, held[k * LAYERS + layer]);
+                load_item(ROW, batch, line, item, at, 16u * layer, present && layer < layers, held[k * LAYERS + layer]);
             }
         }
         UNROLLED for (u32 k = 0u; k < TOGETHER * LAYERS; ++k) store_item(ROW, held[k]);
     }
 }
 
+FUNCTION void empty_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip, u32 layers) {
+    STRIP_BARRIER();
+    if (!RAGGED || (m < ROWS && n < COLUMNS)) {
+        store_strip(ROW, batch, m, Index(Count(n) / Count(VECTOR)), strip, layers);
+    }
+    STRIP_BARRIER();
+}
+
 // For the tile at (m, n), once no thread reads its stages any more.
 FUNCTION void store_sums(ROW_PARAMETER, Batch batch, Index m, Index n,
                          UPDATED_ARRAY(Sums) sums[M_FRAGMENTS * N_FRAGMENTS]) {
     u32 strip = OWN_TEAM * TEAM_BYTES + OWN_SUBGROUP * (FRAGMENT_M * STRIP_PITCH);
-    UNROLLED for (u32 i = 0u; i < M_FRAGMENTS; i += LAYERS) {
+    UNROLLED for (u32 i = 0u; i < M_FRAGMENTS / LAYERS * LAYERS; i += LAYERS) {
         UNROLLED for (u32 j = 0u; j < N_FRAGMENTS; ++j) {
             Sums words = sums[i * N_FRAGMENTS + j];
 #if LAYERS == 2
@@ -44,9 +52,13 @@ FUNCTION void store_sums(ROW_PARAMETER, Batch batch, Index m, Index n,
 #endif
             share_sums(strip + j * (4u * FRAGMENT_N), STRIP_PITCH, words);
         }
-        STRIP_BARRIER();
-        Index first_item = Index((Count(n) + Count(OWN_COLUMN)) / Count(VECTOR));
-        store_strip(ROW, batch, m + Index(OWN_ROW + i * FRAGMENT_M), first_item, strip);
-        STRIP_BARRIER();
+        empty_strip(ROW, batch, m + Index(OWN_ROW + i * FRAGMENT_M), n + Index(OWN_COLUMN), strip, LAYERS);
     }
+#if M_FRAGMENTS % LAYERS
+    UNROLLED for (u32 j = 0u; j < N_FRAGMENTS; ++j) {
+        Sums last = sums[(M_FRAGMENTS - 1) * N_FRAGMENTS + j];
+        share_sums(strip + j * (4u * FRAGMENT_N), STRIP_PITCH, paired(last, last));
+    }
+    empty_strip(ROW, batch, m + Index(OWN_ROW + SUBGROUP_ROWS - FRAGMENT_M), n + Index(OWN_COLUMN), strip, 1u);
+#endif
 }

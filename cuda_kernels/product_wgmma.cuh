@@ -19,7 +19,7 @@ struct __align__(64) AlignedArguments : Arguments {};
 constexpr u32 BOX = 64, BOX_BYTES = BOX * BOX * 2;  // operands travel in square boxes
 constexpr u32 MULTIPLIERS = 2, WARPGROUP = 128;
 constexpr u32 B_BOXES = TILE_N / BOX, STAGE_BYTES = (MULTIPLIERS + B_BOXES) * BOX_BYTES;
-constexpr u32 SLABS_AT = STAGES * STAGE_BYTES, SLAB_BYTES = BOX * SLAB_PITCH, ROW_ITEMS = SLAB_N / LANES;
+constexpr u32 SLABS_AT = STAGES * STAGE_BYTES, SLAB_BYTES = BOX * SLAB_PITCH;
 constexpr u32 BARRIERS_AT = SLABS_AT + MULTIPLIERS * SLAB_BYTES;
 
 // Each stage and each slab has two barriers: one says that it is full, the other that it is free again.
@@ -140,34 +140,47 @@ FUNCTION void multiply_tiles(ROW_PARAMETER, u32 multiplier) {
     }
 }
 
-// An item is LANES neighbours in a row. The epilogue's own loads set off before the totals are waited for.
+// An item is LANES neighbours in a row, which has ITEMS. The epilogue's own loads set off before the totals
+// are waited for.
+template <u32 ITEMS, u32 TOGETHER>
 FUNCTION void finish_items(ROW_PARAMETER, u32 slab, u32 parity, u32 turn, Tile corner) {
-    OWN(Held) held[UNROLL];
-    u32 at[UNROLL];
-    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) {
-        u32 number = (turn * UNROLL + k) * 32u + THREAD % 32u;
-        u32 line = number / ROW_ITEMS, item = number % ROW_ITEMS;
-        if (ROW_ITEMS == UNROLL * 32u) line = turn, item = k * 32u + THREAD % 32u;  // the same, more simply
+    OWN(Held) held[TOGETHER];
+    u32 at[TOGETHER];
+    UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) {
+        u32 number = (turn * TOGETHER + k) * 32u + THREAD % 32u;
+        u32 line = number / ITEMS, item = number % ITEMS;
+        if (ITEMS == TOGETHER * 32u) line = turn, item = k * 32u + THREAD % 32u;  // the same, more simply
         at[k] = SLABS_AT + slab * SLAB_BYTES + line * SLAB_PITCH + item * LANES * TOTAL_BYTES;
         OWN(load_item)(ROW, corner.batch, Index(corner.m + line), Index(u32(corner.n) / LANES + item), held[k]);
     }
     await(slab_full(slab), parity);
-    Totals totals[UNROLL];
-    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) totals[k] = SHARED(Totals, at[k]);
-    UNROLLED for (u32 k = 0u; k < UNROLL; ++k) OWN(store_item)(ROW, totals[k], held[k]);
+    Totals totals[TOGETHER];
+    UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) totals[k] = SHARED(Totals, at[k]);
+    UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) OWN(store_item)(ROW, totals[k], held[k]);
 }
 
-// The finishers take turns, carrying on from one slab into the next.
+// The finishers take turns at the rows that exist, carrying on from one slab into the next.
+template <u32 COLUMNS, u32 TOGETHER>
+FUNCTION void finish_slab(ROW_PARAMETER, u32 slab, u32 parity, u32& turn, Tile corner) {
+    u32 lines = min(max(i32(OWN(rows)(ROW)) - corner.m, 0), i32(BOX));
+    u32 turns = (lines * (COLUMNS / LANES) + TOGETHER * 32u - 1u) / (TOGETHER * 32u);
+    ROLLED for (; turn < turns; turn += FINISHERS) {
+        finish_items<COLUMNS / LANES, TOGETHER>(ROW, slab, parity, turn, corner);
+    }
+    turn -= turns;
+}
+
 FUNCTION void finish_tiles(ROW_PARAMETER, u32 turn) {
-    constexpr u32 TURNS = BOX * ROW_ITEMS / (UNROLL * 32u);
     u32 parity = 0u;
     FOR_EACH_TILE(number) {
         Tile at = tile_at(ROW, number);
         ROLLED for (u32 n = 0u; n < TILE_N; n += SLAB_N, parity ^= 1u) {
-            ROLLED for (u32 slab = 0u; slab < MULTIPLIERS; ++slab, turn -= TURNS) {
+            ROLLED for (u32 slab = 0u; slab < MULTIPLIERS; ++slab) {
                 Tile corner = {at.batch, i32(at.m + slab * BOX), i32(at.n + n)};
-                ROLLED for (; turn < TURNS; turn += FINISHERS) {
-                    finish_items(ROW, slab, parity, turn, corner);
+                if (LAST_TILE_N < SLAB_N && is_narrow(ROW, at)) {
+                    finish_slab<LAST_TILE_N, (UNROLL > 1 ? 4 : 1)>(ROW, slab, parity, turn, corner);
+                } else {
+                    finish_slab<SLAB_N, UNROLL>(ROW, slab, parity, turn, corner);
                 }
                 await(slab_full(slab), parity);  // in case it had no turn
                 arrive(slab_free(slab));

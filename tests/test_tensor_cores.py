@@ -193,14 +193,18 @@ def test_every_shape(name, device, monkeypatch):
 
 
 @pytest.mark.skipif(not FULL, reason="slow to compile for the CPU")
-@pytest.mark.parametrize("shape", tensor_cores._SHAPES, ids=str)
+@pytest.mark.parametrize("shape", tensor_cores._SHAPES)
 def test_each_shape_just_past_its_edges(shape, device, monkeypatch):
     target = target_with_tensor_cores(device, monkeypatch)
+    if shape.stages == 1 and target.kind == "cuda":
+        pytest.skip("this shape is for Vulkan")
     monkeypatch.setattr(tensor_cores, "_SHAPES", [shape])
     side = target.fragments[0].m if target.fragments else 16
     batches, rows, columns, depth = tensor_cores._tile(shape, Fragment("float16", side, side, side))
-    a = view("a", (batches + 1, rows + 1, depth + 8))[..., : depth + 1]
-    b = view("b", (batches + 1, depth + 1, columns + 8))[..., : columns + 1]
+    k = (5 if is_gpu(device) else 2) * depth - (0 if shape.overlapped else depth - 1)
+    monkeypatch.setattr(tensor_cores, "_FEW_STEPS", 0)
+    a = view("a", (batches + 1, rows + 1, 5 * depth))[..., :k]
+    b = view("b", (batches + 1, k, columns + 8))[..., : columns + 1]
     program = rs.MatMul(view("y", (batches + 1, rows + 1, columns + 1)), a, b)
     monkeypatch.setattr(tensor_cores, "_LEAST_WORK", 0)
     next(schedules(program, target, monkeypatch))
@@ -232,6 +236,21 @@ def test_sums_round_to_nearest_even(dtype, device, monkeypatch):
     check(
         program, {"a": a.astype(dtype), "b": b.astype(dtype), "y": np.zeros(1024, dtype)}, device, tolerance=0
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "k"),
+    [(Shape((1, 1, 2), (3, 2, 1), 1), 77), (Shape((1, 2, 1), (2, 1, 2), 1, overlapped=True), 96)],
+)
+def test_the_loops_of_long_sums(shape, k, vulkan, monkeypatch):
+    """The last tile each way holds one row or column."""
+    target = target_with_tensor_cores(vulkan, monkeypatch)
+    for name, value in ("_SHAPES", [shape]), ("_MANY_FRAGMENTS", 0), ("_FEW_STEPS", 0):
+        monkeypatch.setattr(tensor_cores, name, value)
+    a, b = view("a", (2, 193, 96))[..., :k], view("b", (2, k, 72))[..., :65]
+    program = rs.MatMul(view("y", (2, 193, 65)), a, b)
+    next(schedules(program, target, monkeypatch))
+    check(program, product_cases.inputs(program), vulkan, tolerance=0)
 
 
 def test_64_bit_indices(device, monkeypatch):

@@ -39,7 +39,8 @@
 // A driver may truncate when it converts to bfloat16. A sum's NaN is quiet, so it survives being cut short.
 u32 near_bf16(f32 sum) {
     u32 bits = floatBitsToUint(sum);
-    return isnan(sum) ? bits : bits + 0x7fffu + ((bits >> 16) & 1u);
+    bool even_tie = ((bits ^ 0x8000u) & 0x1ffffu) == 0u;
+    return isnan(sum) || even_tie ? bits : bits + 0x8000u;
 }
 u32 round_two_bf16(f32 low, f32 high) { return (near_bf16(low) >> 16) | (near_bf16(high) & 0xffff0000u); }
 

@@ -44,12 +44,14 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         "STAGE_BYTES": schedule.a.bytes + schedule.b.bytes,
         "STRIP_PITCH": schedule.strip_pitch,
         "VECTOR": schedule.vector,
+        "GROUPS": "Index(ARGUMENT(0u))",
         "LAYERS": layers,
         "TOGETHER": min(most, -(-items // schedule.lanes)),
-        "PERSISTENT": int(bool(schedule.resident)),
+        "RAGGED": _truth(product.m.size % schedule.tile[1] or product.n.size % schedule.tile[2]),
+        **dict(zip(("FEW_LAST_ROWS", "FEW_LAST_COLUMNS"), map(int, schedule.thin_edges), strict=True)),
     }
     if schedule.resident:
-        constants |= {"TILES": row.number(schedule.tiles, "tiles"), "GROUPS": "Index(ARGUMENT(0u))"}
+        constants["TILES"] = row.number(schedule.tiles, "tiles")
     if layers == 2:
         constants["ROUND_TWO"] = _rounding(schedule.fragment.dtype == "bfloat16", target)
     return (
@@ -62,6 +64,7 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         + _epilogue(schedule, batch)
         + kernel_file("common_kernels/tensor_results.inc")
         + kernel_file("common_kernels/tensor_product.inc")
+        + kernel_file(f"common_kernels/tensor_{schedule.loop}.inc")
     )
 
 

@@ -31,6 +31,7 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
         "tile_count": schedule.tile_count(node),
         "tiles_down": down,
         "tiles_across": across,
+        "rows": node.sizes[matrices.m],
         "depth": node.sizes[-1],
     }
     functions = (

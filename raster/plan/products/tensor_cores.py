@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 from raster.plan.exprs import cost, varying_axes
@@ -18,10 +18,11 @@ _FEWEST = 8  # rows, columns and terms; with fewer, most of each fragment would 
 _LEAST_WORK = 16**3  # multiplications in one product; plain arithmetic does fewer as fast as they are read
 _MAX_WORK = 4096  # instructions of prologue that a thread runs in one step, to bound code size
 _MAX_HELD = 20  # chunks that a thread keeps in registers while it multiplies
-_WIDEST = 8
+_WIDEST = 4  # outputs to a store: a thread then reads one chunk of sums, and no two meet in a bank
 # With so many fragments of sums to a subgroup, a multiprocessor has registers for so many threads.
 _MANY_FRAGMENTS, _RESIDENT_THREADS = 8, 256
-_FEW_STEPS = 20
+_ROOMY_FRAGMENTS = 16  # more leave no registers to spare
+_FEW_STEPS = 12  # up to here, a tile's start and end take much of its time
 _MOST_TILES = 32  # to a workgroup, which bounds its loops
 
 
@@ -31,10 +32,13 @@ class Shape(NamedTuple):
     subgroups: tuple[int, int, int]  # along the batch, m and n
     fragments: tuple[int, int, int]  # that each of them takes in one step, along m, n and k
     stages: int  # steps that shared memory holds
+    overlapped: bool = False  # its one stage is filled again while the last step is multiplied from registers
 
 
 _SHAPES = (
     Shape((1, 2, 2), (4, 4, 2), 3),
+    Shape((1, 2, 4), (4, 4, 2), 1, overlapped=True),
+    Shape((1, 2, 2), (5, 4, 2), 1),
     Shape((1, 2, 2), (2, 4, 2), 3),
     Shape((1, 2, 2), (2, 2, 2), 3),
     Shape((1, 1, 4), (2, 2, 2), 4),
@@ -120,8 +124,25 @@ class TensorTiles:
     def total(self) -> Expr:
         """What the epilogue starts from. If that is 16 bits wide, two rows of fragments share a strip."""
         total = total_of(self.product)
-        pairs = self.shape.fragments[0] % 2 == 0 and total.dtype.name == self.fragment.dtype
+        pairs = self.shape.fragments[0] > 1 and total.dtype.name == self.fragment.dtype
         return total if pairs else self.product.fold
+
+    @property
+    def loop(self) -> str:
+        """Which kernel file holds the loop around the steps."""
+        if self.shape.overlapped or self.resident:
+            return "resident" if self.resident else "overlapped"
+        plain = all(side.plain and not side.copied for side in (self.a, self.b))
+        return "plain" if plain and self.counts[3] > 1 else "single"
+
+    @property
+    def thin_edges(self) -> tuple[bool, bool]:
+        """Whether the last tile along m, and along n, is worth a loop of its own for its one fragment."""
+        m, n, _ = self.shape.fragments
+        if m * n < _MANY_FRAGMENTS or self.counts[3] <= _FEW_STEPS or self.loop != "plain":
+            return False, False
+        rows, columns = self.product.m.size % self.tile[1], self.product.n.size % self.tile[2]
+        return 0 < rows <= self.fragment.m, 0 < columns <= self.fragment.n
 
     @property
     def tiles(self) -> int:
@@ -215,14 +236,28 @@ def _resident(schedule: TensorTiles, target: Target) -> int:
     if target.kind == "cuda" or m * n < _MANY_FRAGMENTS or not (schedule.a.plain and schedule.b.plain):
         return 0
     at_once = max(_RESIDENT_THREADS // schedule.threads, 1) * target.processors
-    if schedule.counts[3] > _FEW_STEPS or schedule.tiles <= at_once:
+    if schedule.counts[3] > _FEW_STEPS or schedule.tiles <= at_once or schedule.shape.overlapped:
         return 0
     return at_once * -(-schedule.tiles // (at_once * _MOST_TILES))
+
+
+def _suits(schedule: TensorTiles, target: Target) -> bool:
+    """The largest tiles are for long sums on Vulkan, and leave no registers for realigning."""
+    shape, steps = schedule.shape, schedule.counts[3]
+    if prod(shape.fragments[:2]) <= _ROOMY_FRAGMENTS and not shape.overlapped:
+        return True
+    if target.kind == "cuda" or not (schedule.a.plain and schedule.b.plain):
+        return False
+    if shape.overlapped:  # no other tile hides its start and its end
+        return steps > 2 * _FEW_STEPS and schedule.product.k.size % schedule.tile[3] == 0
+    return steps > _FEW_STEPS
 
 
 def _fits(schedule: TensorTiles, target: Target) -> bool:
     sides = ((schedule.a, schedule.product.a), (schedule.b, schedule.product.b))
     if any(operand.length > schedule.team * PER_CHUNK for operand, _ in sides):
+        return False
+    if not _suits(schedule, target):
         return False
     held = [(operand.turns(schedule.team), side) for operand, side in sides if not operand.copied]
     return (
@@ -240,4 +275,6 @@ def _time(schedule: TensorTiles, target: Target) -> float:
     staging = sum(x.lines * x.length * (1 if x.aligned else 3) for x in (schedule.a, schedule.b)) / 32
     multiplying = rows * columns * depth / 1024 * (1 + 1 / m + 1 / n) / 1.5
     tile = schedule.counts[3] * (staging + multiplying) + rows * columns / 16
-    return -(-schedule.tiles // target.processors) * batches * tile
+    edges = zip(schedule.thin_edges, schedule.counts[1:3], strict=True)
+    tiles = schedule.counts[0] * prod(count - thin / 2 for thin, count in edges)
+    return ceil(tiles / target.processors) * batches * tile

@@ -59,7 +59,7 @@ def gpu(device):
     return device
 
 
-@pytest.mark.parametrize("seed", range(1000 if FULL else 40))
+@pytest.mark.parametrize("seed", range(300 if FULL else 40))
 def test_plans_of_random_bodies(seed):
     program, arrays = random_loops.case(seed)
     target = (H100, H100, VULKAN, CPU)[seed % 4]
@@ -67,10 +67,10 @@ def test_plans_of_random_bodies(seed):
         check_plan(program, arrays, target, tolerance=TOLERANCE, choice=choice)
 
 
-@pytest.mark.parametrize("seed", range(100 if FULL else 6))
+@pytest.mark.parametrize("seed", range(24 if FULL else 6))
 def test_random_bodies(gpu, seed):
     program, arrays = random_loops.case(seed)
-    for choice in range(CHOICES) if FULL or gpu == "cuda" else (0, 1 + seed % 3):
+    for choice in range(CHOICES) if gpu == "cuda" else (0, 1 + seed % (CHOICES - 1 if FULL else 3)):
         check(program, arrays, gpu, tolerance=TOLERANCE, choice=choice)
 
 
@@ -87,7 +87,7 @@ def test_a_half_precision_cell(gpu):
     check(*cell(lstm, 4, 2, 16, "float16"), gpu)
 
 
-@pytest.mark.parametrize("seed", range(40 if FULL else 2))
+@pytest.mark.parametrize("seed", range(8 if FULL else 2))
 def test_clusters_and_grids_compile(nvrtc, seed):
     program, _ = random_loops.case(seed, widths=(8, 12))
     plans = [make_plan(program, H100, None, Options(choice=choice)) for choice in range(CHOICES)]

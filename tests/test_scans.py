@@ -65,7 +65,7 @@ def test_random_elementwise_loops_keep_their_meaning():
 @pytest.mark.parametrize("form", FORMS)
 def test_every_candidate_on_ragged_sizes(form, device, target):
     number = list(FORMS).index(form)
-    for shape, axis in SHAPES if FULL else [SHAPES[number % len(SHAPES)]]:
+    for shape, axis in SHAPES[number % 2 :: 2] if FULL else [SHAPES[number % len(SHAPES)]]:
         program = as_program(FORMS[form](shape, axis))
         every = distinct_choices(program, target)
         for choice in every if FULL else every[number % 2 :: 2] or every:

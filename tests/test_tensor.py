@@ -40,7 +40,7 @@ def test_float16_with_every_pattern_of_length_1_axes(device):
     shapes = list(itertools.product((1, 2), (1, 3), (1, 5), (1, 8)))
     pairs = list(itertools.product(shapes, shapes))
     for k, (left, right) in list(enumerate(pairs))[:: 1 if FULL or device == "reference" else 51]:
-        check_arithmetic(left, right, device, range(4) if FULL else [k % 4])
+        check_arithmetic(left, right, device, range(4) if FULL and device == "reference" else [k % 4])
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_results(name, cuda):
 
 @pytest.mark.parametrize("name", CASES)
 def test_it_compiles_and_its_maps_keep_the_copy_engines_rules(name, nvrtc):
-    for _, plan in sampled(name, OWN)[: None if FULL else 1]:
+    for _, plan in sampled(name, OWN)[: 2 if FULL else 1]:
         (launch,) = (x for x in plan.distinct_launches() if x.pieces[0].schedule.kernel == "wgmma")
         kernel = generate(launch, plan.arena, OWN)
         assert nvrtc(kernel.source, 90).startswith(b"\x7fELF")

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from harness import FULL
 
-from raster.plan.axes import Remap, dense_strides, split
+from raster.ir.geometry import dense_strides
+from raster.plan.axes import Remap, split
 from raster.plan.compose import Box, fits, locate
 from raster.plan.fuse import fuse
 from raster.plan.layouts import without_layouts

@@ -1,5 +1,6 @@
 """Arithmetic on sizes and strides: what NumPy does to make a view of an array."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -9,7 +10,7 @@ from raster.errors import RasterIndexError, RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief, per_axis
 
 
-def dense_strides(size: Shape) -> Shape:
+def dense_strides(size: Sequence[int]) -> Shape:
     """The strides of C order."""
     strides, stride = [], 1
     for n in reversed(size):

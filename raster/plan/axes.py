@@ -63,11 +63,3 @@ def split(node: Node, axis: int, inner: int) -> Node:
     moves.insert(axis, ((axis, inner),))
     sizes = (*node.sizes[:axis], node.sizes[axis] // inner, inner, *node.sizes[axis + 1 :])
     return Remap(tuple(moves)).node(node, sizes, folded=node.folded + (axis >= len(node.outer)))
-
-
-def dense_strides(sizes: Sequence[int]) -> tuple[int, ...]:
-    strides, stride = [], 1
-    for size in reversed(sizes):
-        strides.append(stride)
-        stride *= size
-    return tuple(reversed(strides))

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from raster.plan.axes import Remap, dense_strides
+from raster.ir.geometry import dense_strides
+from raster.plan.axes import Remap
 from raster.plan.compose import Box, Split, access_axes, locate, split_to_fit, with_strides
 from raster.plan.nodes import Access, Expr, Load, Node, Storage
 

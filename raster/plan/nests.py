@@ -7,7 +7,7 @@ from math import prod
 from raster.ir.ops import OPS
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
-from raster.plan.nests_accesses import SHORT, reads_destination, scattered, staged_loads, varying_axes
+from raster.plan.nests_accesses import SHORT, axes_by_expr, reads_destination, scattered, staged_loads
 from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
 
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
@@ -112,7 +112,7 @@ def _reused(chain: Node) -> tuple[Expr, ...]:
     for expr in reversed(chain.exprs):
         if expr in stored and not isinstance(expr, Fold):
             stored.update(expr.children)
-    varying = varying_axes(chain)
+    varying = axes_by_expr(chain)
     both = (expr for expr in walk(chain.folds) if expr in stored and len(chain.outer) in varying[expr])
     return tuple(e for e in both if isinstance(e, Apply) and e.op in OPS and OPS[e.op].cost > 4)[-1:]
 
@@ -128,7 +128,7 @@ def threads_for(work: int, target: Target) -> int:
 
 class _Nests:
     def __init__(self, node: Node, target: Target) -> None:
-        self.node, self.varying = node, varying_axes(node)
+        self.node, self.varying = node, axes_by_expr(node)
         self.axes = tuple(range(len(node.outer)))
         self.itemsizes = [access.storage.dtype.itemsize for access in (node.store, *node.reads)]
         self.cost, self.work = _cost(node), work_of(node)

@@ -12,7 +12,7 @@ _MOST_STAGED = 4
 Axes = frozenset[int]
 
 
-def varying_axes(node: Node) -> dict[Expr, Axes]:
+def axes_by_expr(node: Node) -> dict[Expr, Axes]:
     """The axes along which each expression's value can change."""
     varying: dict[Expr, Axes] = {}
     sees_own_stores = node.mode is Mode.ORDERED and not isinstance(node, Scan)
@@ -22,7 +22,7 @@ def varying_axes(node: Node) -> dict[Expr, Axes]:
         elif isinstance(expr, Load):
             changing = sees_own_stores and _may_be_destination(expr.access, node)
             varying[expr] = (
-                frozenset(range(len(node.sizes))) if changing else access_axes(expr.access, varying)
+                frozenset(range(len(node.sizes))) if changing else moving_axes(expr.access, varying)
             )
         elif isinstance(expr, Index):
             varying[expr] = frozenset(axis for axis, stride in enumerate(expr.strides) if stride)
@@ -33,7 +33,7 @@ def varying_axes(node: Node) -> dict[Expr, Axes]:
     return varying
 
 
-def access_axes(access: Access, varying: Mapping[Expr, Axes]) -> Axes:
+def moving_axes(access: Access, varying: Mapping[Expr, Axes]) -> Axes:
     stepped = frozenset(axis for axis, stride in enumerate(access.strides) if stride)
     return stepped.union(*(varying[child] for child in access.children))
 
@@ -44,7 +44,7 @@ def reads_destination(node: Node) -> bool:
 
 def staged_loads(node: Node, inner: int | None, across: int) -> list[Load]:
     """The loads that are dense along `across`, and far apart along `inner`."""
-    varying = varying_axes(node)
+    varying = axes_by_expr(node)
     loads = [
         expr
         for expr in node.exprs

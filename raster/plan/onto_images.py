@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
-from raster.plan.axes import Remap, dense_strides, picking
+from raster.ir.geometry import dense_strides
+from raster.plan.axes import Remap, picking
 from raster.plan.compose import Box, Split, access_axes, locate, split_to_fit, with_strides
 from raster.plan.destinations import spelt_out
 from raster.plan.facts import Placement

@@ -9,8 +9,9 @@ from dataclasses import replace
 from math import prod
 
 from raster.ir.dtypes import FLOAT32, is_float
+from raster.ir.geometry import dense_strides
 from raster.plan import nests
-from raster.plan.axes import Remap, dense_strides, reordered
+from raster.plan.axes import Remap, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
 from raster.plan.exprs import apply, cast, constant, varying_axes, where
 from raster.plan.facts import Target

@@ -6,8 +6,9 @@ from heapq import heappop, heappush
 from math import prod
 
 from raster.ir.dtypes import DType
+from raster.ir.geometry import dense_strides
 from raster.plan import launches
-from raster.plan.axes import dense_strides, picking, reordered
+from raster.plan.axes import picking, reordered
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access, Expr, Load, Mode, Node, Storage
 

@@ -5,7 +5,8 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from raster.ir.dtypes import INT64, SIGNED, UINT32, UINT64, DType
-from raster.plan.axes import dense_strides, reordered
+from raster.ir.geometry import dense_strides
+from raster.plan.axes import reordered
 from raster.plan.compose import with_strides
 from raster.plan.exprs import apply, cast, constant, varying_axes, where
 from raster.plan.nodes import Access, Expr, Fold, Index, Load, Lookup, Mode, Node, Storage

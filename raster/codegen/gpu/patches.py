@@ -15,7 +15,7 @@ from raster.codegen.gpu.product_blocks import Coordinates, batch_at
 from raster.codegen.gpu.text import Affine, Body, variable
 from raster.codegen.gpu.values import Values
 from raster.ir.dtypes import FLOAT32
-from raster.plan.axes import dense_strides
+from raster.ir.geometry import dense_strides
 from raster.plan.convolutions.choices import PatchSchedule
 from raster.plan.convolutions.patches import Patch
 from raster.plan.convolutions.recognise import Mask

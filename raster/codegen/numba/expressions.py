@@ -8,7 +8,7 @@ from raster.codegen.numba.scopes import Axes, Scopes
 from raster.ir.dtypes import NAMES
 from raster.ir.ops import OPS
 from raster.plan.nests import Nest
-from raster.plan.nests_accesses import SHORT, access_axes, varying_axes
+from raster.plan.nests_accesses import SHORT, axes_by_expr, moving_axes
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, Node, Storage
 
 # The table's own spelling: a caller's name may be a subclass of str, such as NumPy's, with another repr.
@@ -31,7 +31,7 @@ class ExpressionPrinter:
         self.node, self.nest, self.arena = node, nest, arena
         self.scopes = Scopes()
         self.words: list[Word] = []
-        self.varying = varying_axes(node)
+        self.varying = axes_by_expr(node)
         self.staged: dict[Expr, str] = {}  # loads that a tile serves, and how to read each
 
     def number(self, number: int, prefix: str = "n", key: Hashable = None) -> str:
@@ -58,7 +58,7 @@ class ExpressionPrinter:
         valid = " & ".join(checks) or "None"
         if access.layout is None:
             return Place(self.array(access), " + ".join(terms) or "0", stride, valid)
-        axes = access_axes(access, self.varying)
+        axes = moving_axes(access, self.varying)
         terms.append(self._passed(Word(ZERO, access.offset, access.step)))
         position = f"k.index({' + '.join(terms)}, {stride}, {self.lanes(axes)})"
         array = self.array(access._replace(offset=0, step=0))

@@ -8,7 +8,7 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.axes import picking
-from raster.plan.nests_accesses import varying_axes
+from raster.plan.nests_accesses import axes_by_expr
 from raster.plan.nodes import Expr, Index, Load, Node, Storage
 from raster.plan.products.recognise import product_of
 from raster.plan.windows.patches import PANEL_BYTES, PATCH_BYTES, SUMS_BYTES, PatchNest
@@ -158,7 +158,7 @@ class PatchPrinter(NestPrinter):
         node = replace(self.node, value=self.image).rewritten(
             lambda expr: Load(plain) if expr is load else expr
         )
-        self.exprs.varying |= varying_axes(node)
+        self.exprs.varying |= axes_by_expr(node)
         return node.value
 
     @property

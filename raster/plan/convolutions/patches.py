@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from raster.plan.axes import dense_strides
+from raster.ir.geometry import dense_strides
 from raster.plan.convolutions.recognise import Convolution, Slide
 from raster.plan.facts import Target
 from raster.plan.products.recognise import Axes

@@ -10,7 +10,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.axes import dense_strides, reordered
+from raster.ir.geometry import dense_strides
+from raster.plan.axes import reordered
 from raster.plan.convolutions.patches import Patch, shared_room
 from raster.plan.exprs import constant
 from raster.plan.facts import Fragment, Target

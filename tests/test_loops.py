@@ -257,3 +257,17 @@ def test_a_limit_ends_a_loop_early(device, body):
     count = 1 << 17 if device == "vulkan" else 1 << 50
     for limit in (5, 0, -3):
         check(*limited(count, limit, body), device)
+
+
+@pytest.mark.parametrize("target", [H100, CPU], ids=lambda target: target.kind)
+def test_nothing_is_batched_over_a_generous_bound(target):
+    def ring(x, w, n):
+        y, h = rs.zeros(x.shape, x.dtype), x[0].copy()
+        for t in rs.loop(1 << 20, limit=n.astype("int64") + 7):
+            h[...] = rs.tanh(x[t % 4] @ w + h @ w)
+            y[t % 4] = h @ w
+        return y
+
+    program, arrays = traced(ring, (4, 2, 9), (9, 9), (1,))
+    assert make_plan(program, target).scratch_bytes < 1 << 16
+    check_plan(program, arrays, target, tolerance=TOLERANCE)

@@ -27,7 +27,7 @@ def history_bytes(storages: Iterable[Storage], count: int) -> int:
     return sum(storage.high * storage.dtype.itemsize for storage in storages) * count
 
 
-def before(body: Sequence[Node], private: Collection[Storage], count: int) -> Early:
+def before(body: Sequence[Node], private: Collection[Storage], count: int, may_batch: bool) -> Early:
     """`private` is the scratch that carries nothing into an iteration, and nothing out of the loop."""
     if len(body) > _MAX_NODES:
         return Early([], [], list(body))
@@ -44,7 +44,7 @@ def before(body: Sequence[Node], private: Collection[Storage], count: int) -> Ea
 
     hoisted = _feeding_folds(nodes, known)
     stepping = _stepping([node for node in nodes if node.store.storage in hoisted])
-    if history_bytes(stepping, count) > MAX_HISTORY_BYTES:
+    if history_bytes(stepping, count) > (MAX_HISTORY_BYTES if may_batch else 0):
         return Early([], [], list(body))
     early = Early([], [], [])
     for node, kept in zip(nodes, _with_history(nodes, stepping, count), strict=True):

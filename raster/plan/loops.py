@@ -35,18 +35,26 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
         fuse(loop.body, private.__contains__, loop.count), private.__contains__, loop.count
     )
     body = [node for node in items if isinstance(node, Node)]
-    if loop.count == 1 or _batchable(loop, body, private):
+    bounded = _is_bounded(loop, body)
+
+    def batchable(nodes: Sequence[Node]) -> bool:
+        return bounded and _batchable(loop, nodes, private)
+
+    if loop.count == 1 or batchable(body):
         return _all_at_once(loop, body, private)
-    once, early, rest = hoisting.before(body, private, loop.count)
-    rest, late = hoisting.after(rest, loop.count, lambda nodes: _batchable(loop, nodes, private))
+    once, early, rest = hoisting.before(body, private, loop.count, may_batch=bounded)
+    rest, late = hoisting.after(rest, loop.count, batchable)
     limit = loop.limit.storage if loop.limit else None
     repeat = [Repeat(loop.count, tuple(_within_limit(loop, rest)), frozenset(private), limit)] if rest else []
     return [*once, *_all_at_once(loop, early, set()), *repeat, *_all_at_once(loop, late, private)]
 
 
+def _is_bounded(loop: LoweredLoop, body: Sequence[Node]) -> bool:
+    """A batch visits every iteration, even past the limit. They must be few, or have an array to fill."""
+    return not loop.limit or loop.count <= MANY or any(x.step for n in body for x in (n.store, *n.reads))
+
+
 def _batchable(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
-    if loop.limit and loop.count > MANY and not any(x.step for n in body for x in (n.store, *n.reads)):
-        return False  # a batch visits every iteration, and no array bounds their number
     fits = _bytes_for_each_iteration(loop, body, private) * loop.count <= hoisting.MAX_HISTORY_BYTES
     return fits and _independent(loop, body, private)
 

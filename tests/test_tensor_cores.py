@@ -201,6 +201,8 @@ def test_each_shape_just_past_its_edges(shape, device, monkeypatch):
     monkeypatch.setattr(tensor_cores, "_SHAPES", [shape])
     side = target.fragments[0].m if target.fragments else 16
     batches, rows, columns, depth = tensor_cores._tile(shape, Fragment("float16", side, side, side))
+    if not is_gpu(device):  # the loops of thin edges would double the time to compile
+        monkeypatch.setattr(tensor_cores, "_MANY_FRAGMENTS", 99)
     k = (5 if is_gpu(device) else 2) * depth - (0 if shape.overlapped else depth - 1)
     monkeypatch.setattr(tensor_cores, "_FEW_STEPS", 0)
     a = view("a", (batches + 1, rows + 1, 5 * depth))[..., :k]

@@ -88,6 +88,11 @@ def test_rows_take_few_launches(device):
         assert len(case.ours.executor(*contender.inputs(case)).plan.launches) <= workload.most_launches, name
 
 
+def test_only_the_rows_that_time_calls_have_goals_in_seconds():
+    assert all(x.measures_call for x in WORKLOADS.values() if x.cuda_seconds or x.vulkan_seconds)
+    assert [WORKLOADS[name].vulkan_share for name in ("bmm_512_f32", "conv3x3_f16")] == [0.8, 0.55]
+
+
 def test_rows_have_the_specified_floors_and_goals():
     path = ROOT.parent / "shared" / "workloads.md"
     if not path.exists():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from numpy.typing import NDArray
@@ -45,6 +45,7 @@ class Workload:
     # Builds the case with its work halved so many times. Each call plans afresh.
     case: Callable[[int], Case]
     goal: float = 0.97  # on CUDA, as a multiple of the best peer's speed
+    _: KW_ONLY
     cuda_seconds: float | None = None  # a goal in place of that
     vulkan_share: float = 0.9  # of that goal
     vulkan_seconds: float | None = None  # a goal in place of the share

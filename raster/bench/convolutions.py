@@ -107,7 +107,9 @@ def _expected(layer: Layer, x: Any, w: Any, b: Any, n: Any, o: Any, row: Any, co
 def _by_arithmetic(name: str, dtype: str, layer: Layer, goal: float) -> Workload:
     """The weights are arguments, so a launch may go to repacking them."""
     share = FLOAT32_SHARE if dtype == "float32" else TENSOR_CORE_SHARE
-    return Workload(name, partial(convolution, dtype, layer, arithmetic=True), goal, share, most_launches=3)
+    return Workload(
+        name, partial(convolution, dtype, layer, arithmetic=True), goal, vulkan_share=share, most_launches=3
+    )
 
 
 _STEM = Layer((32, 3, 224, 224), 64, 7, stride=2)

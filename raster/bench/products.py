@@ -134,7 +134,7 @@ def lora(halvings: int) -> Case:
 
 def _by_arithmetic(name: str, dtype: str, sizes: Shape, goal: float = 0.97) -> Workload:
     share = FLOAT32_SHARE if dtype == "float32" else TENSOR_CORE_SHARE
-    return Workload(name, partial(dense, dtype, sizes, arithmetic=True), goal, share)
+    return Workload(name, partial(dense, dtype, sizes, arithmetic=True), goal, vulkan_share=share)
 
 
 PRODUCTS = (

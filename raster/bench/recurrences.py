@@ -145,7 +145,7 @@ def leaky(halvings: int) -> Case:
 
 
 def _row(name: str, case: Callable[[int], Case], goal: float, vulkan_goal: float) -> Workload:
-    return Workload(name, case, goal, vulkan_goal / goal, most_launches=3, recurrent=True)
+    return Workload(name, case, goal, vulkan_share=vulkan_goal / goal, most_launches=3, recurrent=True)
 
 
 RECURRENCES = (

@@ -53,12 +53,23 @@ def test_a_reduction(x):
     assert rs.sum(x).numpy() == by_row.sum()
 
 
+def as_halves(make):
+    """They take more than 4 GiB, which Vulkan drivers refuse in one allocation."""
+    try:
+        return make()
+    except MemoryError as error:
+        if "in one allocation" not in str(error):
+            raise
+        pytest.skip(str(error))
+
+
 def test_a_product_of_a_large_operand(x):
     w = np.random.default_rng(1).integers(-1, 2, (COLUMNS, 16)).astype(np.float16)
-    y = rs.matmul(x.astype("float16"), w, dtype="float32")
+    y = rs.matmul(as_halves(lambda: x.astype("float16")), w, dtype="float32")
     assert np.array_equal(rows_of(y), pattern(CHECKED) @ w.astype(np.float32))
 
 
 def test_a_product_with_a_large_result(x):
     a, b = x[:, :16].astype("float16"), x[:16].astype("float16")
-    assert np.array_equal(rows_of(a @ b), pattern(CHECKED)[:, :16] @ pattern(range(16)).astype(np.float32))
+    y = as_halves(lambda: a @ b)
+    assert np.array_equal(rows_of(y), pattern(CHECKED)[:, :16] @ pattern(range(16)).astype(np.float32))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from raster.errors import RasterValueError
 from raster.ir.dtypes import DType
 from raster.runtime import dlpack
 from raster.runtime.operands import Operand, Shape, dense_strides
+
+if TYPE_CHECKING:
+    from raster.runtime.kinds import Kind
 
 
 class DeviceArray:
@@ -92,11 +95,12 @@ class DeviceArray:
 DeviceArray.public = DeviceArray
 
 
-def operand_of(array: DeviceArray) -> Operand:
-    strides = tuple(stride * array.dtype.itemsize for stride in array.strides)
+def operand_of(array: DeviceArray, kind: Kind | None = None) -> Operand:
+    itemsize = array.dtype.itemsize
+    strides = tuple([stride * itemsize for stride in array.strides])
     image = array.owner.shape if array.storage == "image" else None
     return Operand(
-        array.device, array.address, array.shape, strides, array.dtype, array.owner, None, array.frozen, image
+        array.device, array.address, array.shape, strides, array.dtype, array.owner, kind, array.frozen, image
     )
 
 

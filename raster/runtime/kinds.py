@@ -100,7 +100,7 @@ class TensorKind(Kind):
     array_class = DeviceArray
 
     def read(self, array: Any, label: str) -> Operand:
-        return operand_of(array)._replace(kind=self)
+        return operand_of(array, self)
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         nbytes, strides, tensor = prod(shape) * dtype.itemsize, dense_strides(shape), DeviceArray.public

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +23,7 @@ Shape = tuple[int, ...]
 _OVERLAP_WORK = 1 << 22  # exact overlap is NP-hard; real layouts take a few steps
 
 
+@lru_cache(maxsize=1024)
 def dense_strides(shape: Shape, itemsize: int = 1) -> Shape:
     """As frameworks give them, which count an empty axis as 1."""
     return tuple(itemsize * stride for stride in geometry.dense_strides(tuple(size or 1 for size in shape)))
@@ -82,6 +84,10 @@ class Operand(NamedTuple):
         """The axes in elements, or None if it is dense in C order."""
         layout = tuple((size, stride // self.dtype.itemsize) for size, stride in self.axes)
         return None if not layout or layout == ((self.size, 1),) else layout
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == dense_strides(self.shape, self.dtype.itemsize) or self.layout is None
 
     @property
     def aligned(self) -> bool:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from raster.devices.registry import ANY_MANAGER, HOSTS, open_device, resolve
@@ -36,15 +37,14 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
     if source.device == device or (source.on_host and device in HOSTS):
         _copy(describe(result), source)
     elif device in HOSTS:
-        _download(describe(result), source)
+        _download(describe(result).bits(), source)
     elif source.size and not _moved_on_card(result, source):
-        dense = source if source.on_host and source.aligned and source.layout is None else _on_host(source)
-        open_device(device).upload(result.address, _bytes(dense))
+        open_device(device).upload(result.address, _bytes(_dense_on_host(array, source)))
     return result
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
-    return _on_host(describe(array)).owner
+    return _host_copy(describe(array))
 
 
 def view_of(array: Any, shape: Shape, strides: Shape, offset: int, read_only: bool = False) -> Any:
@@ -65,9 +65,18 @@ def view_of(array: Any, shape: Shape, strides: Shape, offset: int, read_only: bo
     return kind.adopt(result, array)
 
 
-def _on_host(source: Operand) -> Operand:
-    result = host_operand(host_empty(source.shape, source.dtype))
-    (_copy if source.on_host else _download)(result, source)
+def _dense_on_host(array: Any, source: Operand) -> NDArray[Any]:
+    if type(array) is np.ndarray and array.flags.c_contiguous:  # the usual case, and the cheapest test
+        return array
+    return source.bits() if source.on_host and source.aligned and source.is_dense else _host_copy(source)
+
+
+def _host_copy(source: Operand) -> NDArray[Any]:
+    result = host_empty(source.shape, source.dtype)
+    if source.on_host:
+        _copy(host_operand(result), source)
+    else:
+        _download(result, source)
     return result
 
 
@@ -83,14 +92,14 @@ def _moved_on_card(result: DeviceArray, source: Operand) -> bool:
 
 def _packed(source: Operand) -> Operand:
     """Packing on the device skips the gaps, and brings another framework's array onto our stream."""
-    if source.layout is None and source.kind is TENSOR:
+    if source.kind is TENSOR and source.is_dense:
         return source
     packed = describe(empty(source.shape, source.dtype, source.device))
     _copy(packed, source)
     return packed
 
 
-def _download(dense: Operand, source: Operand) -> None:
+def _download(dense: NDArray[Any], source: Operand) -> None:
     source = _packed(source)
     device = open_device(source.device)
     if source.size:
@@ -100,8 +109,8 @@ def _download(dense: Operand, source: Operand) -> None:
     faults_of(source.device).check()
 
 
-def _bytes(dense: Operand) -> NDArray[Any]:
-    return dense._replace(shape=(dense.nbytes,), strides=(1,), dtype=UINT8).bits()
+def _bytes(dense: NDArray[Any]) -> NDArray[Any]:
+    return dense.ravel().view(UINT8)
 
 
 def _copy(dense: Operand, source: Operand) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -118,8 +120,13 @@ def allocate(device: str, nbytes: int) -> tuple[Any, int]:
 
 
 def host_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
+    return host_allocator(shape, dtype)()
+
+
+def host_allocator(shape: Shape, dtype: DType) -> Callable[[], NDArray[Any]]:
     """Large arrays come from the CPU device's pool, because fresh pages cost more than filling them."""
     nbytes = prod(shape) * dtype.itemsize
-    if nbytes < host_memory.KEPT_FROM:
-        return np.empty(shape, dtype)
-    return np.asarray(host_memory.allocate(nbytes)).view(dtype).reshape(shape)
+    if nbytes < host_memory.LARGE:
+        return partial(np.empty, shape, dtype)
+    allocate = host_memory.allocator(nbytes)
+    return lambda: np.asarray(allocate()).view(dtype).reshape(shape)

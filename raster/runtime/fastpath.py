@@ -56,8 +56,9 @@ def entries(binding: Binding, keys: Keys, args: Args, kwargs: Kwargs, look_up: E
     if not _suits(binding, operands):
         return Entries(binding.run, look_up)
     writer = _Writer(binding, keys, operands, args, kwargs)
+    code = _compiled(writer.source())  # which adds to the scope
     scope = writer.scope | {"look_up": look_up, "general": binding.run}
-    exec(_compiled(writer.source()), scope)
+    exec(code, scope)
     return Entries(scope["direct"], scope["guarded"])
 
 
@@ -72,6 +73,8 @@ def _suits(binding: Binding, operands: Sequence[Operand]) -> bool:
     ours, buffers = binding.recipe.results.keys() | binding.constants.keys(), binding.runner.program.arguments
     given = [writes for buffer, writes in zip(buffers, written, strict=True) if buffer.name not in ours]
     if binding.device == "reference" or not binding.kind.address or sum(given) * len(given) > _MAX_PAIRS:
+        return False
+    if any(isinstance(source, Span) for source in binding.recipe.inputs.values()):  # these are rare
         return False
     return all(
         (operand.kind is None or operand.kind.address)
@@ -168,16 +171,13 @@ class _Writer:
         if buffer.name in self.binding.constants:
             return self._name(self.binding.constants[buffer.name])
         source = self.binding.recipe.inputs[buffer.name]
-        if isinstance(source, Span):
-            return self.locals[source.path]
+        assert not isinstance(source, Span)
         return f"{self._name(source)}(args, kwargs)" if callable(source) else self.locals[tuple(source)]
 
     def _address(self, i: int) -> str:
         kind = self.operands[i].kind
         assert kind and kind.address
-        source = self.binding.recipe.inputs.get(self.buffers[i].name)
-        shift = f" + {self._name(source.start)}" if isinstance(source, Span) else ""
-        return f"p{i} = {kind.address.format(self.values[i])}{shift}"
+        return f"p{i} = {kind.address.format(self.values[i], kind=self._name(kind))}"
 
     def _body(self) -> list[str]:
         binding, gpu = self.binding, self.binding.device not in HOSTS
@@ -240,7 +240,7 @@ class _Writer:
             if changed and operand.kind and operand.kind.on_write:
                 lines.append(f"{self._name(operand.kind.on_write)}({value})")
         if not gpu:
-            return [*lines, "prepared.run_on_host(slots)"]
+            return [*lines, "prepared.run_on_host(slots, 0)"]
         if leader is None:
             return [*lines, "prepared.launch(slots, 0)", f"{self._name(device.flush)}()"]
         order = self._name(device.order)  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -11,17 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from raster.devices.base import Memory
+from raster.devices.cpu import memory as host_memory
 from raster.devices.registry import HOSTS, open_device
 from raster.errors import RasterTypeError
 from raster.ir.dtypes import NAMES, SPELLINGS, DType, named
-from raster.runtime.arrays import DeviceArray, allocate, host_empty, operand_of
+from raster.runtime.arrays import DeviceArray, host_allocator, operand_of
 from raster.runtime.operands import Operand, Shape, dense_strides
 
 
 class Kind(ABC):
-    # Python source for the address of the array `{}`. None: only `read` can tell, and only for one call.
+    # Python source for the address of the array `{}`, where `{kind}` is this object.
+    # None: only `read` can tell, and only for one call.
     address: str | None = None
-    # Likewise for all that `read` looks at besides the address; `{kind}` is this object.
+    # Likewise for all that `read` looks at besides the address.
     facts: tuple[str, ...] = ()
     quick_test_needs = "True"  # likewise for what must hold of each array before `quick_test` may see it
     has_streams = False  # whether its framework has a current stream and an allocator on CUDA
@@ -74,7 +78,9 @@ def supported_dtype(dtype: DType, label: str) -> DType:
 
 
 class NumPyKind(Kind):
-    address = "{}.ctypes.data"
+    # NumPy's C interface fixes the address as an array's first field. `.ctypes.data` takes a microsecond.
+    address = f"{{kind}}.word_at(id({{}}) + {object.__basicsize__}).value"
+    word_at = ctypes.c_size_t.from_address
     facts = ("{}.shape", "{}.strides", "{}.dtype", "{}.flags.num")
 
     def read(self, array: Any, label: str) -> Operand:
@@ -86,7 +92,7 @@ class NumPyKind(Kind):
         return Operand("cpu", address, array.shape, array.strides, dtype, array, self, frozen)
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
-        return partial(host_empty, shape, dtype)
+        return host_allocator(shape, dtype)
 
     def view(self, array: Any, view: Operand) -> Any:
         result = view.values()
@@ -104,12 +110,12 @@ class TensorKind(Kind):
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         nbytes, strides, tensor = prod(shape) * dtype.itemsize, dense_strides(shape), DeviceArray.public
-        if device in HOSTS:
-            return lambda: tensor(device, *allocate(device, nbytes), shape, strides, dtype)
-        allocate_on_gpu = open_device(device).allocate
-        return lambda: tensor(
-            device, (block := allocate_on_gpu(nbytes)), block.address, shape, strides, dtype
+        allocate: Callable[[], Memory] = (
+            host_memory.allocator(nbytes)
+            if device in HOSTS
+            else partial(open_device(device).allocate, nbytes)
         )
+        return lambda: tensor(device, (block := allocate()), block.address, shape, strides, dtype)
 
     def view(self, array: Any, view: Operand) -> Any:
         strides = tuple(stride // view.dtype.itemsize for stride in view.strides)

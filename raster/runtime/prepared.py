@@ -102,14 +102,15 @@ class Prepared:
         return self.plan.scratch_bytes
 
     @cached_property
-    def _may_fault(self) -> bool:
-        return bool(tuple(self.plan.faults()))
+    def run_on_host(self) -> Launcher:
+        """As `launch`, and it raises for a stray index."""
+        launch, faults = self.launch, faults_of(self.device)
 
-    def run_on_host(self, slots: list[int]) -> None:
-        if not self._may_fault:
-            return self.launch(slots, 0)
-        with faults_of(self.device).private() as slots[FAULTS]:
-            self.launch(slots, 0)
+        def checked(slots: list[int], stream: int) -> None:
+            with faults.private() as slots[FAULTS]:
+                launch(slots, stream)
+
+        return checked if tuple(self.plan.faults()) else launch
 
     @cached_property
     def launch(self) -> Launcher:

@@ -1,8 +1,10 @@
-"""Aligned host memory, with large blocks kept for reuse."""
+"""Aligned host memory, with released blocks kept for reuse."""
 
 import ctypes
 import os
-import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,11 @@ from raster.devices.base import Bytes, Usage
 from raster.errors import RasterMemoryError
 
 _ALIGNMENT = 64
-KEPT_FROM = 128 << 10  # bytes; malloc itself reuses smaller blocks
+LARGE = 128 << 10  # bytes; from here on malloc maps fresh pages, which takes longer than filling them
 _KEPT_BYTES = 1 << 30
-_KEPT_BLOCKS = 32
+_KEPT_LARGE, _KEPT_SMALL = 32, 4  # blocks in all, and of each size
+
+Block = tuple[Bytes, int]  # and its address
 
 
 def total_memory() -> int:
@@ -22,30 +26,106 @@ def total_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-class _Count:
-    used = peak = 0
-
-
 class HostMemory:
-    """`np.asarray(memory)` is its bytes, and keeps it alive."""
+    """`np.asarray(memory)` is its bytes, and keeps it alive. Only `Blocks` makes one."""
 
-    _count = _Count()
-    _nbytes = 0
-
-    def __init__(self, block: Bytes, address: int, nbytes: int) -> None:
-        self._block, self.address, self._nbytes = block, address, nbytes
-        self._count.used += nbytes
-        self._count.peak = max(self._count.peak, self._count.used)
+    __slots__ = ("__weakref__", "address", "block", "keep", "nbytes", "pool")
+    address: int
+    block: Block
+    keep: Callable[[Block], None]
+    nbytes: int
+    pool: "Blocks"
 
     def __del__(self) -> None:
-        self._count.used -= self._nbytes
+        try:
+            self.pool.used -= self.nbytes
+        except AttributeError:  # an interrupt came while it was being made
+            return
+        self.keep(self.block)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        return {"shape": (self._nbytes,), "typestr": "|u1", "data": (self.address, False), "version": 3}
+        return {"shape": (self.nbytes,), "typestr": "|u1", "data": (self.address, False), "version": 3}
 
 
-def _aligned(nbytes: int) -> tuple[Bytes, int]:
+class Blocks:
+    """Blocks come back from finalizers, on any thread and at any moment, so there is no lock to wait for.
+
+    Whoever pops a block owns it.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.used = self.peak = 0
+        self._limit = limit
+        self._large: dict[int, Bytes] = {}  # by address, oldest first
+        self._small = [deque[Block](maxlen=_KEPT_SMALL) for _ in range(LARGE.bit_length())]  # of 2**n bytes
+
+    def allocator(self, nbytes: int) -> Callable[[], HostMemory]:
+        """All that can be is worked out here, since a small call spends much of its time allocating."""
+        take: Callable[[], Block]
+        keep: Callable[[Block], None]
+        if nbytes < LARGE:
+            power = max(nbytes - 1, 0).bit_length()
+            size, take, keep = 1 << power, self._small[power].pop, self._small[power].append
+        else:
+            grain = 1 << nbytes.bit_length() - 4 if nbytes <= self._limit else 1  # nearby sizes share blocks
+            size = -(-nbytes // grain) * grain
+            take, keep = partial(self._take_large, size), self._keep_large
+
+        def allocate() -> HostMemory:
+            try:
+                block = take()
+            except IndexError:
+                block = self._fresh(size)
+            memory = HostMemory()
+            memory.block, memory.address, memory.keep = block, block[1], keep
+            memory.pool, memory.nbytes = self, nbytes
+            self.used += nbytes
+            if self.used > self.peak:
+                self.peak = self.used
+            return memory
+
+        return allocate
+
+    def allocate(self, nbytes: int) -> HostMemory:
+        return self.allocator(nbytes)()
+
+    def usage(self) -> Usage:
+        pooled = sum(map(len, self._large.copy().values()))
+        pooled += sum(len(blocks) << power for power, blocks in enumerate(self._small))
+        return Usage(self.used, pooled, self.peak, self.used + pooled)
+
+    def release(self) -> None:
+        self._large.clear()
+        for blocks in self._small:
+            blocks.clear()
+
+    def _take_large(self, size: int) -> Block:
+        for address, block in reversed(self._large.copy().items()):
+            if len(block) == size and self._large.pop(address, None) is block:
+                return block, address
+        raise IndexError
+
+    def _keep_large(self, released: Block) -> None:
+        block, address = released
+        if len(block) > self._limit:
+            return
+        self._large[address] = block
+        total = 0
+        for age, (address, block) in enumerate(reversed(self._large.copy().items())):
+            total += len(block)
+            if total > self._limit or age >= _KEPT_LARGE:
+                self._large.pop(address, None)
+
+    def _fresh(self, size: int) -> Block:
+        try:
+            return _aligned(size)
+        except RasterMemoryError:
+            self.release()
+            return _aligned(size)
+
+
+def _aligned(nbytes: int) -> Block:
     try:
         raw = np.empty(nbytes + _ALIGNMENT, np.uint8)
     except (MemoryError, ValueError, OverflowError):
@@ -55,54 +135,5 @@ def _aligned(nbytes: int) -> tuple[Bytes, int]:
     return raw[skipped : skipped + nbytes], address + skipped
 
 
-class Blocks:
-    """Keeps the large blocks that were last released: mapping fresh pages takes longer than filling them.
-
-    Blocks come back from finalizers, on any thread and at any moment, so there is no lock to wait for:
-    whoever pops a block owns it.
-    """
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._free: dict[int, Bytes] = {}  # by address, oldest first
-
-    def allocate(self, nbytes: int) -> HostMemory:
-        if not KEPT_FROM <= nbytes <= self._limit:
-            return HostMemory(*self._fresh(nbytes), nbytes)
-        grain = 1 << nbytes.bit_length() - 4  # so that nearby sizes share blocks
-        block, address = self._reused(-(-nbytes // grain) * grain)
-        memory = HostMemory(block, address, nbytes)
-        weakref.finalize(memory, self._release, block, address).atexit = False
-        return memory
-
-    def usage(self) -> Usage:
-        count, pooled = HostMemory._count, sum(map(len, self._free.copy().values()))
-        return Usage(count.used, pooled, count.peak, count.used + pooled)
-
-    def release(self) -> None:
-        self._free.clear()
-
-    def _reused(self, nbytes: int) -> tuple[Bytes, int]:
-        for address, block in reversed(self._free.copy().items()):
-            if len(block) == nbytes and self._free.pop(address, None) is block:
-                return block, address
-        return self._fresh(nbytes)
-
-    def _fresh(self, nbytes: int) -> tuple[Bytes, int]:
-        try:
-            return _aligned(nbytes)
-        except RasterMemoryError:
-            self._free.clear()
-            return _aligned(nbytes)
-
-    def _release(self, block: Bytes, address: int) -> None:
-        self._free[address] = block
-        total = 0
-        for age, (address, block) in enumerate(reversed(self._free.copy().items())):
-            total += len(block)
-            if total > self._limit or age >= _KEPT_BLOCKS:
-                self._free.pop(address, None)
-
-
 pool = Blocks(min(_KEPT_BYTES, total_memory() // 16))
-allocate = pool.allocate
+allocate, allocator = pool.allocate, pool.allocator

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +19,16 @@ from harness import check
 import raster as rs
 from raster.codegen.numba import generate
 from raster.devices import cpu
+from raster.devices.cpu import device as cpu_device
 from raster.devices.cpu import memory, threads
+from raster.devices.cpu.crew import Step, crew
+from raster.devices.cpu.objects import Code
 from raster.devices.registry import open_device
 from raster.ir.program import as_program
-from raster.plan import nests
+from raster.plan import nests, nests_loops
 from raster.plan.facts import Options, Target
 from raster.plan.planner import make_plan
+from raster.runtime.binding import Binding
 
 
 def dense(name, shape, dtype="float32"):
@@ -120,6 +125,7 @@ def three_threads(monkeypatch):
     monkeypatch.setattr(device, "target", replace(device.target, processors=3))
     for name, value in {"_WORK_A_THREAD": 1, "_BLOCK": 64, "_TILE_SIDE": 64, "_UNCACHED_BYTES": 1}.items():
         monkeypatch.setattr(nests, name, value)
+    monkeypatch.setattr("raster.codegen.numba.launch._LEAST_SHARE", 1)
     monkeypatch.setattr(nests, "_TILE_BYTES", 16 << 10)
 
 
@@ -210,11 +216,11 @@ def test_a_forked_child_runs_and_compiles(three_threads):
     assert process.exitcode == 0
 
 
-def test_an_interrupted_launch_waits_for_its_helpers():
+def test_an_interrupted_copy_waits_for_its_helpers():
     begun, interrupted, finished = threading.Event(), threading.Event(), []
 
     def work(first, last):
-        if threading.current_thread().name != "raster-cpu":
+        if threading.current_thread().name != "raster-copy":
             begun.wait(60)
             interrupted.set()
             raise KeyboardInterrupt
@@ -225,6 +231,62 @@ def test_an_interrupted_launch_waits_for_its_helpers():
     with pytest.raises(KeyboardInterrupt):
         threads.share(work, groups=2, threads=2)
     assert len(finished) == 1
+
+
+def test_the_caller_takes_over_from_a_slow_helper_and_then_waits_for_it():
+    begun, others_done, done = threading.Event(), threading.Event(), []
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
+    def kernel(table, slots, later, first, last):
+        if threading.current_thread().name == "raster-cpu":
+            begun.set()
+            others_done.wait(60)
+        else:
+            begun.wait(0.1)
+        done.append(first)
+        if len(done) == 7:
+            others_done.set()
+
+    code = Code(ctypes.cast(kernel, ctypes.c_void_p).value, kernel)
+    launch = crew.launcher([Step(code, array("Q"), later=0, first=2, last=10, threads=2)])
+    for _ in range(20):  # a helper that is just falling asleep may miss one
+        done.clear()
+        others_done.clear()
+        launch([0], 0)
+        assert sorted(done) == list(range(2, 10))
+        if begun.is_set():
+            return
+    pytest.fail("no helper came")
+
+
+def test_a_long_kernel_returns_to_python_on_its_way(three_threads, monkeypatch):
+    """Or a Ctrl-C would wait for its end."""
+    monkeypatch.setattr(cpu_device, "_UNINTERRUPTED_WORK", 1)
+    calls, run = [], crew._run
+    monkeypatch.setattr(crew, "_run", lambda *arguments: calls.append(run(*arguments)))
+    assert transposes_rightly(0) and len(calls) > 1
+
+
+def test_many_launches_are_one_call(three_threads, monkeypatch):
+    monkeypatch.setattr(nests_loops, "_MAX_NODES", 0)
+    calls, run = [], crew._run
+    monkeypatch.setattr(crew, "_run", lambda *arguments: calls.append(run(*arguments)))
+    y = rs.View(rs.Buffer("y", 21 * 300, "int32"), (300,), (1,), step=300)
+    program = rs.Loop(20, [rs.Binary("add", replace(y, offset=300), y[::-1], y)])
+    found = arrays_for(program)["y"].reshape(21, 300)
+    expected = found.copy()
+    for i in range(20):
+        expected[i + 1] = expected[i, ::-1] + expected[i]
+    rs.Executor(program, "cpu")(y=found)
+    assert np.array_equal(found, expected) and len(calls) == 1
+
+
+@pytest.mark.parametrize("convert", [np.asarray, lambda x: rs.to_device(x, "cpu")], ids=["numpy", "tensor"])
+def test_a_repeated_call_takes_the_short_cut(convert, monkeypatch):
+    monkeypatch.setattr(Binding, "run", None)
+    x, twice = np.arange(9, dtype=np.float32), rs.jit(lambda x: x + x)
+    for start in range(3):
+        assert np.array_equal(twice(convert(x)[start : start + 6]), 2 * x[start : start + 6])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
@@ -258,7 +320,7 @@ test_ops.check_ops(dict.fromkeys(("exp", "log", "sin", "erfc", "round"), FLOAT32
 
 
 def test_large_blocks_are_reused_once_nothing_refers_to_them():
-    blocks, size = memory.Blocks(limit=4 * memory.KEPT_FROM), 2 * memory.KEPT_FROM
+    blocks, size = memory.Blocks(limit=4 * memory.LARGE), 2 * memory.LARGE
     view = np.asarray(blocks.allocate(size))[5:]
     address = view.ctypes.data - 5
     other = blocks.allocate(size)
@@ -267,11 +329,21 @@ def test_large_blocks_are_reused_once_nothing_refers_to_them():
     assert blocks.allocate(size - 100).address == address
 
 
-def test_kept_blocks_are_bounded():
-    blocks = memory.Blocks(limit=4 * memory.KEPT_FROM)
-    held = [blocks.allocate(memory.KEPT_FROM) for _ in range(10)]
+def test_small_blocks_are_reused_and_counted():
+    blocks = memory.Blocks(limit=0)
+    held = [blocks.allocate(1000) for _ in range(10)]
+    addresses = {block.address for block in held}
+    assert (len(addresses), blocks.usage().used) == (10, 10_000)
     held.clear()
-    assert len(blocks._free) == 4
+    assert blocks.usage()[:3] == (0, 4 * 1024, 10_000)
+    assert blocks.allocate(600).address in addresses
+
+
+def test_kept_blocks_are_bounded():
+    blocks = memory.Blocks(limit=4 * memory.LARGE)
+    held = [blocks.allocate(memory.LARGE) for _ in range(10)]
+    held.clear()
+    assert len(blocks._large) == 4
 
 
 def test_allocations_are_aligned_or_refused():

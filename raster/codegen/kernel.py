@@ -67,6 +67,7 @@ class Kernel:
     # CUDA: the device appends each one's words to the call's slots, where `words` find them from the end.
     tensor_maps: tuple[TensorMap, ...] = ()
     library_call: Cublas | None = None  # made in place of a launch, on the addresses in `words`
+    work: int = 0  # CPU: roughly the bytes that one thread could move in the same time
 
 
 class Fixed(int):

@@ -23,7 +23,7 @@ _MOST_UNROLLED = 64  # expressions
 # Terms of a chain: that stay in the cache, if they are neighbours or a line each; and that fit on the stack.
 _CACHED_ROW, _CACHED_COLUMN, _KEPT_ROW = 1 << 18, 256, 1 << 14
 _MOST_TERMS = 16_384  # to one lane, which keeps a float32 sum's rounding error small
-_WORK_A_THREAD = 1 << 20  # waking a thread takes about as long as moving this many bytes
+_WORK_A_THREAD = 1 << 17  # calling in a thread takes about as long as moving this many bytes
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _PRINTERS: dict[type, type[NestPrinter]] = {
     PatchNest: PatchPrinter,
 }
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
+_LEAST_SHARE, _MOST_SHARE = 64 << 10, 1 << 28  # work: worth the taking, and done before a Ctrl-C is late
 _ROUND_WORK = 256 << 10  # so that what pieces have in common stays in one core's cache
 
 
@@ -41,7 +42,8 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         units = max(units, nest.units(node))
     threads = min(threads_for(work, target), units)
     rounds = max(launch.rounds, work // _ROUND_WORK) if len(launch.pieces) > 1 else 1
-    shares = min(units, max(rounds, 1 if threads == 1 else threads * _SHARES_A_THREAD))
+    balanced = min(threads * _SHARES_A_THREAD, work // _LEAST_SHARE) // threads * threads
+    shares = min(units, max(rounds, threads, balanced, work // _MOST_SHARE))
 
     words = [Word(ZERO, shares)]
     bounds = [1 + len(tables) + 1]  # where each nest's tables begin and end
@@ -51,7 +53,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     words += [word for pieces in tables.values() for piece in pieces for word in piece]
 
     driver = _driver([len(pieces[0]) for pieces in tables.values()])
-    return Kernel("\n\n".join([*_functions(tables), driver]), tuple(words), shares, threads)
+    return Kernel("\n\n".join([*_functions(tables), driver]), tuple(words), shares, threads, work=work)
 
 
 def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str, list[Word]]:
@@ -81,7 +83,8 @@ def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
         *(f"            {call}" for call in calls),
     ]
     source = "\n\n".join([*_functions(nests), "\n".join(driver) + "\n"])
-    return Kernel(source, tuple(words), launch.rounds, launch.rounds)
+    work = launch.count * sum(nest.work for _, nest in launch.pieces if isinstance(nest, Nest))
+    return Kernel(source, tuple(words), launch.rounds, launch.rounds, work=work)
 
 
 def _slice(node: Node, number: int, slices: int) -> Node:

@@ -1,13 +1,15 @@
 """The CPU device: kernels compiled by Numba, run on the calling thread and a pool of helpers."""
 
 import ctypes
+import math
 import os
 import platform
 import threading
 from array import array
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,22 +17,23 @@ import numpy as np
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Usage
 from raster.devices.cpu import blas, memory, objects
-from raster.devices.cpu.threads import share
+from raster.devices.cpu.crew import Step, crew
+from raster.devices.stages import Stage
 from raster.errors import RasterValueError
 from raster.plan.facts import Target
 from raster.plan.nests_products import BLAS
 from raster.plan.windows.patches import WIDE_VECTORS
 
 _KEPT_KERNELS = 1024
+_MOST_STEPS = 1024  # in one call of the crew
+_UNINTERRUPTED_WORK = 1 << 31  # and about 0.1 s for one thread, after which Python can notice a Ctrl-C
 
 
 class CpuDevice(Device):
     name = "cpu"
 
     def __init__(self, threads: int) -> None:
-        from raster.devices.cpu.objects import has_wide_vectors  # LLVM is slow to import
-
-        features = Target.features | ({WIDE_VECTORS} if has_wide_vectors() else set())
+        features = Target.features | ({WIDE_VECTORS} if objects.has_wide_vectors() else set())
         if threads >= _cores():  # the library takes them all
             features |= {BLAS}
         self.target = Target("cpu", processors=threads, max_words=1 << 16, features=features)
@@ -71,18 +74,27 @@ class CpuDevice(Device):
     def load(self, kernel: Kernel) -> Launcher:
         if kernel.library_call:
             return blas.launcher(kernel, kernel.library_call)
-        with _compiling:
-            entry = _compiled(kernel.source)
-        groups, threads = kernel.groups, kernel.threads
-        table = array("Q", [field % (1 << 64) for word in kernel.words for field in word]).tobytes()
+        whole = _step(kernel)
+        calls = min(-(-kernel.work // _UNINTERRUPTED_WORK), kernel.groups // kernel.threads)
+        if calls <= 1:
+            return crew.launcher([whole])
+        edges = pairwise(kernel.groups * n // calls for n in range(calls + 1))
+        parts = [crew.launcher([whole._replace(first=first, last=last)]) for first, last in edges]
 
-        def inline(slots: list[int], stream: int) -> None:
-            entry(table, array("Q", slots).tobytes(), 0, groups)
+        def launch(slots: list[int], stream: int) -> None:
+            for part in parts:
+                part(slots, stream)
 
-        def shared(slots: list[int], stream: int) -> None:
-            share(partial(entry, table, array("Q", slots).tobytes()), groups, threads)
+        return launch
 
-        return inline if threads == 1 else shared
+    def share_of_recording(self, kernel: Kernel) -> float:
+        return math.inf if kernel.library_call else max(kernel.work / _UNINTERRUPTED_WORK, 1 / _MOST_STEPS)
+
+    def record(self, stages: Sequence[Stage]) -> Launcher:
+        bodies = [(list(map(_step, kernels)), count) for kernels, count in stages]
+        return crew.launcher(
+            step._replace(later=later) for body, count in bodies for later in range(count) for step in body
+        )
 
     def precompile(self, source: str) -> None:
         with _compiling:
@@ -120,9 +132,14 @@ def _model() -> str:
 _compiling = threading.RLock()
 
 
-@lru_cache(maxsize=_KEPT_KERNELS)
-def _compiled(source: str) -> Callable[[bytes, bytes, int, int], None]:
-    return objects.load(source)
+_compiled = lru_cache(maxsize=_KEPT_KERNELS)(objects.load)
+
+
+def _step(kernel: Kernel) -> Step:
+    with _compiling:
+        code = _compiled(kernel.source)
+    table = array("Q", [field % (1 << 64) for word in kernel.words for field in word])
+    return Step(code, table, 0, 0, kernel.groups, kernel.threads)
 
 
 if hasattr(os, "register_at_fork"):

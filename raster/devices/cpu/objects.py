@@ -1,22 +1,16 @@
 """Kernels as machine code. Numba compiles them; loading one needs only LLVM, which imports far sooner."""
 
-import ctypes
 import os
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import __version__ as LLVMLITE
 from llvmlite import binding as llvm
 
 from raster.devices import disk
-
-# kernel(table of words, slots, first group, one past the last). ctypes releases the GIL around the call.
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-Entry = Callable[[bytes, bytes, int, int], None]
 
 _EMITTING_CODE = ("codegen/numba/emit/*.py", "codegen/kernel.py", "ir/dtypes.py", "ir/ops.py")
 
@@ -24,11 +18,16 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
+class Code(NamedTuple):
+    address: int  # of the kernel's function
+    engine: Any  # each kernel has its own, so its code is freed with it
+
+
 def object_code(source: str) -> bytes:
     """The kernel's symbol, a zero byte, and its object file."""
 
     def compile() -> bytes:
-        from raster.codegen.numba.emit import compile_kernel  # Numba is slow to import
+        from raster.codegen.numba.emit.compiler import compile_kernel  # Numba is slow to import
 
         symbol, code = compile_kernel(source)
         return symbol.encode() + b"\0" + code
@@ -37,18 +36,27 @@ def object_code(source: str) -> bytes:
     return disk.compiled("object", key, compiler, compile)
 
 
-def load(source: str) -> Entry:
-    """Each kernel has an engine of its own, so its code is freed with it."""
+def load(source: str) -> Code:
     symbol, _, code = object_code(source).partition(b"\0")
     if b"__svml" in code:  # Intel's vector functions, which Numba loads where they are installed
         import_module("numba")
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine = _engine("")
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    entry: Any = _ENTRY(engine.get_function_address(symbol.decode()))
-    entry.engine = engine
-    return entry
+    return Code(engine.get_function_address(symbol.decode()), engine)
+
+
+def permanent(assembly: str, *symbols: str) -> list[int]:
+    """The addresses of functions in LLVM's text, compiled as it stands and never freed."""
+    engine = _engine(assembly)
+    addresses = [engine.get_function_address(symbol) for symbol in symbols]
+    engine.detach()
+    return addresses
+
+
+def _engine(assembly: str) -> Any:
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(assembly), machine)
 
 
 @cache

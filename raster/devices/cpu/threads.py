@@ -1,4 +1,4 @@
-"""Sharing a launch among threads. Numba's own threading layers survive either fork or concurrent callers."""
+"""Sharing a long copy on the host among Python threads. Kernels go to the crew instead."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def share(work: Work, groups: int, threads: int) -> None:
 
 
 class _Job:
-    """One launch, as slices of its groups that threads take until none is left."""
+    """One copy, as slices of its groups that threads take until none is left."""
 
     def __init__(self, work: Work, groups: int, threads: int) -> None:
         self._work, self.threads = work, threads
@@ -49,7 +49,7 @@ class _Job:
 
 
 class _Helpers:
-    """Threads started as they are needed. The caller works too, so a launch never waits for a free one."""
+    """Threads started as they are needed. The caller works too, so a copy never waits for a free one."""
 
     def __init__(self) -> None:
         self.reset()
@@ -72,7 +72,7 @@ class _Helpers:
     def _start(self, wanted: int) -> None:
         with self._starting, suppress(RuntimeError):  # no more threads to be had: go on with fewer
             while self._started < wanted and not sys.is_finalizing():
-                threading.Thread(target=self._serve, name="raster-cpu", daemon=True).start()
+                threading.Thread(target=self._serve, name="raster-copy", daemon=True).start()
                 self._started += 1
 
     def _serve(self) -> None:

@@ -20,9 +20,15 @@ from raster.ir.dtypes import BOOL, INT64, UINT64, named
 class Emitter:
     """Emits one LLVM function. `table` holds the three fields of each Word, and `slots` the call's slots."""
 
-    def __init__(self, builder: Any, table: Value, slots: Value, iteration: Value | None = None) -> None:
-        self._builder, self._table, self._slots = builder, table, slots
-        self._iteration = self.array("int64", slots).load(ITERATION) if iteration is None else iteration
+    def __init__(self, builder: Any, table: Value, slots: Value, iteration: Value) -> None:
+        self._builder, self._table, self._slots, self._iteration = builder, table, slots, iteration
+
+    @classmethod
+    def later_by(cls, iterations: Value, table: Value, slots: Value) -> Emitter:
+        """So many iterations after the one in the slots, which all the kernels of a call share."""
+        emitter = cls(table.builder, table, slots, iterations)
+        emitter._iteration += emitter.array("int64", slots).load(ITERATION)
+        return emitter
 
     def call(self, body: Callable[..., None], *arguments: Number) -> None:
         """Run `body(k, *arguments)` as a function of its own, which keeps LLVM's time linear in the nests."""

@@ -8,7 +8,10 @@ from raster.ir.views import View
 
 
 class _Comb(NamedTuple):
-    """The run `start..stop-1`, repeated along `axes`: (stride, length) pairs, smallest stride first."""
+    """The addresses `start..stop-1`, repeated along `axes` like the teeth of a comb.
+
+    Axes are (stride, length) pairs, smallest stride first.
+    """
 
     axes: tuple[tuple[int, int], ...]
     start: int

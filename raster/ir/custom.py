@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from raster.errors import RasterValueError
 from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Unary, kind_of
-from raster.ir.dtypes import NAMES, DType, Scalar, promote
+from raster.ir.dtypes import BOOL, NAMES, DType, Scalar, promote
 from raster.ir.ops import OPS
 from raster.ir.program import Loop, Program, Step, commands_of
 from raster.ir.views import Buffer, Iota, View
@@ -38,7 +38,7 @@ def with_views(command: Command, change: Callable[[View], View]) -> Command:
 def source_dtype(command: Any) -> DType:
     """What a registered op's sources are converted to."""
     only_scalars = all(isinstance(source, Scalar) for source in command.sources)
-    return promote(*map(kind_of, command.sources), *[command.dst.dtype] * only_scalars)
+    return promote(*map(kind_of, command.sources), command.dst.dtype if only_scalars else BOOL)
 
 
 def definition_of(command: Any) -> Program:

@@ -24,8 +24,8 @@ SIGNED = (INT8, INT16, INT32, INT64)
 UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
 _FLOATS, _INTEGERS = frozenset((FLOAT16, FLOAT32, FLOAT64)), frozenset(SIGNED + UNSIGNED)
 
-_NUMPYS = {dtype.name: dtype for dtype in (BOOL, *SIGNED, *UNSIGNED, FLOAT16, FLOAT32, FLOAT64)}
-SPELLINGS = (*list(_NUMPYS)[:-2], "bfloat16", "float32", "float64")
+_BUILT_IN = {dtype.name: dtype for dtype in (BOOL, *SIGNED, *UNSIGNED, FLOAT16, FLOAT32, FLOAT64)}
+SPELLINGS = (*list(_BUILT_IN)[:-2], "bfloat16", "float32", "float64")
 
 
 @cache
@@ -40,12 +40,12 @@ def is_bfloat16(dtype: Any) -> bool:
 
 
 def named(name: str) -> DType:
-    """For one of SPELLINGS."""
-    return bfloat16() if name == "bfloat16" else _NUMPYS[name]
+    """The dtype that one of SPELLINGS names."""
+    return bfloat16() if name == "bfloat16" else _BUILT_IN[name]
 
 
 class _Names(dict[DType, str]):
-    """Look dtypes up in it, and iterate over SPELLINGS: it learns of bfloat16 only when it meets it."""
+    """Each dtype's name. bfloat16 is added when it is first looked up, so to list them all use SPELLINGS."""
 
     def __missing__(self, dtype: DType) -> str:
         if not is_bfloat16(dtype):
@@ -56,7 +56,7 @@ class _Names(dict[DType, str]):
         return super().__contains__(dtype) or is_bfloat16(dtype)
 
 
-NAMES = _Names({dtype: name for name, dtype in _NUMPYS.items()})  # dtype.name itself costs microseconds
+NAMES = _Names({dtype: name for name, dtype in _BUILT_IN.items()})  # dtype.name itself costs microseconds
 
 
 def __getattr__(name: str) -> Any:

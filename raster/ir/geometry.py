@@ -70,15 +70,31 @@ def sliced(size: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
             continue
         n, stride = size[axis], strides[axis]
         if isinstance(item, slice):
-            chosen = _slice_range(item, n)
-            axes.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
-            shift += stride * chosen.start if chosen else 0
+            kept, moved = sliced_axis(_slice_range(item, n), stride)
+            axes.append(kept)
+            shift += moved
         elif -n <= item < n:
             shift += stride * (int(item) % n)
         else:
             raise RasterIndexError(f"index {item} is outside axis {axis} of a view of size {size}")
         axis += 1
     return tuple(n for n, _ in axes), tuple(stride for _, stride in axes), shift
+
+
+def sliced_axis(chosen: range, stride: int) -> tuple[tuple[int, int], int]:
+    """The size and stride of an axis that keeps only these positions, and how far the offset moves."""
+    kept = len(chosen), stride * chosen.step if len(chosen) > 1 else stride
+    return kept, stride * chosen.start if chosen else 0
+
+
+def unindexed_axes(items: Sequence[Any], size: Shape, what: str) -> int:
+    """How many axes the items of an index leave to its `...`, or to its end. `what` comes before the size."""
+    if sum(item is Ellipsis for item in items) > 1:
+        raise RasterIndexError("an index may hold only one ...")
+    used = sum(item is not None and item is not Ellipsis for item in items)
+    if used > len(size):
+        raise RasterIndexError(f"{used} indices are too many for {what} {size}")
+    return len(size) - used
 
 
 def _one_item_per_axis(key: Any, size: Shape) -> list[Any]:
@@ -90,13 +106,8 @@ def _one_item_per_axis(key: Any, size: Shape) -> list[Any]:
                 f"a view takes integers, slices, None and ... as indices, not {brief(item)}; "
                 "to index by the values in a buffer, use a Lookup"
             )
-    ellipses = items.count(Ellipsis)
-    missing = len(size) - (len(items) - ellipses - items.count(None))
-    if ellipses > 1:
-        raise RasterIndexError("an index may hold only one ...")
-    if missing < 0:
-        raise RasterIndexError(f"{len(size) - missing} indices are too many for a view of size {size}")
-    at = items.index(Ellipsis) if ellipses else len(items)
+    missing = unindexed_axes(items, size, "a view of size")
+    at = items.index(Ellipsis) if Ellipsis in items else len(items)
     items[at : at + 1] = [slice(None)] * missing
     return items
 

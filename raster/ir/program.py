@@ -14,7 +14,8 @@ from raster.ir.bounds import prove_inside
 from raster.ir.checks import MAX_COMMANDS, brief, flag, integer, sequence
 from raster.ir.commands import Command
 from raster.ir.dtypes import NAMES, is_integer
-from raster.ir.views import Buffer, Record, View
+from raster.ir.record import Record
+from raster.ir.views import Buffer, View
 
 _SHOWN = 40  # entries in a repr
 

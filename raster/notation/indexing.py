@@ -12,6 +12,7 @@ from raster.errors import RasterIndexError, RasterValueError
 from raster.ir.checks import Shape, brief
 from raster.ir.commands import Region
 from raster.ir.dtypes import BOOL, INT64, NAMES, is_integer, promote
+from raster.ir.geometry import sliced_axis, unindexed_axes
 from raster.ir.ops import FOLDS
 from raster.ir.views import Lookup, View
 from raster.notation.compute import (
@@ -67,10 +68,10 @@ class Selection:
             first, slope = _moving_slice(bounds, step, size, moving[0].iterations)
         else:
             first, slope = range(size)[bounds[0] : bounds[1] : step], 0
-        self.axes.append((len(first), stride * step if len(first) > 1 else stride))
-        if first:
-            self.offset += stride * first.start
-            self.step += stride * slope
+        kept, moved = sliced_axis(first, stride)
+        self.axes.append(kept)
+        self.offset += moved
+        self.step += stride * slope if first else 0
 
     def add_index(self, item: int | Number | Traced, axis: int, size: int, stride: int) -> None:
         if isinstance(item, Unknown):
@@ -117,7 +118,7 @@ def locate(
     given = key if isinstance(key, tuple) else (key,)
     items = [_index_item(item) for item in given]
     selection = Selection(x.scope, bounds, unique)
-    axis, places, skipped = 0, [], _axes_left(x.shape, items)
+    axis, places, skipped = 0, [], unindexed_axes(items, x.shape, "an array of shape")
     for original, item in zip(given, items, strict=True):
         if item is None:
             selection.axes.append((1, 0))
@@ -203,15 +204,6 @@ def _known(values: Any) -> bool:
     if isinstance(values, list | tuple):
         return all(map(_known, values))
     return isinstance(values, int | float | range | np.generic | np.ndarray)
-
-
-def _axes_left(shape: Shape, items: list[Any]) -> int:
-    if sum(item is ... for item in items) > 1:
-        raise RasterIndexError("an index may hold only one ...")
-    used = sum(item is not None and item is not ... for item in items)
-    if used > len(shape):
-        raise RasterIndexError(f"{used} indices are too many for an array of shape {shape}")
-    return len(shape) - used
 
 
 def _index_item(item: Any) -> Any:

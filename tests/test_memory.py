@@ -10,7 +10,7 @@ import pytest
 
 import raster as rs
 from raster.devices.registry import HOSTS, open_device
-from raster.plan.scratch import _Arena
+from raster.plan.arena import _Arena
 from raster.runtime import calls
 from raster.runtime.kinds import NUMPY
 from raster.runtime.memory import allocated

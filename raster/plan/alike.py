@@ -1,11 +1,13 @@
 """Deciding once for all the nodes that differ only in their buffers, as a model's repeated layers do."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from raster.plan.nodes import Access, Apply, Argument, Expr, Fold, Load, Node, Storage
+from raster.plan.rewriting import with_accesses
 
 T = TypeVar("T")
 _Copier = Callable[[Node], Any]
@@ -13,7 +15,10 @@ _facts = attrgetter(*(field.name for field in fields(Storage) if field.name not 
 
 
 class OnceForAlike(Generic[T]):
-    """A function of a node. Its likes get the same answer, with their own expressions in it."""
+    """Wraps a function of a node, and calls it only for the first node of each structure.
+
+    Later ones get a copy of that answer, which holds their own expressions and storages.
+    """
 
     def __init__(self, function: Callable[[Node], T]) -> None:
         self._function = function
@@ -27,7 +32,7 @@ class OnceForAlike(Generic[T]):
         first, answer = self._firsts[key]
         if key not in self._copiers:
             try:
-                self._copiers[key] = _copier(answer, first) or (lambda node: answer)
+                self._copiers[key] = _answer_copier(answer, first)
             except _TooParticular:
                 self._copiers[key] = None
         copier = self._copiers[key]
@@ -38,8 +43,35 @@ class _TooParticular(Exception):
     """The answer holds something of its own node that has no counterpart in another."""
 
 
+def _answer_copier(answer: Any, first: Node) -> _Copier:
+    if not isinstance(answer, list):
+        return _copier(answer, first) or (lambda node: answer)
+    # These would keep the first node's description of a stray index, or its argument.
+    if first.may_fault or any(isinstance(expr, Argument) for expr in first.exprs):
+        raise _TooParticular
+    return partial(_nodes_for, answer, first)
+
+
+def _nodes_for(parts: list[Node], first: Node, node: Node) -> list[Node]:
+    """The nodes that run in place of `first`, moved to the storages of `node` and to scratch of their own."""
+    storages = {x.storage: replace(x.storage) for part in parts for x in part.accesses}
+    storages |= {old.storage: new.storage for old, new in zip(first.accesses, node.accesses, strict=True)}
+
+    def moved(access: Access) -> Access:
+        return access._replace(storage=storages[access.storage])
+
+    return [with_accesses(part, moved, origins=node.origins) for part in parts]
+
+
 def _copier(value: Any, first: Node) -> _Copier | None:
     """From a node like `first` to its own version of `value`; None if that is the value itself."""
+    if value is first:
+        return lambda node: node
+    if isinstance(value, Access) and value in first.reads:
+        place = first.reads.index(value)
+        return lambda node: node.reads[place]
+    if value is first.store:
+        return lambda node: node.store
     if isinstance(value, Expr) and value in first.exprs:
         place = first.exprs.index(value)
         return lambda node: node.exprs[place]
@@ -55,6 +87,7 @@ def _copier(value: Any, first: Node) -> _Copier | None:
     return lambda node: build(*[copy(node) if copy else x for x, copy in zip(parts, copiers, strict=True)])
 
 
+@lru_cache(maxsize=1)  # staging asks, and then scheduling
 def _structure(node: Node) -> Hashable:
     """All that the node is, with numbers in place of its storages and expressions, and without its labels."""
     numbers: dict[Expr | None, int] = {expr: k for k, expr in enumerate(node.exprs)}

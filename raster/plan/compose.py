@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from raster.ir.geometry import dense_strides
 from raster.plan.axes import Move, Remap, split
 from raster.plan.nodes import Access, Node
 
@@ -32,6 +33,11 @@ class Box(NamedTuple):
             else:
                 axes.append((size, abs(stride)))
         return Box(offset, tuple(reversed(axes)))
+
+    @staticmethod
+    def dense(shape: Sequence[int]) -> "Box":
+        """An array of this shape in C order, with all its axes."""
+        return Box(0, tuple(zip(shape, dense_strides(shape), strict=True)))
 
     def coordinates(self, address: int) -> list[int] | None:
         rest, found = address - self.offset, []

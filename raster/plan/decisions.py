@@ -68,7 +68,7 @@ def _name(kind: str, nodes: Sequence[Node]) -> str:
         (
             node.sizes,
             node.folded,
-            [(NAMES[a.storage.dtype], a.strides, len(a.lookups)) for a in (node.store, *node.reads)],
+            [(NAMES[a.storage.dtype], a.strides, len(a.lookups)) for a in node.accesses],
             [expr.op for expr in node.exprs if isinstance(expr, Apply | Fold)],
         )
         for node in nodes

@@ -8,7 +8,7 @@ from raster.plan.axes import reordered
 from raster.plan.exact_sums import MAX_TERMS, exact_sums
 from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
 from raster.plan.facts import Options, Target
-from raster.plan.nodes import Fold, Load, Mode, Node
+from raster.plan.nodes import Expr, Fold, Load, Mode, Node
 from raster.plan.overlap import colliding_axes, stores_distinctly
 from raster.plan.scratch import spill, without_fold_axes
 from raster.plan.shadows import owners, smallest_shadow
@@ -37,6 +37,7 @@ def resolved(node: Node, target: Target, options: Options) -> list[Node]:
 
 
 def _accumulated(node: Node, target: Target, options: Options) -> list[Node]:
+    """For destinations that repeat in a way that only the indices tell."""
     dst = node.store.storage.dtype
     dtype = fold_dtype(dst, node.value.dtype)
     atomic = _has_atomics(target, dtype.itemsize)
@@ -63,14 +64,17 @@ def _has_atomics(target: Target, width: int) -> bool:
     return target.kind != "cpu" and (width == 4 or "atomic64" in target.features)
 
 
-def _updating(node: Node, mode: Mode) -> Node:
-    """With `accumulate` spelt out as a load of the destination."""
+def stored_value(node: Node) -> Expr:
+    """What a point leaves in its destination, with `accumulate` spelt out as a load from there."""
     if not node.accumulate:
-        return replace(node, mode=mode)
+        return node.value
     dst = node.store.storage.dtype
     dtype = fold_dtype(dst, node.value.dtype)
-    value = apply(node.accumulate, cast(Load(node.store), dtype), cast(node.value, dtype))
-    return replace(node, value=cast(value, dst), accumulate=None, mode=mode)
+    return cast(apply(node.accumulate, cast(Load(node.store), dtype), cast(node.value, dtype)), dst)
+
+
+def _updating(node: Node, mode: Mode) -> Node:
+    return replace(node, value=stored_value(node), accumulate=None, mode=mode)
 
 
 def _still_axes(node: Node) -> list[int]:
@@ -92,6 +96,7 @@ def _last_of(node: Node, still: list[int]) -> Node:
 
 
 def _reducing(node: Node, still: list[int]) -> Node:
+    """The accumulation with these axes as a Fold, whose total it accumulates."""
     assert node.accumulate
     op = "add" if node.accumulate == "subtract" else node.accumulate
     dtype = fold_dtype(node.store.storage.dtype, node.value.dtype)

@@ -4,8 +4,10 @@ from math import prod
 
 from raster.plan.axes import Remap, picking
 from raster.plan.compose import Box, Split, access_axes, locate, split_to_fit
-from raster.plan.nodes import Load, Node, walk
+from raster.plan.exprs import addressing
+from raster.plan.nodes import Load, Node
 from raster.plan.overlap import colliding_axes, footprint, meet, stores_distinctly
+from raster.plan.rewriting import joined_origins, with_replaced
 
 
 def with_epilogue(writer: Node, reader: Node, count: int) -> Node | None:
@@ -35,11 +37,8 @@ def with_epilogue(writer: Node, reader: Node, count: int) -> Node | None:
 
     with_fold_axes = picking([*range(len(fitted.sizes)), *[None] * writer.folded])
     load = with_fold_axes.expr(loads(fitted)[0])
-    return with_fold_axes.node(fitted, fitted.sizes + writer.sizes[rank:]).rewritten(
-        lambda expr: value if expr is load else expr,
-        folded=writer.folded,
-        origins=tuple(dict.fromkeys(writer.origins + reader.origins)),
-    )
+    widened = with_fold_axes.node(fitted, fitted.sizes + writer.sizes[rank:])
+    return with_replaced(widened, load, value, folded=writer.folded, origins=joined_origins(writer, reader))
 
 
 def _reads_each_once(reader: Node, loads: list[Load], writer: Node) -> bool:
@@ -47,11 +46,10 @@ def _reads_each_once(reader: Node, loads: list[Load], writer: Node) -> bool:
     if len(loads) != 1:
         return False
     read = loads[0].access
-    addressing = [e for access in (reader.store, *reader.reads) for e in access.children]
     return (
         not read.lookups
         and read.step == writer.store.step
         and prod(reader.sizes) == prod(writer.outer)
         and not colliding_axes(read, reader.sizes)
-        and loads[0] not in walk([*addressing, *filter(None, [reader.guard])])
+        and loads[0] not in addressing(reader)
     )

@@ -12,6 +12,7 @@ from functools import partial, reduce
 import numpy as np
 
 from raster.ir.dtypes import FLOAT64, fold_dtype
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import apply, cast, constant, where
 from raster.plan.nodes import Expr, Load, Mode, Node
 from raster.plan.shadows import smallest_shadow, twin
@@ -32,7 +33,7 @@ def exact_sums(node: Node, most_terms: int) -> list[Node]:
         term = apply("negative", term)
 
     headroom = 2 + most_terms.bit_length()
-    grids = -(-np.finfo(dtype).nmant // (_PRECISION - headroom))
+    grids = ceil_div(np.finfo(dtype).nmant, _PRECISION - headroom)
     sums = [coarsest, *(twin(coarsest, "exact sums", FLOAT64) for _ in range(grids - 1))]
     scale, undoing = _scales(Load(largest))
     size = _scaled(Load(largest), scale)

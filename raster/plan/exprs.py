@@ -1,15 +1,17 @@
-"""Building expressions: constants, casts, and ops with their composites expanded."""
+"""Building expressions, with composite ops expanded, and asking what they cost and depend on."""
 
 import math
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from raster.ir.dtypes import BOOL, DType, Scalar, float_limits, is_float, widen
-from raster.ir.ops import OPS
-from raster.plan.nodes import Apply, Const, Expr, Index, Load, walk
+from raster.ir.ops import LOOPING, OPS
+from raster.plan.nodes import Access, Apply, Const, Expr, Index, Load, Node, walk
+
+_TRIPS_IN_AN_OP = 64
 
 
 def constant(value: Scalar, dtype: DType, literal: bool = True) -> Const:
@@ -35,6 +37,7 @@ def _rounded(value: float, dtype: DType) -> float:
     return math.copysign(math.ldexp(round(math.ldexp(value, -unit)), unit), value)
 
 
+@cache
 def identity(op: str, dtype: DType) -> Const:
     """The value that folding by `op` leaves unchanged. For a float sum that is -0.0."""
     values = {"add": -0.0, "multiply": 1.0, "minimum": math.inf, "maximum": -math.inf}
@@ -79,7 +82,40 @@ def cost(exprs: Iterable[Expr]) -> int:
     return sum(OPS[e.op].cost if e.op in OPS else 1 for e in exprs if isinstance(e, Apply))
 
 
+def loop_trips(exprs: Iterable[Expr]) -> int:
+    """A bound on how often evaluating each of these goes round a loop inside an op."""
+    return _TRIPS_IN_AN_OP * sum(cost([expr]) > LOOPING for expr in exprs)
+
+
+def loads_under(*roots: Expr) -> list[Load]:
+    """Each once, and after the loads that give its indices."""
+    return [expr for expr in walk(roots) if isinstance(expr, Load)]
+
+
+def addressing(node: Node) -> tuple[Expr, ...]:
+    """Every expression on which one of the node's addresses, or its guard, depends."""
+    indices = [child for access in node.accesses for child in access.children]
+    return walk([*indices, node.guard] if node.guard else indices)
+
+
+def any_steps(exprs: Iterable[Expr]) -> bool:
+    """Whether any of these, not counting their children, moves with the iteration of a loop."""
+    return any((e.access if isinstance(e, Load) else e).step for e in exprs if isinstance(e, Load | Index))
+
+
+def touched_bytes(access: Access, sizes: Sequence[int]) -> int:
+    """In one iteration, counting a broadcast element once."""
+    axes = {axis for axis, stride in enumerate(access.strides) if stride}
+    if access.lookups:
+        axes |= varying_axes(access.children)
+    return math.prod(sizes[axis] for axis in axes) * access.storage.dtype.itemsize
+
+
 def varying_axes(roots: Iterable[Expr]) -> set[int]:
     """The axes along which any of these may change."""
-    geometry = (e.access if isinstance(e, Load) else e for e in walk(roots) if isinstance(e, Load | Index))
-    return {axis for item in geometry for axis, stride in enumerate(item.strides) if stride}
+    axes = set()
+    for expr in walk(roots):
+        if isinstance(expr, Load | Index):
+            strides = expr.access.strides if isinstance(expr, Load) else expr.strides
+            axes.update([axis for axis, stride in enumerate(strides) if stride])
+    return axes

@@ -45,6 +45,11 @@ class Target:
     subgroup: int = 32  # so many neighbouring threads, from a multiple of it, can always shuffle
     fragments: tuple[Fragment, ...] = ()  # Vulkan: its cooperative matrices, best first
 
+    @property
+    def shared_room(self) -> int:
+        """The most shared memory that a workgroup can get. A multiprocessor has no more among them all."""
+        return max(self.shared_bytes, self.most_shared_bytes)
+
 
 class Placement(NamedTuple):
     """How one argument lies in memory. The default is dense, aligned and apart from the others."""

@@ -4,20 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from raster.ir.ops import LOOPING
 from raster.plan import nests_products, reductions
+from raster.plan.arithmetic import ceil_div
 from raster.plan.axes import Remap, picking, reordered
-from raster.plan.exprs import cost
+from raster.plan.exprs import cost, loop_trips
 from raster.plan.facts import Target
 from raster.plan.nests import Nest
 from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node, walk
-from raster.plan.scratch import spill, temporary, without_fold_axes
+from raster.plan.scratch import temporary, with_fold_spilt
 from raster.plan.simplify import simplified
 
 # Some Vulkan drivers silently end a thread's loops after 65,535 trips in all. The same bound keeps the
 # rounding error of a long float32 sum small.
 _MAX_STEPS = 16_384
-_TRIPS_IN_AN_OP = 64
 _SMALL, _FEW_STEPS = 4096, 64  # points, and terms to an output: within both, the plainest kernel does as well
 _CHEAP_EPILOGUE, _TERMS_TO_AN_OP = 4, 32  # instructions; and the terms that a CPU folds in the time of one
 _GRANULE = 16  # elements: a GPU's runs of terms are multiples of it, which keeps their loads wide
@@ -34,24 +33,23 @@ class Serial:
     shared_bytes = 0
 
     def groups(self, node: Node) -> int:
-        return -(-prod(node.outer) // self.threads)
+        return ceil_div(prod(node.outer), self.threads)
 
     def describe(self, node: Node) -> str:
         walk = "stores in order" if node.mode is Mode.ORDERED else "terms"
-        return f"{node.fold_steps} {walk} to a thread" + (
-            f", in {self.parts} parts" if self.parts > 1 else ""
-        )
+        parts = f", in {self.parts} parts" if self.parts > 1 else ""
+        return f"{node.fold_steps} {walk} to a thread{parts}"
 
 
 def serial(node: Node, target: Target) -> Serial:
     steps = min(node.fold_steps, _max_steps(node, target))
-    return Serial(min(128, target.max_threads), steps, -(-node.fold_steps // steps))
+    return Serial(min(128, target.max_threads), steps, ceil_div(node.fold_steps, steps))
 
 
 def _max_steps(node: Node, target: Target) -> int:
-    repeated = walk(node.folds) or node.exprs  # an epilogue runs once
-    looping = sum(cost([expr]) > LOOPING for expr in repeated) if target.kind == "vulkan" else 0
-    return max(_MAX_STEPS // (_TRIPS_IN_AN_OP * looping), 2) if looping else _MAX_STEPS
+    # An epilogue runs only once.
+    trips = loop_trips(walk(node.folds) or node.exprs) if target.kind == "vulkan" else 0
+    return max(_MAX_STEPS // trips, 2) if trips else _MAX_STEPS
 
 
 def _most_terms(node: Node, target: Target) -> int:
@@ -79,9 +77,9 @@ def in_stages(node: Node, target: Target) -> list[Node]:
         return [node]
     on_cpu = target.kind == "cpu"
     if on_cpu and _finishes_slowly(node, target):
-        return _apart_from_epilogue(node)
+        return list(map(simplified, with_fold_spilt(node, "folds")))
     if on_cpu:
-        parts = -(-node.fold_steps // _MAX_STEPS)
+        parts = ceil_div(node.fold_steps, _MAX_STEPS)
     else:
         parts = reductions.parts_wanted(node, target, _most_terms(node, target))
     if parts <= 1:
@@ -100,18 +98,12 @@ def _finishes_slowly(node: Node, target: Target) -> bool:
     return isinstance(best, Nest) and best.inner is not None and best.inner >= len(node.outer)
 
 
-def _apart_from_epilogue(node: Node) -> list[Node]:
-    writer, total = spill(node, node.folds[0], "folds", folds=True)
-    reader = node.rewritten(lambda expr: total if isinstance(expr, Fold) else expr)
-    return [simplified(writer), simplified(without_fold_axes(reader, reader.value))]
-
-
 def in_parts(node: Node, parts: int, on_cpu: bool = False) -> list[Node]:
     """Simplified nodes that fold about so many parts of the terms into scratch, and last their total."""
     axes = list(range(len(node.outer), len(node.sizes)))
     dealt = []  # fold axes that become parallel axes whole
     while parts > node.sizes[axes[0]]:
-        parts = -(-parts // node.sizes[axes[0]])
+        parts = ceil_div(parts, node.sizes[axes[0]])
         dealt.append(axes.pop(0))
     cut = axes.pop(0)  # and the one that is cut into runs
     runs = _even_runs(node.sizes[cut], parts) if on_cpu else _aligned_runs(node, cut, parts)

@@ -11,7 +11,16 @@ from raster.plan.destinations import spelt_out
 from raster.plan.epilogues import with_epilogue
 from raster.plan.exprs import cost
 from raster.plan.nodes import Access, Expr, Load, Node, Repeat, Storage, walk
-from raster.plan.overlap import Footprint, colliding_axes, footprint, meet, memory, racing_reads
+from raster.plan.overlap import (
+    Footprint,
+    colliding_axes,
+    footprint,
+    meet,
+    memory,
+    racing_reads,
+    stores_collide,
+)
+from raster.plan.rewriting import joined_origins
 from raster.plan.simplify import simplified
 
 Item = Node | Repeat
@@ -41,12 +50,11 @@ def fuse_epilogues(items: Sequence[Item], removable: Callable[[Storage], bool], 
 
 def _is_plain(node: Node) -> bool:
     """Whether each parallel point of the node just defines an element of its own."""
-    if node.accumulate or node.guard or node.store.lookups:
-        return False
-    return not colliding_axes(node.store._replace(strides=node.store.strides[: len(node.outer)]), node.outer)
+    return not (node.accumulate or node.guard or node.store.lookups or stores_collide(node))
 
 
-def _is_sound(fused: Node, count: int) -> bool:
+def is_allowed(fused: Node, count: int) -> bool:
+    """Whether the node is small enough for one kernel, and none of its points reads what another writes."""
     return len(fused.exprs) <= MAX_EXPRS and len(fused.reads) <= MAX_READS and not racing_reads(fused, count)
 
 
@@ -65,11 +73,12 @@ class _Fusion:
     def __init__(self, items: Sequence[Item], removable: Callable[[Storage], bool], count: int) -> None:
         self.items: list[Item | None] = list(items)
         self.removable, self.count = removable, count
+        # The positions of the items that touch each storage, and of those that write each memory.
         self.users: dict[Storage, list[int]] = defaultdict(list)
         self.writers: dict[Hashable, list[int]] = defaultdict(list)
         for position, item in enumerate(items):
             nodes = nodes_of(item)
-            for storage in {access.storage for node in nodes for access in (node.store, *node.reads)}:
+            for storage in {access.storage for node in nodes for access in node.accesses}:
                 self.users[storage].append(position)
             for key in {memory(node.store.storage) for node in nodes}:
                 self.writers[key].append(position)
@@ -86,20 +95,16 @@ class _Fusion:
         if self.removable(storage):
             return _is_plain(writer)
         users = self.users[storage]
-        following = [self.items[at] for at in users[bisect_right(users, position) :][:1]]
-        return storage.group is None and any(
-            isinstance(later, Node)
-            and later.store.storage is storage
-            and (later.accumulate or writer.folded)
-            and _is_plain(writer)
-            and _overwrites(later, writer)
-            for later in following
-        )
+        following = bisect_right(users, position)
+        later = self.items[users[following]] if following < len(users) else None
+        if storage.group is not None or not isinstance(later, Node) or later.store.storage is not storage:
+            return False
+        return bool(later.accumulate or writer.folded) and _is_plain(writer) and _overwrites(later, writer)
 
     def _try_removing(self, position: int, writer: Node) -> None:
         """Substitute the writer into all of its readers, or into none."""
         readers = self._readers(position, writer)
-        if readers is None or not self._sources_last(position, writer, max(readers, default=position)):
+        if readers is None or not self._sources_unchanged(position, writer, max(readers, default=position)):
             return
         fused = (self._epilogue if writer.folded else self._substituted)(writer, readers)
         if fused is not None:
@@ -122,7 +127,7 @@ class _Fusion:
             return None
         ((at, reader),) = readers.items()
         node = with_epilogue(writer, reader, self.count)
-        return {at: node} if node and _is_sound(node, self.count) else None
+        return {at: node} if node and is_allowed(node, self.count) else None
 
     def _readers(self, position: int, writer: Node) -> dict[int, Node] | None:
         """The nodes that see the writer's values; None if any also sees another's, or if it is unclear."""
@@ -142,9 +147,8 @@ class _Fusion:
                     if any(meet(seen, other, self.count) for other in overwritten):
                         return None
                     readers[at] = node
-            if node.store.storage is storage and meet(
-                new := footprint(node.store, node.sizes), written, self.count
-            ):
+            new = footprint(node.store, node.sizes)
+            if node.store.storage is storage and meet(new, written, self.count):
                 if node.accumulate:
                     return None
                 if _overwrites(node, writer):
@@ -152,14 +156,14 @@ class _Fusion:
                 overwritten.append(new)
         return readers if len(users) - first <= _HORIZON else None
 
-    def _sources_last(self, position: int, writer: Node, until: int) -> bool:
+    def _sources_unchanged(self, position: int, writer: Node, until: int) -> bool:
         """Whether what the writer reads is unchanged when item `until` starts."""
         for read in writer.reads:
             writers = self.writers.get(memory(read.storage), [])
-            between = writers[bisect_right(writers, position) : bisect_right(writers, until - 1)]
-            if len(between) > _HORIZON:
+            first, end = bisect_right(writers, position), bisect_right(writers, until - 1)
+            if end - first > _HORIZON:
                 return False
-            for at in between:
+            for at in writers[first:end]:
                 node = self.items[at]
                 if not isinstance(node, Node):
                     return False
@@ -178,7 +182,7 @@ def _overwrites(later: Node, writer: Node) -> bool:
 
 
 class _Substitution:
-    """Puts one writer's value in place of the loads that would read it, and keeps the accounts."""
+    """Puts one writer's value in place of the loads that would read it, and counts what that costs."""
 
     def __init__(self, writer: Node, count: int) -> None:
         self.writer, self.count = writer, count
@@ -210,11 +214,11 @@ class _Substitution:
                 return self._value_at(expr.access, fitted)
             return expr
 
-        origins = tuple(dict.fromkeys(self.writer.origins + reader.origins))
-        fused = fitted.rewritten(change, origins=origins)
-        return fused if _is_sound(fused, self.count) else None
+        fused = fitted.rewritten(change, origins=joined_origins(self.writer, reader))
+        return fused if is_allowed(fused, self.count) else None
 
     def _wants(self, read: Access, reader: Node) -> bool:
+        """Whether the read may see the writer's values."""
         same = read.storage is self.writer.store.storage
         return same and meet(footprint(read, reader.sizes), self.written, self.count)
 

@@ -9,9 +9,11 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.nodes import Access, Expr, Fold, Index, Load, Node, Storage, walk
+from raster.plan.exprs import any_steps
+from raster.plan.nodes import Access, Expr, Load, Node, Storage, walk
 from raster.plan.overlap import memory
-from raster.plan.scratch import spill, without_fold_axes
+from raster.plan.rewriting import with_accesses, with_replaced
+from raster.plan.scratch import spill, with_fold_spilt
 
 MAX_HISTORY_BYTES = 1 << 30  # of scratch, once each iteration has its own copy
 _MAX_NODES = 256  # in a body that is searched
@@ -28,16 +30,18 @@ def history_bytes(storages: Iterable[Storage], count: int) -> int:
 
 
 def before(body: Sequence[Node], private: Collection[Storage], count: int, may_batch: bool) -> Early:
-    """`private` is the scratch that carries nothing into an iteration, and nothing out of the loop."""
+    """The body, parted into what can run before the loop and the rest.
+
+    `private` is the scratch that carries nothing into an iteration, and nothing out of the loop.
+    """
     if len(body) > _MAX_NODES:
         return Early([], [], list(body))
     known = _made_from_inputs(body, private)
     changing = {memory(node.store.storage) for node in body} - known
     nodes: list[Node] = []
     for node in body:
-        fold = next((expr for expr in node.exprs if isinstance(expr, Fold)), None)
-        if fold and node.store.storage not in known and changing.isdisjoint(_read_by(walk([fold]))):
-            writer, node = with_fold_spilt(node, fold)
+        if node.folds and node.store.storage not in known and changing.isdisjoint(_read_by(walk(node.folds))):
+            writer, node = with_fold_spilt(node, "sums")
             nodes.append(writer)
             known.add(writer.store.storage)
         nodes.append(node)
@@ -49,17 +53,9 @@ def before(body: Sequence[Node], private: Collection[Storage], count: int, may_b
     early = Early([], [], [])
     for node, kept in zip(nodes, _with_history(nodes, stepping, count), strict=True):
         storage = node.store.storage
-        (early.batched if storage in stepping else early.once if storage in hoisted else early.rest).append(
-            kept
-        )
+        part = early.batched if storage in stepping else early.once if storage in hoisted else early.rest
+        part.append(kept)
     return early
-
-
-def with_fold_spilt(node: Node, fold: Fold) -> tuple[Node, Node]:
-    """The bare fold into new scratch, and the map that finishes the node from there."""
-    writer, sums = spill(node, fold, "sums", folds=True)
-    rest = node.rewritten(lambda expr: sums if expr is fold else expr)
-    return writer, without_fold_axes(rest, rest.value)
 
 
 def _read_by(exprs: Iterable[Expr]) -> set[Hashable]:
@@ -90,12 +86,12 @@ def _feeding_folds(body: Sequence[Node], known: set[Storage]) -> set[Storage]:
 
 
 def _stepping(nodes: Sequence[Node]) -> set[Storage]:
-    """What the nodes write that may differ between iterations. So may a report of a stray index."""
+    """The storages whose values may differ between iterations, or whose writers may report a stray index."""
     found: set[Storage] = set()
 
     def steps(node: Node) -> bool:
-        moves = any(access.step or access.storage in found for access in (node.store, *node.reads))
-        return moves or node.may_fault or any(isinstance(e, Index) and e.step for e in node.exprs)
+        moves = any(access.step or access.storage in found for access in node.accesses)
+        return moves or node.may_fault or any_steps(node.exprs)
 
     while more := {node.store.storage for node in nodes if steps(node)} - found:
         found |= more
@@ -110,16 +106,13 @@ def _with_history(nodes: Sequence[Node], storages: Collection[Storage], count: i
         copy = copies.get(access.storage)
         return access._replace(storage=copy, step=access.step + access.storage.high) if copy else access
 
-    def change(expr: Expr) -> Expr:
-        return Load(moved(expr.access)) if isinstance(expr, Load) else expr
-
-    return [node.rewritten(change, store=moved(node.store)) for node in nodes]
+    return [with_accesses(node, moved) for node in nodes]
 
 
 def after(
     body: Sequence[Node], count: int, batchable: Callable[[Sequence[Node]], bool]
 ) -> tuple[list[Node], list[Node]]:
-    """What stays in the loop, which now records what the others read; and those others."""
+    """The nodes that stay in the loop, and those that can run after it on records of its state."""
     best: tuple[list[Node], list[Node]] = list(body), []
     chosen: set[int] = set()
     for position in reversed(range(len(body) if len(body) <= _MAX_NODES else 0)):
@@ -132,7 +125,7 @@ def after(
 
 
 def _with_dependants(body: Sequence[Node], chosen: set[int]) -> set[int]:
-    """With every node that touches what they write."""
+    """These positions in the body, and those of every node that touches what they write."""
     while True:
         written = {memory(body[position].store.storage) for position in chosen}
         more = {
@@ -146,7 +139,7 @@ def _with_dependants(body: Sequence[Node], chosen: set[int]) -> set[int]:
 
 
 def _parted(body: Sequence[Node], chosen: set[int], count: int) -> tuple[list[Node], list[Node]] | None:
-    """None where the records would be about as much work as the nodes that leave."""
+    """As `after`, if the chosen nodes leave. None where recording would be about as much work as they are."""
     state = {memory(node.store.storage) for position, node in enumerate(body) if position not in chosen}
     leaving = {memory(body[position].store.storage) for position in chosen}
     staying: list[Node] = []
@@ -177,4 +170,4 @@ def _is_load_of(expr: Expr, memories: Collection[Hashable]) -> bool:
 
 def _recorded(node: Node, load: Expr) -> tuple[Node, Node]:
     record, recalled = spill(node, load, "history")
-    return record, node.rewritten(lambda expr: recalled if expr is load else expr)
+    return record, with_replaced(node, load, recalled)

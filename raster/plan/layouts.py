@@ -2,29 +2,28 @@
 
 from collections.abc import Sequence
 
-from raster.ir.geometry import dense_strides
 from raster.plan.axes import Remap
 from raster.plan.compose import Box, Split, access_axes, locate, split_to_fit, with_strides
-from raster.plan.nodes import Access, Expr, Load, Node, Storage
+from raster.plan.nodes import Access, Node, Storage
+from raster.plan.rewriting import with_accesses
 
 
 def without_layouts(node: Node, count: int) -> Node:
     """The node with every layout composed away that is affine over `count` iterations."""
-    for storage in dict.fromkeys(access.storage for access in (node.store, *node.reads) if access.layout):
+    for storage in dict.fromkeys(access.storage for access in node.accesses if access.layout):
         node = _composed(node, storage, count) or node
     return node
 
 
 def _locate(access: Access, sizes: Sequence[int], count: int) -> Remap | Split | None:
     assert access.layout
-    shape = [size for size, _ in access.layout]
-    box = Box(0, tuple(zip(shape, dense_strides(shape), strict=True)))
+    box = Box.dense([size for size, _ in access.layout])
     return locate(access.offset, [*access_axes(access, sizes), (count, access.step)], box)
 
 
 def _composed(node: Node, storage: Storage, count: int) -> Node | None:
     def attempts(node: Node) -> list[Remap | Split | None]:
-        return [_locate(a, node.sizes, count) for a in (node.store, *node.reads) if a.storage is storage]
+        return [_locate(a, node.sizes, count) for a in node.accesses if a.storage is storage]
 
     fitted = split_to_fit(node, attempts)
     if fitted is None:
@@ -38,7 +37,4 @@ def _composed(node: Node, storage: Storage, count: int) -> Node | None:
         offset, strides = remap.affine(0, [stride for _, stride in access.layout])
         return with_strides(access, offset, strides)._replace(step=strides[-1], layout=None)
 
-    def change(expr: Expr) -> Expr:
-        return Load(plain(expr.access)) if isinstance(expr, Load) else expr
-
-    return fitted.rewritten(change, store=plain(fitted.store))
+    return with_accesses(fitted, plain)

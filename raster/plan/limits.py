@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from raster.plan.exprs import apply
 from raster.plan.nodes import Access, Expr, Index, Load, Node, Repeat, Storage
+from raster.plan.rewriting import with_accesses
 
 MANY = 1 << 16  # iterations: so many are taken for a bound that the limit is meant to cut short
 
@@ -25,13 +26,11 @@ def mostly_idle(loop: Repeat) -> bool:
 
 
 def _guarded(node: Node, running: Expr | None) -> Node:
-    def quietened(access: Access) -> Access:
+    """The node storing, and reporting stray indices, only where `running` holds; with None, everywhere."""
+
+    def reporting(access: Access) -> Access:
         return access._replace(
             lookups=tuple(x._replace(when=running) if x.fault else x for x in access.lookups)
         )
 
-    def change(expr: Expr) -> Expr:
-        return Load(quietened(expr.access)) if isinstance(expr, Load) else expr
-
-    node = node.rewritten(change)
-    return replace(node, store=quietened(node.store), guard=running)
+    return replace(with_accesses(node, reporting), guard=running)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.lanes import Block, Lanes
 from raster.plan.nodes import Node
 
@@ -24,7 +25,7 @@ class Linear:
         return prod(item_counts(node.sizes, self.lanes))
 
     def groups(self, node: Node) -> int:
-        return -(-self.items(node) // (self.threads * self.unroll))
+        return ceil_div(self.items(node), self.threads * self.unroll)
 
     def describe(self, node: Node) -> str:
         return f"linear, {describe_lanes(node, self.lanes)}, unrolled {self.unroll}"
@@ -35,7 +36,10 @@ def item_counts(extent: tuple[int, ...], lanes: Lanes, slack: bool = True) -> li
     if isinstance(lanes, Block):
         return [size // side for size, side in zip(extent, lanes.sides, strict=True)]
     length = prod(extent[axis] for axis in lanes.axes) + (lanes.slack if slack else 0)
-    return [*(size for axis, size in enumerate(extent) if axis not in lanes.axes), -(-length // lanes.width)]
+    return [
+        *(size for axis, size in enumerate(extent) if axis not in lanes.axes),
+        ceil_div(length, lanes.width),
+    ]
 
 
 def describe_lanes(node: Node, lanes: Lanes) -> str:

@@ -50,8 +50,8 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
 
 
 def _is_bounded(loop: LoweredLoop, body: Sequence[Node]) -> bool:
-    """A batch visits every iteration, even past the limit. They must be few, or have an array to fill."""
-    return not loop.limit or loop.count <= MANY or any(x.step for n in body for x in (n.store, *n.reads))
+    """A batch visits every iteration, even past the limit. So they must be few, or step through an array."""
+    return not loop.limit or loop.count <= MANY or any(x.step for n in body for x in n.accesses)
 
 
 def _batchable(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
@@ -86,6 +86,7 @@ def _bytes_for_each_iteration(loop: LoweredLoop, body: Sequence[Node], private: 
 
 
 def _promised(loop: LoweredLoop, storage: Storage) -> bool:
+    """Whether `parallel=True` vouches for this storage."""
     # The promise has exceptions for scratch, and its author could not know which arguments would alias.
     return loop.parallel and storage.argument is not None and storage.group is None
 
@@ -100,7 +101,7 @@ def _independent(loop: LoweredLoop, body: Sequence[Node], private: set[Storage])
             return False
     doubted = {node.store.storage for node in ordered}
 
-    # Each use comes with its node if it stores.
+    # A store is listed with its node, and a read with None.
     uses: dict[Hashable, list[tuple[Footprint, Node | None]]] = defaultdict(list)
     for node in body:
         for access, writer in ((node.store, node), *((read, None) for read in node.reads)):
@@ -143,7 +144,10 @@ def _batched(node: Node, loop: LoweredLoop, copies: dict[Storage, Storage]) -> N
 
 
 def over_iterations(node: Node, count: int, copies: Mapping[Storage, Storage]) -> Node:
-    """With a first axis in place of its steps. In `copies` each iteration has a storage's worth of room."""
+    """The node with a new first axis for the iterations, whose strides were its steps.
+
+    A storage in `copies` gives way to one that has room for a copy in each iteration.
+    """
 
     def widened(access: Access) -> Access:
         copy = copies.get(access.storage)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Select, Source, Unary, kind_of
 from raster.ir.dtypes import BOOL, INT64, UINT64, DType, Scalar, fold_dtype, is_float, promote
@@ -35,9 +34,10 @@ class Bindings:
 
 
 def _argument(buffer: Buffer, number: int, placement: Placement, is_constant: bool) -> Storage:
-    axes = placement.layout or ((buffer.count, 1),)
-    low = sum((size - 1) * stride for size, stride in axes if stride < 0)
-    high = sum((size - 1) * stride for size, stride in axes if stride > 0) + 1
+    low, high = 0, buffer.count
+    if placement.layout:
+        low = sum((size - 1) * stride for size, stride in placement.layout if stride < 0)
+        high = sum((size - 1) * stride for size, stride in placement.layout if stride > 0) + 1
     misalignment, group, origin = placement.misalignment, placement.group, placement.origin
     return Storage(
         buffer.name, buffer.dtype, low, high, number, misalignment, group, origin, constant=is_constant
@@ -48,13 +48,10 @@ class Lowering:
     """Lowers the views of one command, which runs `count` times."""
 
     def __init__(self, bindings: Bindings, place: str, origin: str | None, count: int) -> None:
-        self.bindings, self.place, self.origin, self.count = bindings, place, origin, count
+        self.bindings, self.count = bindings, count
+        self.label = f"{place} at {origin}" if origin else place
         self._preparations: list[Node] = []
         self._indices: dict[tuple[int, tuple[int, ...]], Expr] = {}
-
-    @cached_property
-    def label(self) -> str:
-        return f"{self.place} at {self.origin}" if self.origin else self.place
 
     def command(self, command: Command) -> list[Node]:
         sizes = command.dst.size
@@ -69,7 +66,10 @@ class Lowering:
             node = Node(sizes, store, self._elementwise(command))
         value = node.value if command.accumulate else cast(node.value, store.storage.dtype)
         name = command.op if isinstance(command, Unary | Binary) else type(command).__name__
-        node = replace(node, value=value, accumulate=command.accumulate, origins=(f"{name} ({self.label})",))
+        origins = (f"{name} ({self.label})",)
+        node = Node(
+            node.sizes, node.store, value, node.folded, accumulate=command.accumulate, origins=origins
+        )
         return self._preparations + _reading_first(without_layouts(node, self.count), self.count)
 
     def limit(self, view: View) -> tuple[list[Node], Access]:

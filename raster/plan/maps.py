@@ -5,7 +5,7 @@ from itertools import chain
 from math import lcm, prod
 
 from raster.ir.dtypes import FLOAT32
-from raster.plan.exprs import cost
+from raster.plan.exprs import addressing, cost
 from raster.plan.facts import Target
 from raster.plan.lanes import (
     CHUNK,
@@ -20,11 +20,11 @@ from raster.plan.lanes import (
     store_run,
 )
 from raster.plan.linear import Linear
-from raster.plan.nodes import Load, Mode, Node, walk
+from raster.plan.nodes import Load, Mode, Node
 from raster.plan.texels import owns_texels, row_axes, texel_block
 from raster.plan.tiles import Tiled, TileSize, tiled
 
-THREADS = 256
+_THREADS = 256
 _SMALL = 4096  # points; below it a launch costs more than its work, and the plainest kernel is reused most
 _CACHED = 1024  # distinct elements that stay in the first-level cache in whatever order they are read
 _LONG_RUN = 256  # bytes
@@ -37,7 +37,7 @@ _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
 
 def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
-    threads = min(THREADS, target.max_threads)
+    threads = min(_THREADS, target.max_threads)
     plain = Linear(texel_block(node) if node.store.storage.image else single(node), threads, 1)
     if prod(node.sizes) < _SMALL:
         yield plain
@@ -59,16 +59,10 @@ def _tile_fits(schedule: Tiled, target: Target) -> bool:
     return schedule.shared_bytes <= target.shared_bytes and points <= _MAX_POINTS * schedule.threads
 
 
-def crossing_loads(node: Node) -> list[Load]:
-    """The loads that leave their own memory's order soon after the store starts along its."""
+def _crossing_loads(node: Node) -> list[Load]:
+    """The loads that would read only short runs of memory if threads followed the order of the store."""
     # An index or a guard is needed before the tile is in shared memory.
-    early = walk(
-        (
-            *node.store.children,
-            *(e for read in node.reads for e in read.children),
-            *filter(None, [node.guard]),
-        )
-    )
+    early = addressing(node)
     found = []
     for load in node.exprs:
         if not isinstance(load, Load) or load in early or load.access.layout:
@@ -84,7 +78,7 @@ def crossing_loads(node: Node) -> list[Load]:
     return found
 
 
-def store_lanes(node: Node) -> list[Lanes]:
+def _store_lanes(node: Node) -> list[Lanes]:
     """Ways to make the stores wide, best first."""
     if node.store.storage.image:
         return [texel_block(node)]
@@ -104,7 +98,7 @@ def store_lanes(node: Node) -> list[Lanes]:
 
 
 def _linear(node: Node, threads: int) -> Iterator[Linear]:
-    for lanes in store_lanes(node):
+    for lanes in _store_lanes(node):
         stored = lanes.count_of_lanes * node.store.storage.dtype.itemsize
         # Two chunks in flight hide the memory's latency. Where each takes much code, one does as well.
         lengthy = isinstance(lanes, Run) or cost(node.exprs) > _LENGTHY
@@ -128,12 +122,12 @@ def _atomic(node: Node, target: Target, threads: int) -> Iterator[Linear]:
 
 
 def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:
-    loads = crossing_loads(node)
+    loads = _crossing_loads(node)
     if not loads:
-        if row_axes(node) and isinstance(lanes := store_lanes(node)[0], Block):
+        if row_axes(node) and isinstance(lanes := _store_lanes(node)[0], Block):
             yield tiled(node, loads, lanes, threads, _TEXELS, staged=False)
         return
-    ways, accesses = store_lanes(node), [load.access for load in loads]
+    ways, accesses = _store_lanes(node), [load.access for load in loads]
     if isinstance(ways[0], Block) and not node.store.storage.image:
         # Read shared memory in whole words, or better. Two texels to a thread measure slower than one.
         wider = Block(tuple(map(lcm, ways[0].sides, block_for(node, accesses, 4).sides)))

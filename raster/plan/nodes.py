@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple
 
 from raster.ir.dtypes import INT64, DType
 from raster.plan.facts import ImagePlace, Layout
+from raster.plan.interning import Interned
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +31,8 @@ class Storage:
     history: bool = False  # scratch with a part for each iteration of a sequential loop
 
 
-class _Interned(type):
-    """Equal expressions are one object, so a shared subexpression is hashed, compared and printed once."""
-
-    _instances: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
-
-    def __call__(cls, *fields: Any) -> Any:
-        key = (cls, *fields)
-        found = _Interned._instances.get(key)
-        if found is None:
-            found = _Interned._instances[key] = super().__call__(*fields)
-        return found
-
-
-class Expr(metaclass=_Interned):
-    """A value at each point of a node. Construct with positional arguments only."""
+class Expr(metaclass=Interned):
+    """A value at each point of a node. Equal ones are one object, so pass arguments by position only."""
 
     dtype: DType
 
@@ -195,7 +182,7 @@ class Mode(Enum):
     ROWS = "rows"  # as DISTINCT, with any number of Folds; the store too may move along the fold axes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Node:
     """For every point of `sizes`: `store = value`, unless `guard` is false.
 
@@ -211,7 +198,7 @@ class Node:
     mode: Mode = Mode.REPEATED
     accumulate: str | None = None
     guard: Expr | None = None
-    origins: tuple[str, ...] = field(default=(), compare=False)  # the commands it came from
+    origins: tuple[str, ...] = ()  # the commands it came from
 
     @property
     def outer(self) -> tuple[int, ...]:
@@ -231,6 +218,10 @@ class Node:
     def reads(self) -> tuple[Access, ...]:
         return tuple([expr.access for expr in self.exprs if type(expr) is Load])
 
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return (self.store, *self.reads)
+
     @cached_property
     def folds(self) -> tuple[Fold, ...]:
         """Each after those that it uses."""
@@ -245,14 +236,14 @@ class Node:
     def sources(self) -> tuple[Access, ...]:
         return self.reads
 
-    @cached_property
+    @property
     def is_map(self) -> bool:
         """Whether each point is one evaluation and one store."""
         return self.mode is not Mode.ORDERED and not self.folds
 
     @property
     def lookups(self) -> tuple[Lookup, ...]:
-        return tuple([lookup for access in (self.store, *self.reads) for lookup in access.lookups])
+        return tuple([lookup for access in self.accesses for lookup in access.lookups])
 
     @property
     def may_fault(self) -> bool:

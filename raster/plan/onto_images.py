@@ -14,8 +14,9 @@ from raster.plan.compose import Box, Split, access_axes, locate, split_to_fit, w
 from raster.plan.destinations import spelt_out
 from raster.plan.facts import Placement
 from raster.plan.fuse import Item, nodes_of
-from raster.plan.nodes import Access, Expr, Load, Mode, Node, Repeat, Storage
+from raster.plan.nodes import Access, Load, Mode, Node, Repeat, Storage
 from raster.plan.overlap import memory, stores_distinctly
+from raster.plan.rewriting import with_accesses
 from raster.plan.scratch import spill, temporary, without_fold_axes
 from raster.plan.texels import LANES, extent, keeps_lanes, pitch, quads, texel_strides
 
@@ -28,27 +29,16 @@ def onto_images(items: Sequence[Item], placements: Sequence[Placement] | None) -
         return list(items)
     images: dict[object, Storage] = {}  # arguments that overlap are views of one image
     views: dict[Storage, tuple[Storage, int]] = {}
-    for storage in (a.storage for item in items for node in nodes_of(item) for a in _accesses(node)):
+    for storage in (a.storage for item in items for node in nodes_of(item) for a in node.accesses):
         if storage.argument in places and storage not in views:
             place = places[storage.argument]
             size = extent(place.shape)[1] * pitch(place.shape)
             image = Storage(storage.name, storage.dtype, 0, size, storage.argument, image=place)
             views[storage] = images.setdefault(memory(storage), image), place.start
-    return [moved for item in items for moved in _item(_with_images(item, views))]
+    return [moved for item in items for moved in _moved(_with_images(item, views))]
 
 
-def _accesses(node: Node) -> tuple[Access, ...]:
-    return (node.store, *node.reads)
-
-
-def _changed(node: Node, change: Callable[[Access], Access]) -> Node:
-    def visit(expr: Expr) -> Expr:
-        return Load(change(expr.access)) if isinstance(expr, Load) else expr
-
-    return node.rewritten(visit, store=change(node.store))
-
-
-def _each(item: Item, change: Callable[[Node], Node]) -> Item:
+def _with_nodes(item: Item, change: Callable[[Node], Node]) -> Item:
     return replace(item, body=tuple(map(change, item.body))) if isinstance(item, Repeat) else change(item)
 
 
@@ -65,16 +55,16 @@ def _with_images(item: Item, views: Mapping[Storage, tuple[Storage, int]]) -> It
         offset = access.offset + prod(size for size, _ in access.layout)
         return access._replace(storage=image, offset=offset, layout=((2, start), *access.layout))
 
-    return _each(item, lambda node: _changed(node, change))
+    return _with_nodes(item, lambda node: with_accesses(node, change))
 
 
-def _item(item: Item) -> list[Item]:
+def _moved(item: Item) -> list[Item]:
     written = [node.store.storage for node in nodes_of(item) if node.store.storage.image]
     if written:
         direct = _storing_directly(item) if isinstance(item, Node) else None
         return [*direct] if direct else _through_copy(item, written[0])
     if isinstance(item, Repeat):
-        return [_each(item, lambda node: _on_texels(node, item.count))]
+        return [_with_nodes(item, lambda node: _on_texels(node, item.count))]
     return [_on_texels(part, 1) for part in _cut_between_quads(item)]
 
 
@@ -88,7 +78,11 @@ def _through_copy(item: Item, image: Storage) -> list[Item]:
         return access._replace(storage=copy.storage) if access.storage is image else access
 
     before, after = (Node(shape, a, Load(b), origins=origins) for a, b in ((copy, whole), (whole, copy)))
-    return [*_item(before), *_item(_each(item, lambda node: _changed(node, change))), *_item(after)]
+    return [
+        *_moved(before),
+        *_moved(_with_nodes(item, lambda node: with_accesses(node, change))),
+        *_moved(after),
+    ]
 
 
 def _storing_directly(node: Node) -> list[Node] | None:
@@ -122,14 +116,14 @@ def _moves_by_lanes_or_texels(node: Node) -> bool:
 
 def _cut_between_quads(node: Node) -> Iterator[Node]:
     """A map that runs along channels, as its whole quads and the channels before and after those."""
-    first = next((k for k, access in enumerate(_accesses(node)) if access.storage.image), None)
+    first = next((k for k, access in enumerate(node.accesses) if access.storage.image), None)
     fitted = None
     if first is not None and not node.folded and stores_distinctly(node):
-        fitted = split_to_fit(node, lambda part: [_in_nchw(_accesses(part)[first], part.sizes, 1)])
+        fitted = split_to_fit(node, lambda part: [_in_nchw(part.accesses[first], part.sizes, 1)])
     if fitted is None or first is None:
         yield node
         return
-    remap = _in_nchw(_accesses(fitted)[first], fitted.sizes, 1)
+    remap = _in_nchw(fitted.accesses[first], fitted.sizes, 1)
     assert isinstance(remap, Remap)
     channel, moves = remap.affine(0, (0, 1, 0, 0))
     axis = next((axis for axis in range(len(fitted.sizes)) if abs(moves[axis]) == 1), None)
@@ -147,7 +141,7 @@ def _cut_between_quads(node: Node) -> Iterator[Node]:
 
 def _on_texels(node: Node, count: int) -> Node:
     """Accesses that are affine in texels get plain strides. The others get a layout, and stay NCHW."""
-    for k, access in enumerate(_accesses(node)):
+    for k, access in enumerate(node.accesses):
         if access.storage.image:
             node = _fitted(node, k, count) or node
 
@@ -160,18 +154,18 @@ def _on_texels(node: Node, count: int) -> Node:
         offset, strides = remap.affine(0, texel_strides(shape))
         return with_strides(access, offset, strides)._replace(step=strides[-1])
 
-    return _changed(node, change)
+    return with_accesses(node, change)
 
 
 def _fitted(node: Node, k: int, count: int) -> Node | None:
-    return split_to_fit(node, lambda part: [_in_quads(_accesses(part)[k], part.sizes, count)])
+    return split_to_fit(node, lambda part: [_in_quads(part.accesses[k], part.sizes, count)])
 
 
 def _in_nchw(access: Access, sizes: Sequence[int], count: int) -> Located:
     if access.layout:
         return None
     axes = [*access_axes(access, sizes), (count, access.step)]
-    return locate(access.offset, axes, _dense(_shape(access.storage)))
+    return locate(access.offset, axes, Box.dense(_shape(access.storage)))
 
 
 def _in_quads(access: Access, sizes: Sequence[int], count: int) -> Located:
@@ -182,14 +176,10 @@ def _in_quads(access: Access, sizes: Sequence[int], count: int) -> Located:
     pictures, _, *plane = shape = _shape(access.storage)
     offset, strides = remap.affine(0, dense_strides((pictures, quads(shape) * LANES, *plane)))
     lengths = [*(size for size, _ in access_axes(access, sizes)), count]
-    padded = _dense((pictures, quads(shape), LANES, *plane))
+    padded = Box.dense((pictures, quads(shape), LANES, *plane))
     return locate(offset, list(zip(lengths, strides, strict=True)), padded)
 
 
 def _shape(storage: Storage) -> tuple[int, ...]:
     assert storage.image
     return storage.image.shape
-
-
-def _dense(shape: Sequence[int]) -> Box:
-    return Box(0, tuple(zip(shape, dense_strides(shape), strict=True)))

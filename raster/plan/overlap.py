@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from raster.plan.nodes import Access, Fold, Load, Mode, Node, Storage, walk
+from raster.plan.nodes import Access, Load, Mode, Node, Storage, walk
 
 Term = tuple[int, int]  # (stride, n): adds stride times any of 0..n
 
@@ -51,6 +51,7 @@ def may_sum_into(addends: Iterable[Term], low: int, high: int) -> bool:
 
 @lru_cache(maxsize=4096)
 def _search(ascending: tuple[Term, ...], low: int, high: int) -> bool:
+    """Tries multiples of the largest stride first, and only those that the smaller ones could complete."""
     levels: list[tuple[int, int, int, int]] = []  # stride, n, and the sum and the gcd of the terms below
     below = divisor = 0
     for stride, n in ascending:
@@ -120,7 +121,7 @@ def meet_across(a: Footprint, b: Footprint, count: int) -> bool:
 
 
 def _meets_earlier(a: Footprint, b: Footprint, count: int) -> bool:
-    """With `b` in some iteration, and `a` in one that is later by 1 and some more."""
+    """Whether `a` may touch what `b` touched in an earlier iteration."""
     gap, moves = b.start - a.start - a.step, ((a.step - b.step, count - 2), (a.step, count - 2))
     return _meet(a.terms, b.terms, gap - a.width + 1, gap + b.width - 1, *moves)
 
@@ -128,7 +129,7 @@ def _meets_earlier(a: Footprint, b: Footprint, count: int) -> bool:
 def colliding_axes(access: Access, sizes: Sequence[int]) -> list[int]:
     """The axes along which two points may differ and still have one address."""
     every = terms(access, sizes)
-    if _nested(every):
+    if _is_nested(every):
         return []
     colliding = []
     for axis, (stride, n) in enumerate(every[: len(sizes)]):
@@ -140,7 +141,7 @@ def colliding_axes(access: Access, sizes: Sequence[int]) -> list[int]:
     return colliding
 
 
-def _nested(addends: Iterable[Term]) -> bool:
+def _is_nested(addends: Iterable[Term]) -> bool:
     """Whether each stride steps over all the smaller ones, as in any slice of a dense array."""
     below = 0
     for stride, n in sorted((abs(stride), n) for stride, n in addends if n):
@@ -153,8 +154,15 @@ def _nested(addends: Iterable[Term]) -> bool:
 def stores_distinctly(node: Node) -> bool:
     if node.mode is Mode.DISTINCT or any(lookup.unique for lookup in node.store.lookups):
         return True
-    store = node.store._replace(strides=node.store.strides[: len(node.outer)])
-    return not colliding_axes(store, node.outer)
+    return not stores_collide(node)
+
+
+def stores_collide(node: Node) -> bool:
+    """Whether, going by the store's strides alone, two of the parallel points may have one address."""
+    store, outer = node.store, node.outer
+    return bool(
+        colliding_axes(store._replace(strides=store.strides[: len(outer)]) if node.folded else store, outer)
+    )
 
 
 def racing_reads(node: Node, count: int = 1) -> list[Access]:
@@ -163,7 +171,7 @@ def racing_reads(node: Node, count: int = 1) -> list[Access]:
     if not shared:
         return []
     written = footprint(node.store, node.sizes)
-    folded = walk(expr for expr in node.exprs if isinstance(expr, Fold))
+    folded = walk(node.folds)
 
     def own_element(read: Access) -> bool:
         here, there = read.storage, node.store.storage
@@ -181,6 +189,6 @@ def racing_reads(node: Node, count: int = 1) -> list[Access]:
 
 
 def forget_answers() -> None:
-    """They are about one program's sizes, and would otherwise pile up over many."""
+    """Cached answers are about one program's sizes, and would otherwise pile up over many."""
     _search.cache_clear()
     _meet.cache_clear()

@@ -1,4 +1,4 @@
-"""The planner's passes in order: lower, batch, fuse, simplify, schedule."""
+"""The planner's passes in order: lower, batch, fuse, resolve, simplify, schedule."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,6 +12,7 @@ from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
 from raster.plan import launches, nests_products
 from raster.plan.alike import OnceForAlike
+from raster.plan.arena import lay_out_arena
 from raster.plan.collector import collector_paused
 from raster.plan.constants.folding import with_constants_folded
 from raster.plan.constants.packings import with_packings
@@ -36,7 +37,6 @@ from raster.plan.scans import choices as scans
 from raster.plan.scans.node import Scan
 from raster.plan.scans.recognition import with_scans
 from raster.plan.schedule import launches as scheduled
-from raster.plan.scratch import lay_out_arena
 from raster.plan.simplify import simplified
 from raster.plan.slabs import in_slabs
 from raster.plan.windows import blocks as window_blocks
@@ -57,10 +57,7 @@ def make_plan(
     forget_answers()
     program = expanded(program)
     _check_widths(program, target, placements, constants)
-    if not options.libraries:
-        target = replace(target, features=target.features - {cublas.FEATURE})
-    if options.deterministic or not options.libraries:  # a BLAS may share out its sums as threads come free
-        target = replace(target, features=target.features - {nests_products.BLAS})
+    target = _without_barred_libraries(target, options)
     items = _batched(list(_lowered(program, Bindings(program, placements, constants))))
     items = fuse(items, _is_scratch)
     items = fuse_epilogues(with_constants_folded(items) if constants else items, _is_scratch)
@@ -71,6 +68,14 @@ def make_plan(
     if constants:
         return with_packings(stages, lambda nodes, count: scheduled(nodes, count, target, options))
     return Plan(tuple(stages), *lay_out_arena(stages))
+
+
+def _without_barred_libraries(target: Target, options: Options) -> Target:
+    if not options.libraries:
+        return replace(target, features=target.features - {cublas.FEATURE, nests_products.BLAS})
+    if options.deterministic:  # a BLAS may share out its sums as threads come free
+        return replace(target, features=target.features - {nests_products.BLAS})
+    return target
 
 
 def _is_scratch(storage: Storage) -> bool:
@@ -105,7 +110,7 @@ def _batched(loops: Sequence[LoweredLoop]) -> list[Item]:
 
 
 def _stretches(items: Iterable[Item]) -> Iterator[Repeat | Scan]:
-    """Each loop, and as a loop of one iteration whatever lies between two."""
+    """The loops, and each run of nodes between them as a loop of one iteration."""
     for repeats, run in groupby(items, key=lambda item: isinstance(item, Repeat | Scan)):
         if repeats:
             yield from (item for item in run if isinstance(item, Repeat | Scan) and nodes_of(item))
@@ -115,15 +120,14 @@ def _stretches(items: Iterable[Item]) -> Iterator[Repeat | Scan]:
 
 def _shared_storages(stretches: Iterable[Repeat | Scan]) -> set[Storage]:
     """Those that more than one stretch touches."""
-    touched = (
-        {a.storage for node in nodes_of(each) for a in (node.store, *node.reads)} for each in stretches
-    )
+    touched = ({a.storage for node in nodes_of(each) for a in node.accesses} for each in stretches)
     return {storage for storage, count in Counter(chain.from_iterable(touched)).items() if count > 1}
 
 
 def _stages(
     stretch: Repeat | Scan, shared: set[Storage], target: Target, options: Options
 ) -> list[launches.Sequence]:
+    """`shared` is the scratch that other stretches use too."""
     way = None
     if isinstance(stretch, Repeat) and stretch.count > 1 and target.kind != "cpu":
         way = as_one_kernel(stretch, target, options)
@@ -143,10 +147,11 @@ def _stage(
 ) -> launches.Sequence:
     if isinstance(stretch, Scan):
         return _scan_stage(stretch, target, options)
-    nodes = list(_finished(stretch, shared, target, options))
-    is_cpu_loop = stretch.count > 1 and target.kind == "cpu"
-    if is_cpu_loop and (whole := in_one_kernel(nodes, stretch, target, options)):
-        return launches.Sequence(1, (whole,))
+    nodes: Iterable[Node] = _schedulable(stretch, shared, target, options)
+    if stretch.count > 1 and target.kind == "cpu":
+        nodes = list(nodes)
+        if whole := in_one_kernel(nodes, stretch, target, options):
+            return launches.Sequence(1, (whole,))
     return launches.Sequence(stretch.count, scheduled(nodes, stretch.count, target, options))
 
 
@@ -158,12 +163,13 @@ def _scan_stage(scan: Scan, target: Target, options: Options) -> launches.Sequen
     return launches.Sequence(1, tuple(scans.launches(scan, target, options, plain)))
 
 
-def _finished(stretch: Repeat, shared: set[Storage], target: Target, options: Options) -> Iterator[Node]:
+def _schedulable(stretch: Repeat, shared: set[Storage], target: Target, options: Options) -> Iterator[Node]:
+    """The nodes, ready to schedule. They come one by one, while what staging learnt of each is cached."""
     parts = [part for node in stretch.body for part in resolved(node, target, options)]
     for part in parts:
         _check_features(part, target)
     staged = partial(_staged, target=target, options=options)
-    staged_fold = OnceForAlike(staged)
+    staged_fold = OnceForAlike(staged) if len(parts) > 1 else staged
     for part in in_row_chains(list(map(simplified, parts)), stretch.count, target, shared):
         yield from (staged_fold if part.folded else staged)(part) or (part,)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.exprs import varying_axes
+from raster.plan.exprs import touched_bytes
 from raster.plan.launches import Launch, Piece, Sequence
 from raster.plan.nodes import Access, Mode, Node, Storage
 
@@ -94,7 +94,7 @@ def traffic(launch: Launch) -> tuple[int, int]:
     """The bytes that it reads and writes. What a whole loop touches in every iteration counts once."""
 
     def total(accesses: Iterable[tuple[Access, Node]]) -> int:
-        return sum(_touched(x, node) * (launch.count if x.step else 1) for x, node in accesses)
+        return sum(touched_bytes(x, node.sizes) * (launch.count if x.step else 1) for x, node in accesses)
 
     read = total((access, node) for node, _ in launch.pieces for access in node.sources)
     return read, total((access, node) for node, _ in launch.pieces for access in node.stores)
@@ -136,12 +136,6 @@ def _describe_piece(piece: Piece) -> str:
     flow = ", ".join(dict.fromkeys(repr(store.storage.name) for store in node.stores))
     flow += f" <- {sources}" if sources else ""
     return f"{flow} over {list(node.sizes)}: {piece.schedule.describe(node)}{atomic}"
-
-
-def _touched(access: Access, node: Node) -> int:
-    """Bytes, counting a broadcast element once."""
-    axes = varying_axes(access.children).union(k for k, stride in enumerate(access.strides) if stride)
-    return prod(node.sizes[axis] for axis in axes) * access.storage.dtype.itemsize
 
 
 def _bytes(count: int) -> str:

@@ -5,7 +5,6 @@ A softmax is a maximum, a sum and a map, each along the same rows. As one node i
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from math import prod
 
 from raster.ir.dtypes import FLOAT32, is_float
@@ -13,13 +12,14 @@ from raster.ir.geometry import dense_strides
 from raster.plan import nests
 from raster.plan.axes import Remap, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
-from raster.plan.exprs import apply, cast, constant, varying_axes, where
+from raster.plan.exprs import addressing, apply, cast, constant, varying_axes, where
 from raster.plan.facts import Target
-from raster.plan.fuse import MAX_EXPRS, MAX_READS
-from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter, walk
-from raster.plan.overlap import colliding_axes, footprint, meet, racing_reads
+from raster.plan.fuse import is_allowed
+from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter
+from raster.plan.overlap import colliding_axes, footprint, meet, stores_collide
 from raster.plan.products.recognise import as_product
 from raster.plan.reductions import resident
+from raster.plan.rewriting import joined_origins, with_replaced
 from raster.plan.simplify import simplified
 
 _HORIZON = 32  # nodes from the first of a chain to its last, which keeps planning linear
@@ -32,7 +32,7 @@ def in_row_chains(nodes: Sequence[Node], count: int, target: Target, kept: Set[S
         return list(nodes)
     chains = _Chains(nodes, count, target, kept)
     for position in reversed(range(len(nodes))):
-        chains.end_one_at(position)
+        chains.chain_back_from(position)
     return [_with_reciprocals(node) if node.mode is Mode.ROWS else node for node in chains.nodes.values()]
 
 
@@ -48,10 +48,12 @@ class _Chains:
             for read in node.reads:
                 self.readers[read.storage].add(position)
 
-    def end_one_at(self, end: int) -> None:
+    def chain_back_from(self, end: int) -> None:
         """Going back from a node, take in each writer whose values only the chain reads."""
         chain = self.nodes.get(end)
-        if chain is None or chain.mode is not Mode.DISTINCT or _is_matrix_product(chain):
+        if chain is None or chain.mode is not Mode.DISTINCT:
+            return
+        if all(read.storage.argument is not None for read in chain.reads) or _is_matrix_product(chain):
             return
         if chain.store.storage.image:  # only a map can leave each texel to one thread
             return
@@ -61,7 +63,7 @@ class _Chains:
             if writer is None:
                 continue
             longer = _joined(writer, chain) if self._may_join(position, writer, members, passed) else None
-            if longer is None or not self._runs(longer):
+            if longer is None or not self._has_a_kernel(longer):
                 passed.append(writer)
                 continue
             chain = longer
@@ -70,6 +72,7 @@ class _Chains:
                 self._replace(members, end, chain)
 
     def _may_join(self, position: int, writer: Node, members: set[int], passed: Sequence[Node]) -> bool:
+        """`passed` are the nodes between the writer and the chain's end that stay outside the chain."""
         storage = writer.store.storage
         if storage.argument is not None or storage in self.kept or self.writers[storage] != {position}:
             return False
@@ -86,8 +89,8 @@ class _Chains:
         earlier = (self.nodes.get(at) for read in writer.reads for at in self.writers[read.storage])
         return any(node and node.folds for node in earlier)
 
-    def _runs(self, chain: Node) -> bool:
-        if len(chain.exprs) > MAX_EXPRS or len(chain.reads) > MAX_READS or racing_reads(chain, self.count):
+    def _has_a_kernel(self, chain: Node) -> bool:
+        if not is_allowed(chain, self.count):
             return False
         schedules = nests.candidates if self.target.kind == "cpu" else resident
         return chain.mode is not Mode.ROWS or any(schedules(chain, self.target))
@@ -113,8 +116,7 @@ def _loads(writer: Node, reader: Node) -> list[Load]:
 def _joined(writer: Node, reader: Node) -> Node | None:
     """The reader computing the writer's value, if it reads one for each row and needs no address from it."""
     loads = _loads(writer, reader)
-    addressing = [e for access in (reader.store, *reader.reads) for e in access.children]
-    if len(loads) != 1 or loads[0] in walk([*addressing, *filter(None, [reader.guard])]):
+    if len(loads) != 1 or loads[0] in addressing(reader):
         return None
     read = loads[0].access
     along = [axis for axis, stride in enumerate(read.strides) if not stride]
@@ -134,8 +136,7 @@ def _joined(writer: Node, reader: Node) -> Node | None:
 
 
 def _substituted(writer: Node, reader: Node) -> Node | None:
-    rank = len(writer.outer)
-    if colliding_axes(writer.store._replace(strides=writer.store.strides[:rank]), writer.outer):
+    if stores_collide(writer):
         return None
     offset, strides = _numbered(writer.store, writer, writer.fold_steps)
     box = Box(offset, tuple(zip(writer.sizes, strides, strict=True)))
@@ -150,8 +151,7 @@ def _substituted(writer: Node, reader: Node) -> Node | None:
     (remap,), (load,) = located(fitted), _loads(writer, fitted)
     assert isinstance(remap, Remap)
     value = remap.expr(writer.value)
-    fused = fitted.rewritten(lambda expr: value if expr is load else expr)
-    return simplified(replace(fused, origins=tuple(dict.fromkeys(writer.origins + reader.origins))))
+    return simplified(with_replaced(fitted, load, value, origins=joined_origins(writer, reader)))
 
 
 def _numbered(access: Access, node: Node, steps: int) -> tuple[int, tuple[int, ...]]:
@@ -159,10 +159,8 @@ def _numbered(access: Access, node: Node, steps: int) -> tuple[int, tuple[int, .
     if steps == 1:
         return access.offset, access.strides
     rank = len(node.outer)
-    return access.offset * steps, (
-        *(s * steps for s in access.strides[:rank]),
-        *dense_strides(node.sizes[rank:]),
-    )
+    outer = [stride * steps for stride in access.strides[:rank]]
+    return access.offset * steps, (*outer, *dense_strides(node.sizes[rank:]))
 
 
 def _with_reciprocals(chain: Node) -> Node:

@@ -1,6 +1,6 @@
 """From nodes to launches: choose each node's schedule, and let independent neighbours share a kernel."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from raster.plan import folds, maps, nests_products
@@ -24,14 +24,14 @@ def candidates(node: Node, target: Target) -> Iterable[Schedule]:
     return chain(window_blocks.candidates(node, target), general)
 
 
-def launches(nodes: Sequence[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:
+def launches(nodes: Iterable[Node], count: int, target: Target, options: Options) -> tuple[Launch, ...]:
     """The launches for simplified nodes that run `count` times over."""
 
     def chosen(node: Node) -> Schedule:
         return decide("node", [node], _distinct(node, target), options)
 
-    # A listing must hear of every node that a decision shapes.
-    choose = chosen if len(nodes) == 1 or (options.picks and options.picks.listing) else OnceForAlike(chosen)
+    # The tuner's list of decisions must name every node that each one shapes.
+    choose = chosen if options.picks and options.picks.listing else OnceForAlike(chosen)
     pieces = (Piece(node, choose(node)) for node in nodes)
     groups = independent_groups(pieces, count, target)
     # Weaving replaces the pieces' schedules, so a forced choice goes without it.

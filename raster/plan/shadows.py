@@ -5,19 +5,18 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from raster.ir.dtypes import INT64, SIGNED, UINT32, UINT64, DType
-from raster.ir.geometry import dense_strides
 from raster.plan.axes import reordered
 from raster.plan.compose import with_strides
 from raster.plan.exprs import apply, cast, constant, varying_axes, where
 from raster.plan.nodes import Access, Expr, Fold, Index, Load, Lookup, Mode, Node, Storage
 from raster.plan.overlap import colliding_axes, reach, terms
-from raster.plan.scratch import temporary
+from raster.plan.scratch import dense_along, temporary
 
 _WORTH_SAVING = 1 << 20  # elements of scratch, at the price of two small launches
 
 
 def shadow(store: Access, sizes: tuple[int, ...], name: str, dtype: DType) -> Access:
-    """Laid out like the store, but perhaps closer."""
+    """New scratch that is laid out like the store, with any common factor of its strides divided out."""
     strides = [stride if n else 0 for stride, n in terms(store, sizes)]
     unit = gcd(*strides) or 1
     access = with_strides(store, 0, [stride // unit for stride in strides])._replace(step=0, layout=None)
@@ -41,7 +40,7 @@ def owners(node: Node) -> Owners:
     dtype = UINT32 if prod(sizes) < 2**32 else UINT64
 
     table = shadow(node.store, sizes, "last writers", dtype)
-    rank = cast(Index(1, tuple(s if k in axes else 0 for k, s in enumerate(dense_strides(sizes))), 0), dtype)
+    rank = cast(Index(1, dense_along(axes, sizes), 0), dtype)
     if table.storage.high > max(4 * _WORTH_SAVING, prod(sizes) ** 2 // 4):
         return _by_comparing(node, axes, table, rank)
     clear = replace(node, store=table, value=constant(0, dtype), mode=Mode.DISTINCT, accumulate=None)
@@ -51,9 +50,7 @@ def owners(node: Node) -> Owners:
 
 def _by_comparing(node: Node, axes: list[int], table: Access, rank: Expr) -> Owners:
     """A few writers with a vast table to aim at compare their addresses pair by pair instead."""
-    sizes = [size if axis in axes else 1 for axis, size in enumerate(node.sizes)]
-    strides = tuple(s if axis in axes else 0 for axis, s in enumerate(dense_strides(sizes)))
-    count = prod(sizes)
+    strides, count = dense_along(axes, node.sizes), prod(node.sizes[axis] for axis in axes)
     addresses = temporary("addresses", INT64, [count])
     found = temporary("last writers", rank.dtype, [count])
 
@@ -93,11 +90,11 @@ def smallest_shadow(node: Node, name: str, dtype: DType, atomics: bool) -> tuple
     if not atomics or points >= 2**31 or plain.storage.high < 2 * points + _WORTH_SAVING:
         return [], plain
     found = owners(node)
-    row = [1 if axis in found.axes else size for axis, size in enumerate(node.sizes)]
     if 2 * found.nodes[0].store.storage.high > plain.storage.high:
         return [], plain
-    strides = tuple(0 if axis in found.axes else s for axis, s in enumerate(dense_strides(row)))
-    place = Lookup(apply("subtract", found.owner, constant(1, UINT32)), prod(row), points // prod(row))
+    in_row = [axis for axis in range(len(node.sizes)) if axis not in found.axes]
+    strides, length = dense_along(in_row, node.sizes), prod(node.sizes[axis] for axis in in_row)
+    place = Lookup(apply("subtract", found.owner, constant(1, UINT32)), length, points // length)
     return found.nodes, Access(Storage(name, dtype, 0, points), 0, strides, lookups=(place,))
 
 

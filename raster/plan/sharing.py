@@ -6,6 +6,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Run
@@ -25,22 +26,38 @@ _BYTES_IN_FLIGHT = 8  # for each thread of interleaved pieces
 
 
 def independent_groups(pieces: Iterable[Piece], count: int, target: Target) -> Iterator[list[Piece]]:
+    """The pieces in order, in groups that can each be one kernel."""
     group = _Group(count, target)
     for piece in pieces:
-        if not group.take(piece):
+        node = piece.node
+        shares = node.is_map and node.mode is Mode.DISTINCT and not keeps_lanes(node)
+        touched = [_touched(access, node.sizes, count) for access in node.accesses] if shares else []
+        if shares and group.take(piece, touched):
+            continue
+        if group.pieces:
             yield group.pieces
             group = _Group(count, target)
-            group.take(piece)
+        if shares:
+            group.take(piece, touched)
+        else:
+            yield [piece]
     if group.pieces:
         yield group.pieces
 
 
 class _Touched(NamedTuple):
-    """With the bytes that it lies between, which tell most pairs apart at once."""
+    """A footprint with the bytes that it lies between, which tell most pairs apart at once."""
 
     low: int
     high: int
     footprint: Footprint
+
+
+def _touched(access: Access, sizes: tuple[int, ...], count: int) -> _Touched:
+    found = footprint(access, sizes)
+    moves = [stride * n for stride, n in (*found.terms, (found.step, count - 1))]
+    back = sum([move for move in moves if move < 0])
+    return _Touched(found.start + back, found.start + sum(moves) - back + found.width, found)
 
 
 class _Group:
@@ -53,44 +70,37 @@ class _Group:
         self.writes: dict[Hashable, list[_Touched]] = {}
         self.kinds: set[Hashable] = set()  # of arithmetic; pieces of one kind can share their code
         self.code = self.row_words = 0
-        self.open = True
 
-    def take(self, piece: Piece) -> bool:
-        node, schedule = piece
-        copies = schedule.points_to_a_thread if isinstance(schedule, Linear | Tiled) else 1
-        shares = node.is_map and node.mode is Mode.DISTINCT and not keeps_lanes(node)
-        row_words = max(self.row_words, _most_words(node))
-        kind = (copies, *((expr.op, expr.dtype) for expr in node.exprs if isinstance(expr, Apply)))
-        code = self.code + (0 if kind in self.kinds else cost(node.exprs) * copies)
-        write, *reads = (self._touched(access, node) for access in (node.store, *node.reads))
-        if self.pieces and not (
-            self.open
-            and shares
-            and len(self.pieces) < _MAX_PIECES
-            and (code <= _MAX_CODE or code == self.code)
-            and (len(self.pieces) + 2) * row_words <= self.target.max_words
-            and not self._meets(write, self.reads)
-            and not any(self._meets(touched, self.writes) for touched in (write, *reads))
+    def take(self, piece: Piece, touched: Sequence[_Touched]) -> bool:
+        """Add the piece if it may join. `touched` is for its store, and then for each read."""
+        (node, schedule), (write, *reads) = piece, touched
+        if (
+            len(self.pieces) == _MAX_PIECES
+            or self._meets([write], self.reads)
+            or self._meets(touched, self.writes)
         ):
+            return False
+        copies = schedule.points_to_a_thread if isinstance(schedule, Linear | Tiled) else 1
+        kind = (copies, *[(expr.op, expr.dtype) for expr in node.exprs if isinstance(expr, Apply)])
+        code = self.code + (0 if kind in self.kinds else cost(node.exprs) * copies)
+        row_words = max(self.row_words, _most_words(node))
+        too_long = code > max(_MAX_CODE, self.code)
+        if self.pieces and (too_long or (len(self.pieces) + 2) * row_words > self.target.max_words):
             return False
         self.pieces.append(piece)
         self.kinds.add(kind)
         self.writes.setdefault(write.footprint.memory, []).append(write)
         for read in reads:
             self.reads.setdefault(read.footprint.memory, []).append(read)
-        self.code, self.row_words, self.open = code, row_words, shares
+        self.code, self.row_words = code, row_words
         return True
 
-    def _touched(self, access: Access, node: Node) -> _Touched:
-        found = footprint(access, node.sizes)
-        moves = [stride * n for stride, n in (*found.terms, (found.step, self.count - 1))]
-        back = sum([move for move in moves if move < 0])
-        return _Touched(found.start + back, found.start + sum(moves) - back + found.width, found)
-
-    def _meets(self, touched: _Touched, earlier: dict[Hashable, list[_Touched]]) -> bool:
-        low, high, mine = touched
-        near = [other for start, end, other in earlier.get(mine.memory, ()) if start < high and low < end]
-        return any(meet(mine, other, self.count) for other in near)
+    def _meets(self, touched: Iterable[_Touched], earlier: dict[Hashable, list[_Touched]]) -> bool:
+        for low, high, mine in touched:
+            for start, end, other in earlier.get(mine.memory, ()):
+                if start < high and low < end and meet(mine, other, self.count):
+                    return True
+        return False
 
 
 def _most_words(node: Node) -> int:
@@ -146,8 +156,8 @@ def _short_lived(piece: Piece, target: Target) -> Piece:
 def _most_rounds(groups: Sequence[int]) -> int:
     share = 1  # of the largest piece in each round
     while True:
-        rounds = -(-max(groups) // share)
-        dispatched = sum(-(-count // rounds) for count in groups) * rounds
+        rounds = ceil_div(max(groups), share)
+        dispatched = sum(ceil_div(count, rounds) for count in groups) * rounds
         if dispatched - sum(groups) <= _IDLE_SHARE * dispatched:
             return rounds
         share += 1 + share // 4

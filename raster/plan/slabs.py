@@ -19,7 +19,7 @@ def in_slabs(node: Node) -> Node:
     if node.mode is not Mode.ATOMIC or len(node.sizes) < 2:
         return node
     last, columns = len(node.sizes) - 1, node.sizes[-1]
-    accesses = (node.store, *node.reads)
+    accesses = node.accesses
     moving = [access for access in accesses if access.strides[last]]
     if node.store.strides[last] != 1 or any(access.strides[last] != 1 for access in moving):
         return node

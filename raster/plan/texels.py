@@ -4,6 +4,7 @@ Channels 4q to 4q + 3 of pixel (h, w) in picture n are the lanes of texel (q * W
 The planner addresses an image as if its rows of texels were memory, so a texel is four neighbouring elements.
 """
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.compose import Box, access_axes, fits
 from raster.plan.lanes import Block, Lanes
 from raster.plan.nodes import Node
@@ -13,7 +14,7 @@ LANES = 4
 
 def quads(shape: tuple[int, ...]) -> int:
     """The texels of one pixel."""
-    return -(-shape[1] // LANES)
+    return ceil_div(shape[1], LANES)
 
 
 def extent(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -35,7 +36,7 @@ def texel_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def row_axes(node: Node) -> set[int]:
     """The axes along which the node goes from row to row of an image."""
-    images = ((a, a.storage.image) for a in (node.store, *node.reads) if not a.layout)
+    images = ((a, a.storage.image) for a in node.accesses if not a.layout)
     return {
         axis
         for access, image in images
@@ -47,7 +48,7 @@ def row_axes(node: Node) -> set[int]:
 def texel_block(node: Node) -> Block:
     """The smallest box of a node's points that holds all that it stores in one texel."""
     axes = zip(node.sizes, node.store.strides, strict=True)
-    return Block(tuple(min(size, -(-LANES // abs(stride))) if stride else 1 for size, stride in axes))
+    return Block(tuple(min(size, ceil_div(LANES, abs(stride))) if stride else 1 for size, stride in axes))
 
 
 def owns_texels(node: Node, lanes: Lanes) -> bool:

@@ -6,6 +6,7 @@ from itertools import islice, product
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
+from raster.plan.arithmetic import ceil_div, round_up
 from raster.plan.exprs import varying_axes
 from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_chunk, run_axes
 from raster.plan.linear import describe_lanes, item_counts
@@ -62,11 +63,11 @@ class Tiled:
 
     @property
     def points_to_a_thread(self) -> int:
-        return -(-self.items // self.threads) * self.lanes.count_of_lanes
+        return ceil_div(self.items, self.threads) * self.lanes.count_of_lanes
 
     def tile_counts(self, node: Node) -> list[int]:
         return [
-            -(-(size + margin) // side)
+            ceil_div(size + margin, side)
             for size, margin, side in zip(node.sizes, self.halo, self.tile, strict=True)
         ]
 
@@ -111,7 +112,7 @@ def _with_halo(node: Node, lanes: Lanes, tile: Sequence[int]) -> tuple[Lanes, li
     if isinstance(lanes, Run):
         lanes = _within(node, lanes, tile)
         if tile[lanes.axes[0]] < node.sizes[lanes.axes[0]]:
-            halo[lanes.axes[0]] = -(-lanes.slack // prod(tile[axis] for axis in lanes.axes[1:]))
+            halo[lanes.axes[0]] = ceil_div(lanes.slack, prod(tile[axis] for axis in lanes.axes[1:]))
     return lanes, halo
 
 
@@ -119,23 +120,27 @@ def _fuller(node: Node, lanes: Lanes, tile: list[int], quanta: Sequence[int], mo
     """The tile, or one near it if too much of what the tiles stage lies past the node's edges or in halos."""
 
     def filled(sides: Sequence[int]) -> float:
-        axes = list(zip(node.sizes, sides, _with_halo(node, lanes, sides)[1], strict=True))
-        return prod(size / (-(-(size + halo) // side) * (side + halo)) for size, side, halo in axes)
+        share, halos = 1.0, _with_halo(node, lanes, sides)[1]
+        for size, side, halo in zip(node.sizes, sides, halos, strict=True):
+            share *= size / (ceil_div(size + halo, side) * (side + halo))
+        return share
 
     def near(size: int, side: int, quantum: int) -> list[int]:
         if side in (1, size):
             return [side]
-        sides = {-(-round(side * scale) // quantum) * quantum for scale in (0.5, 0.75, 1, 1.25, 1.5, 2)}
+        sides = {round_up(round(side * scale), quantum) for scale in (0.5, 0.75, 1, 1.25, 1.5, 2)}
         return sorted({min(other, size) for other in sides if other})
 
-    def worth(sides: Sequence[int]) -> float:
-        shortened = prod(min(new / old, 1) for new, old in zip(sides, tile, strict=True))
-        return float(filled(sides) * shortened**_SHORTENING_COST)
-
-    if filled(tile) >= _FULL_ENOUGH:
+    best, best_worth = tile, filled(tile)
+    if best_worth >= _FULL_ENOUGH:
         return tile
-    others = islice(product(*map(near, node.sizes, tile, quanta)), _MOST_TRIED)
-    return list(max([tile, *(sides for sides in others if prod(sides) <= most)], key=worth))
+    for sides in islice(product(*map(near, node.sizes, tile, quanta)), _MOST_TRIED):
+        if prod(sides) > most:
+            continue
+        discount = prod([min(new / old, 1) for new, old in zip(sides, tile, strict=True)]) ** _SHORTENING_COST
+        if discount > best_worth and (worth := filled(sides) * discount) > best_worth:
+            best, best_worth = list(sides), worth
+    return best
 
 
 def _within(node: Node, run: Run, tile: Sequence[int]) -> Run:
@@ -159,13 +164,13 @@ def _grown(
     for axis in row_axes(node):
         tile[axis] = min(lcm(tile[axis], size.rows), node.sizes[axis])
     quanta, width = list(tile), max(access.storage.dtype.itemsize for access in accesses)
-    length = first_run
+    length, operands = first_run, [(access, by_stride(access)) for access in accesses]
     while length <= size.most:
         # Where there is no room for all of them to be long, long reads gain more than long writes.
-        for access in accesses[::-1] if length == size.run > _CACHE_LINE else accesses:
+        for access, axes in operands[::-1] if length == size.run > _CACHE_LINE else operands:
             if length > size.run and 4 * prod(tile) * width >= 3 * size.least:
                 return tile, quanta
-            longer = _covering(node.sizes, tile, quanta, access, length // access.storage.dtype.itemsize)
+            longer = _covering(node.sizes, tile, quanta, axes, access.storage.dtype.itemsize, length)
             if length > first_run and prod(longer) * width > size.most:
                 return tile, quanta
             tile = longer
@@ -174,16 +179,16 @@ def _grown(
 
 
 def _covering(
-    sizes: Sequence[int], tile: list[int], quanta: list[int], access: Access, length: int
+    sizes: Sequence[int], tile: list[int], quanta: list[int], axes: list[int], width: int, run: int
 ) -> list[int]:
-    """The tile, grown to hold about `length` elements along the access's fastest axes."""
+    """The tile, grown to hold `run` bytes along an operand's `axes`, fastest first. It updates `quanta`."""
     tile, covered = list(tile), 1
-    sector = SECTOR // access.storage.dtype.itemsize
-    for axis in by_stride(access):
-        needed = -(-length // covered)
+    length, in_chunk, sector = run // width, CHUNK // width, SECTOR // width
+    for axis in axes:
+        needed = ceil_div(length, covered)
         if sizes[axis] > tile[axis] and sizes[axis] > 1.5 * needed:
             # A cut falls between chunks, whichever operand asks for it; and between sectors if that is near.
-            chunk = per_chunk(access) // gcd(per_chunk(access), covered)
+            chunk = in_chunk // gcd(in_chunk, covered)
             whole = sector // gcd(sector, covered)
             quanta[axis] = lcm(quanta[axis], whole if whole <= needed else chunk)
             tile[axis] = _side(sizes[axis], max(needed, tile[axis]), quanta[axis])
@@ -197,13 +202,13 @@ def _covering(
 
 def _side(size: int, needed: int, quantum: int) -> int:
     """A multiple of `quantum` near `needed` that leaves little of the last tile empty."""
-    nearest = -(-needed // quantum) * quantum
+    nearest = round_up(needed, quantum)
     if nearest >= size:
         return size
     if size >= 8 * nearest:
         return nearest
     options = range(max(quantum, nearest * 3 // 4 // quantum * quantum), nearest * 3 // 2 + 1, quantum)
-    return min(size, min(options, key=lambda side: (-(-size // side) * side, abs(side - nearest))))
+    return min(size, min(options, key=lambda side: (round_up(size, side), abs(side - nearest))))
 
 
 def _stage(node: Node, load: Load, lanes: Lanes, extent: list[int], halo: list[int], start: int) -> Stage:
@@ -216,7 +221,7 @@ def _stage(node: Node, load: Load, lanes: Lanes, extent: list[int], halo: list[i
     strides, size = [0] * len(extent), width
     for axis in run:
         strides[axis], size = size, size * extent[axis]
-    size = -(-size // CHUNK) * CHUNK
+    size = round_up(size, CHUNK)
 
     # Its indices can move a load along an axis where its own stride is 0.
     rows = sorted(varying_axes([load]).difference(run), reverse=True)
@@ -227,7 +232,7 @@ def _stage(node: Node, load: Load, lanes: Lanes, extent: list[int], halo: list[i
         if axis == rows[0]:
             skew_axis, every = axis, _rows_to_a_thread(node, lanes, axis)
             skew = 0 if every * strides[axis] // CHUNK % 2 else CHUNK
-            size += skew * -(-extent[axis] // every)
+            size += skew * ceil_div(extent[axis], every)
     return Stage(
         load,
         Run(tuple(reversed(run)), per_chunk(access)),

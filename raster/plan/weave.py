@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import gcd, prod
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.compose import Box
 from raster.plan.lanes import CHUNK, Block, alignment
 from raster.plan.launches import Launch, Piece, Weave
@@ -34,7 +35,7 @@ def woven(pieces: Sequence[Piece]) -> Launch | None:
     threads, unroll = schedules[0].threads, min(max(CHUNK // (lanes * size), 2), _MAX_UNROLL)
     starts = tuple(accumulate((width // lanes for width in widths), initial=0))
     # A band has enough rows that a warp seldom jumps to the next slab.
-    band = min(-(-threads // starts[-1]), -(-rows // unroll))
+    band = min(ceil_div(threads, starts[-1]), ceil_div(rows, unroll))
     blocks = (Block((*[1] * (len(node.sizes) - 1), lanes)) for node in nodes)
     woven = (Piece(node, Linear(block, threads, unroll)) for node, block in zip(nodes, blocks, strict=True))
     return Launch(tuple(woven), weave=Weave(starts, rows, band, unroll))
@@ -55,7 +56,7 @@ def _side_by_side(nodes: Sequence[Node]) -> bool:
     if any(node.store.lookups or node.store.layout for node in nodes):
         return False
     # The threads of a workgroup must agree on which image they use.
-    if any(access.storage.image for node in nodes for access in (node.store, *node.reads)):
+    if any(access.storage.image for node in nodes for access in node.accesses):
         return False
     return all(
         a.store.offset + _width(a) == b.store.offset and _rows(a) == _rows(b) for a, b in pairwise(nodes)

@@ -16,8 +16,8 @@ from raster.devices.base import Launcher
 from raster.devices.cuda import driver
 from raster.devices.registry import HOSTS, open_device
 from raster.errors import RasterIndexError, RasterMemoryError
+from raster.plan.arena import ARENA_ALIGNMENT
 from raster.plan.launches import Launch
-from raster.plan.scratch import ARENA_ALIGNMENT
 from raster.runtime.arrays import operand_of
 from raster.runtime.faults import faults_of
 from raster.runtime.images import image_allocator

@@ -7,7 +7,7 @@ from math import gcd
 from typing import NamedTuple
 
 from raster.codegen.gpu import texels
-from raster.codegen.gpu.bits import CARRIERS, NOTHING, Bits, Stretch, cover, element, packed
+from raster.codegen.gpu.bits import CARRIERS, Bits, Stretch, cover, element, or_zero, packed
 from raster.codegen.gpu.points import Points, RunPoints
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
@@ -27,6 +27,11 @@ class Place(NamedTuple):
     valid: tuple[str, ...]
 
 
+def at_hand(bits: Bits) -> Pending:
+    """For an element that needs no load."""
+    return lambda: bits
+
+
 def pointer(body: Body, access: Access) -> str:
     offset, step = (0, 0) if access.layout else (access.offset, access.step)
     return body.row.address(access.storage, offset, step, key=access)
@@ -36,9 +41,8 @@ def through_layout(body: Body, access: Access, position: Affine) -> Affine:
     """The offset of a position in a strided array's C order."""
     if not access.layout:
         return position
-    first = body.let(
-        "Index", f"Index({body.row.word(Word(ZERO, access.offset, access.step), (access, 'first'))})"
-    )
+    argument = body.row.word(Word(ZERO, access.offset, access.step), (access, "first"))
+    first = body.let("Index", f"Index({argument})")
     coordinates = body.unravel(position.plus(variable(first)), [size for size, _ in access.layout])
     offset = variable(body.index(dot(coordinates, [stride for _, stride in access.layout])))
     image = access.storage.image
@@ -75,7 +79,8 @@ def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:
         return [partial(Bits, *bits) for bits in texels.load(body, access, places)]
     found: dict[int, Pending] = {}
     width = access.storage.dtype.itemsize
-    # Windows are slow at a buffer's ends, and a small operand that is broadcast would be there all the time.
+    # A window is 16 unaligned bytes, shifted out of aligned loads. It is slow at a buffer's ends, where
+    # a small operand that is broadcast would be all the time.
     windows = 0 not in access.strides or (access.storage.high - access.storage.low) * width > _SMALL_BYTES
     for base, lanes in _alike(places).items():
         elements: dict[int, Pending] = {}
@@ -114,8 +119,8 @@ def _load_stretch(
 
 
 def _load_if(body: Body, at: str, size: int, wanted: Sequence[str]) -> str:
-    kind, text = CARRIERS[size], f"load{8 * size}({at})"
-    return body.let(kind, f"{wanted[0]} ? {text} : {NOTHING[kind]}" if wanted else text)
+    kind = CARRIERS[size]
+    return body.let(kind, or_zero(f"load{8 * size}({at})", kind, wanted))
 
 
 def _load_near_ends(
@@ -124,9 +129,8 @@ def _load_near_ends(
     """A chunk by aligned loads that reach past it, where those stay inside the buffer."""
     ends = enumerate((storage.low, storage.high))
     low, high = (body.row.address(storage, end, key=(storage, which)) for which, end in ends)
-    fits = body.let(
-        "bool", " || ".join(filter(None, [body.away_from_ends, f"window_fits({at}, {low}, {high})"]))
-    )
+    test = f"window_fits({at}, {low}, {high})"
+    fits = body.let("bool", f"{body.away_from_ends} || {test}" if body.away_from_ends else test)
     wanted = body.all_of([*valid, fits])
     if stretch.aligned:
         chunk = _load_if(body, at, CHUNK, wanted)

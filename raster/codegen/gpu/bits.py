@@ -5,14 +5,9 @@ from typing import NamedTuple
 
 from raster.plan.lanes import CHUNK
 
-CARRIERS = {
-    1: "u32",
-    2: "u32",
-    4: "u32",
-    8: "Pair",
-    16: "Chunk",
-}  # the type that a load of so many bytes gives
-NOTHING = {"u32": "0u", "Pair": "make_pair(0u, 0u)", "Chunk": "make_chunk(0u, 0u, 0u, 0u)"}
+# The type that a load of so many bytes gives, and its zero.
+CARRIERS = {1: "u32", 2: "u32", 4: "u32", 8: "Pair", 16: "Chunk"}
+_ZEROS = {"u32": "0u", "Pair": "make_pair(0u, 0u)", "Chunk": "make_chunk(0u, 0u, 0u, 0u)"}
 
 
 class Bits(NamedTuple):
@@ -23,6 +18,10 @@ class Bits(NamedTuple):
     alone: bool = True  # the rest of the word is zero
     high: str = ""
 
+    @staticmethod
+    def of_u64(name: str) -> "Bits":
+        return Bits(f"u32({name})", high=f"u32({name} >> 32)")
+
     def text(self, width: int) -> str:
         """The element as a u32 that is zero above it, or as a u64."""
         if width == 8:
@@ -31,6 +30,11 @@ class Bits(NamedTuple):
             return self.word
         shifted = f"({self.word} >> {8 * self.byte})" if self.byte else self.word
         return shifted if self.byte + width == 4 else f"({shifted} & {(1 << 8 * width) - 1:#x}u)"
+
+
+def or_zero(load: str, kind: str, valid: Sequence[str]) -> str:
+    """The load where the one condition in `valid` holds, if there is one, and zero elsewhere."""
+    return f"{valid[0]} ? {load} : {_ZEROS[kind]}" if valid else load
 
 
 def element(carrier: str, size: int, byte: int, width: int) -> Bits:

@@ -3,11 +3,11 @@
 from math import gcd
 
 from raster.codegen.gpu import accesses, patches
-from raster.codegen.gpu.entries import defines
-from raster.codegen.gpu.patches import parameter, tile_of
+from raster.codegen.gpu.patches import tile_of
 from raster.codegen.gpu.product_blocks import Run, finish, run_at
-from raster.codegen.gpu.text import Body, Row, variable
+from raster.codegen.gpu.text import Body, Row, defines, variable
 from raster.codegen.sources import kernel_file
+from raster.plan.arithmetic import ceil_div
 from raster.plan.convolutions.tensor_cores import TensorConvolution
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
@@ -20,23 +20,6 @@ _EMULATED_ROWS = 8  # of the fragments of drivers on the CPU, which are slow to 
 def tensor_convolution(node: Node, schedule: TensorConvolution, row: Row, target: Target) -> str:
     patch, shape, fragment = schedule.patch, schedule.shape, schedule.fragment
     finished = fragment.m if cost(node.exprs) <= _CHEAP else fragment.m // 4
-    constants = {
-        "DOWN": shape.subgroups[0],
-        **dict(zip(("M_FRAGMENTS", "N_FRAGMENTS"), shape.fragments, strict=True)),
-        **dict(zip(("FRAGMENT_M", "FRAGMENT_N", "FRAGMENT_K"), fragment[1:4], strict=True)),
-        **dict(zip(("POSITION_PITCH", "CHUNK_PITCH"), schedule.pitches, strict=True)),
-        "BFLOAT16": int(fragment.dtype == "bfloat16"),
-        "WGMMA": int(shape.wgmma),
-        "PHASE_TAPS": -(-patch.taps.size // schedule.phases),
-        "STEPS": schedule.steps,
-        "TAPS": patch.taps.size,
-        "TAP_LOOP": "UNROLLED" if fragment.m > _EMULATED_ROWS else "ROLLED",
-        "POSITIONS": schedule.positions,
-        "TURNS": schedule.turns,
-        "STAGE_BYTES": schedule.stage_bytes,
-        "STRIP_PITCH": schedule.strip_pitch,
-        "FINISHED": finished,
-    }
     file = "cuda_kernels/{}.cuh" if target.kind == "cuda" else "vk_kernels/{}.glsl"
     body = Body(row)
     start = tile_of(body, schedule).pixels.times(schedule.tile[1])
@@ -44,7 +27,7 @@ def tensor_convolution(node: Node, schedule: TensorConvolution, row: Row, target
         body, schedule, start, patch.convolution.image.value, fragment.k, schedule.pitches[1]
     )
     return (
-        defines(constants)
+        defines(_constants(schedule, finished))
         + kernel_file(file.format("fragments"))
         + (_wgmma(schedule) if shape.wgmma else "")
         + kernel_file(file.format("convolution"))
@@ -54,6 +37,27 @@ def tensor_convolution(node: Node, schedule: TensorConvolution, row: Row, target
         + _finish(Body(row), schedule, finished)
         + kernel_file("common_kernels/convolution_tensor.inc")
     )
+
+
+def _constants(schedule: TensorConvolution, finished: int) -> dict[str, object]:
+    patch, shape, fragment = schedule.patch, schedule.shape, schedule.fragment
+    return {
+        "DOWN": shape.subgroups[0],
+        **dict(zip(("M_FRAGMENTS", "N_FRAGMENTS"), shape.fragments, strict=True)),
+        **dict(zip(("FRAGMENT_M", "FRAGMENT_N", "FRAGMENT_K"), fragment[1:4], strict=True)),
+        **dict(zip(("POSITION_PITCH", "CHUNK_PITCH"), schedule.pitches, strict=True)),
+        "BFLOAT16": int(fragment.dtype == "bfloat16"),
+        "WGMMA": int(shape.wgmma),
+        "PHASE_TAPS": ceil_div(patch.taps.size, schedule.phases),
+        "STEPS": schedule.steps,
+        "TAPS": patch.taps.size,
+        "TAP_LOOP": "UNROLLED" if fragment.m > _EMULATED_ROWS else "ROLLED",
+        "POSITIONS": schedule.positions,
+        "TURNS": schedule.turns,
+        "STAGE_BYTES": schedule.stage_bytes,
+        "STRIP_PITCH": schedule.strip_pitch,
+        "FINISHED": finished,
+    }
 
 
 def _wgmma(schedule: TensorConvolution) -> str:
@@ -74,13 +78,10 @@ def _wgmma(schedule: TensorConvolution) -> str:
 
 def _first_weights(body: Body, schedule: TensorConvolution) -> str:
     """The address of the packed weights for a row of the tile's fragments, held to those that there are."""
-    access, fragment, tile = (
-        schedule.patch.convolution.weights.access,
-        schedule.fragment,
-        tile_of(body, schedule),
-    )
+    access, fragment = schedule.patch.convolution.weights.access, schedule.fragment
+    tile = tile_of(body, schedule)
     assert access is not None
-    number = tile.filters.times(schedule.tile[0] // fragment.m).plus(parameter(body, "within"))
+    number = tile.filters.times(schedule.tile[0] // fragment.m).plus(body.parameter("within"))
     held = variable(body.let("Index", f"min({body.index(number)}, «{schedule.filter_fragments - 1}»)"))
     elements = schedule.steps * schedule.patch.taps.size * fragment.m * fragment.k
     offset = tile.batch.times(schedule.filter_fragments).plus(held).times(elements)

@@ -4,7 +4,7 @@ from math import gcd
 
 from raster.codegen.gpu import patches
 from raster.codegen.gpu.family import family
-from raster.codegen.gpu.patches import parameter, tile_of
+from raster.codegen.gpu.patches import tile_of
 from raster.codegen.gpu.product_blocks import Factors, Run, finish, run_at, share
 from raster.codegen.gpu.text import Affine, Body, Row, dot, variable
 from raster.ir.dtypes import FLOAT32
@@ -51,7 +51,7 @@ def _position(body: Body, schedule: TiledConvolution, within: Affine = Affine())
 
 
 def _pixel_position(body: Body, schedule: TiledConvolution) -> str:
-    position = _position(body, schedule, parameter(body, "pixel")).plus(_position(body, schedule).times(-1))
+    position = _position(body, schedule, body.parameter("pixel")).plus(_position(body, schedule).times(-1))
     body.do(f"return {body.index(position)}")
     return body.function("Index OWN(pixel_position)(ROW_PARAMETER, Index group, Index pixel)")
 
@@ -65,11 +65,11 @@ def _filters(body: Body, schedule: TiledConvolution, within: Affine, width: int)
 def _weights(body: Body, schedule: TiledConvolution) -> str:
     """A chunk is a step's channels for one tap of one filter."""
     patch, convolution = schedule.patch, schedule.patch.convolution
-    within, *tap = body.unravel(parameter(body, "number"), [schedule.tile[0], *patch.taps.sizes])
+    within, *tap = body.unravel(body.parameter("number"), [schedule.tile[0], *patch.taps.sizes])
     corner = tile_of(body, schedule).coordinates | dict(zip(patch.taps.numbers, tap, strict=True))
     width = gcd(DEPTH, patch.channels.sizes[-1]) if patch.channels.numbers else DEPTH
     runs = DEPTH // width
-    numbers = (parameter(body, "step").times(runs).plus(run) for run in range(runs))
+    numbers = (body.parameter("step").times(runs).plus(run) for run in range(runs))
     terms = [run_at(body, patch.channels, number, width, schedule.steps * runs) for number in numbers]
     own = _filters(body, schedule, within, 1)
     factors = Factors(body, convolution.product, convolution.weights, corner, [own], terms)

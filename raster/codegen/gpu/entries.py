@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from raster.codegen.gpu.text import Row
+from raster.codegen.gpu.text import Row, defines
 from raster.codegen.kernel import ZERO, Word
 from raster.codegen.sources import kernel_file
+from raster.plan.arithmetic import ceil_div
 from raster.plan.launches import Weave
 
 VARIANT, PER_ROUND = 1, 2  # in a launch of several pieces, the words that follow a row's workgroups
@@ -17,10 +18,6 @@ class Entry(NamedTuple):
     code: str
     words: Sequence[Word]
     groups: int
-
-
-def defines(constants: Mapping[str, object]) -> str:
-    return "".join(f"#define {name} {value}\n" for name, value in constants.items())
 
 
 def divider(divisor: int) -> int:
@@ -35,8 +32,8 @@ def one_piece(row: Row, groups: int) -> Entry:
 
 def many_pieces(rows: Sequence[Row], variants: int, groups: Sequence[int], rounds: int) -> Entry:
     for row, count in zip(rows, groups, strict=True):
-        row.words[PER_ROUND] = Word(ZERO, -(-(count << 32) // rounds))
-    *starts, per_round = accumulate((-(-count // rounds) for count in groups), initial=0)
+        row.words[PER_ROUND] = Word(ZERO, ceil_div(count << 32, rounds))
+    *starts, per_round = accumulate((ceil_div(count, rounds) for count in groups), initial=0)
     words, constants = _table(rows, [*starts, per_round, divider(per_round)])
     constants["ONE_EACH"] = int(set(groups) == {rounds})
     code = _code("many_pieces.inc", constants, _run_variant("run", ["group"], variants))
@@ -45,13 +42,13 @@ def many_pieces(rows: Sequence[Row], variants: int, groups: Sequence[int], round
 
 def woven_pieces(rows: Sequence[Row], variants: int, weave: Weave, threads: int) -> Entry:
     columns, slab = weave.starts[-1], weave.band * weave.unroll
-    total = -(-weave.rows // slab) * weave.band * columns
+    total = ceil_div(weave.rows, slab) * weave.band * columns
     words, constants = _table(rows, [*weave.starts, total])
     words += [Word(ZERO)] * (_PUSHED_WORDS + 1 - len(words))
     constants |= {"COLUMNS": f"{columns}u", "BAND": f"{weave.band}u", "SLAB": f"{slab}u"}
     constants["EQUAL_WIDTHS"] = int(len({end - start for start, end in pairwise(weave.starts)}) == 1)
     code = _code("woven_pieces.inc", constants, _run_variant("run_items", ["first", "apart"], variants))
-    return Entry(code, words, -(-total // threads))
+    return Entry(code, words, ceil_div(total, threads))
 
 
 def _code(file: str, constants: Mapping[str, object], run_variant: str) -> str:

@@ -10,7 +10,7 @@ from raster.codegen.gpu.values import Values
 from raster.codegen.kernel import PART, Word
 from raster.plan.facts import Target
 from raster.plan.folds import Serial
-from raster.plan.nodes import Fold, Mode, Node
+from raster.plan.nodes import Mode, Node
 
 
 def serial(node: Node, schedule: Serial, row: Row, target: Target) -> str:
@@ -24,7 +24,7 @@ def _point(body: Body, node: Node, turn: Affine) -> Values:
 
 
 def _fold(node: Node, row: Row) -> str:
-    fold = next(expr for expr in node.exprs if isinstance(expr, Fold))
+    (fold,) = node.folds
     step = _point(Body(row), node, variable("turn"))
     step.body.do(f"return {scalars.apply(fold.op, fold.dtype, ['total', step.value(fold.body, 0)])}")
     finish = _point(Body(row), node, Affine())

@@ -81,7 +81,7 @@ class Item:
         return self.corner | {axis: place}
 
     def term(self, first: Affine, step: int) -> tuple[Affine, str | None]:
-        """The term that this part takes so many steps after `first`, and any doubt that there is one.
+        """The term that this part takes so many steps after `first`, and if it may lack one, the test.
 
         `first` counts steps too, and is a whole number of runs that are all there.
         """

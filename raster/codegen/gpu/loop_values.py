@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from raster.codegen import scalars
 from raster.codegen.gpu import accesses
-from raster.codegen.gpu.accesses import Pending, Place
-from raster.codegen.gpu.bits import CARRIERS, NOTHING, Bits, element, packed
+from raster.codegen.gpu.accesses import Pending, Place, at_hand
+from raster.codegen.gpu.bits import CARRIERS, Bits, element, or_zero, packed
 from raster.codegen.gpu.family import store_places
 from raster.codegen.gpu.points import Points
-from raster.codegen.gpu.text import Affine, Body, variable
+from raster.codegen.gpu.text import Affine, Body, conditional, variable
 from raster.codegen.gpu.values import Values
 from raster.plan.nodes import Access, Load, Node, Storage
 from raster.plan.persistent.images import Image, stores_everywhere
@@ -45,7 +45,7 @@ class Phase(NamedTuple):
 
 
 class LoopValues(Values):
-    """For the points of an Item."""
+    """The values at an Item's points. State that has an image is read from shared memory and stored there."""
 
     def __init__(self, body: Body, points: Points, phase: Phase, anchors: Anchors) -> None:
         self.order, self.node, self.schedule, _ = phase
@@ -60,7 +60,8 @@ class LoopValues(Values):
         if image:
             return list(map(at_hand, self._from_image(access, image)))
         access, places = self.anchors.shared(access, self.places(access))
-        # Only Vulkan needs other loads for those. A grid is CUDA's, and has many of them to widen.
+        # Under Vulkan, what the launch itself writes needs coherent loads. A grid, which only CUDA has,
+        # keeps the ordinary ones, since they can be wide.
         if load in self.schedule.changing and self.schedule.team.kind is not Kind.GRID:
             return [at_hand(self._reloaded(access, place)) for place in places]
         return accesses.load(self.body, access, places)
@@ -72,9 +73,7 @@ class LoopValues(Values):
 
     def _if_valid(self, text: str, width: int, valid: Sequence[str]) -> Bits:
         kind = CARRIERS[width]
-        return element(
-            self.body.let(kind, f"{valid[0]} ? {text} : {NOTHING[kind]}" if valid else text), width, 0, width
-        )
+        return element(self.body.let(kind, or_zero(text, kind, valid)), width, 0, width)
 
     def _from_image(self, access: Access, image: Image) -> list[Bits]:
         places = self._in_image(access, image, self.order > (image.alternates or 0))
@@ -102,7 +101,7 @@ class LoopValues(Values):
         values = [self.body.let(scalars.register(dtype), scalars.decode(dtype, word)) for word in words]
         total = self.body.let(scalars.register(dtype), scalars.apply(image.fold, dtype, values))
         whole = self.body.let(f"u{8 * width}", f"u{8 * width}({scalars.encode(dtype, total)})")
-        return Bits(whole) if width == 4 else Bits(f"u32({whole})", high=f"u32({whole} >> 32)")
+        return Bits(whole) if width == 4 else Bits.of_u64(whole)
 
     def _in_image(self, access: Access, image: Image, is_new: bool, stores: bool = False) -> list[Place]:
         """In bytes. Of two copies, `is_new` takes the one that this iteration writes."""
@@ -129,7 +128,7 @@ class LoopValues(Values):
         store, places = self.anchors.shared(node.store, places)
         for lane, (offset, valid) in zip(bits, places, strict=True):
             at = accesses.address(self.body, store, offset)
-            far.append(_statement(f"publish{8 * width}({at}, {packed([lane], width)})", [*when, *valid]))
+            far.append(conditional(f"publish{8 * width}({at}, {packed([lane], width)})", [*when, *valid]))
         return near, far
 
     def _to_image(self, image: Image, bits: Sequence[Bits], places: Sequence[Place]) -> list[str]:
@@ -156,12 +155,4 @@ class LoopValues(Values):
         return statements
 
     def _stored(self, call: str, place: Place, data: str) -> str:
-        return _statement(f"{call}u32({self.body.index(place.offset)}), {data})", place.valid)
-
-
-def at_hand(bits: Bits) -> Pending:
-    return lambda: bits
-
-
-def _statement(text: str, when: Sequence[str]) -> str:
-    return f"if ({' && '.join(when)}) {text};" if when else f"{text};"
+        return conditional(f"{call}u32({self.body.index(place.offset)}), {data})", place.valid)

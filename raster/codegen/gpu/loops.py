@@ -6,20 +6,18 @@ from typing import cast
 
 from raster.codegen import scalars
 from raster.codegen.gpu import accesses
-from raster.codegen.gpu.accesses import Pending, Place
-from raster.codegen.gpu.entries import defines
-from raster.codegen.gpu.family import family, getter
+from raster.codegen.gpu.accesses import Pending, Place, at_hand
+from raster.codegen.gpu.family import family, folded_in, getter
 from raster.codegen.gpu.loop_items import Item, block, each_item, each_of, slices_present, team_place
-from raster.codegen.gpu.loop_values import Anchors, LoopValues, Phase, at_hand
-from raster.codegen.gpu.text import Affine, Body, Row, dot, variable
+from raster.codegen.gpu.loop_values import Anchors, LoopValues, Phase
+from raster.codegen.gpu.text import Affine, Body, Row, conditional, defines, dot, function_text, variable
 from raster.codegen.kernel import PART, ZERO, Word
 from raster.codegen.sources import kernel_file
-from raster.ir.dtypes import is_float
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch, Piece
 from raster.plan.loops import over_iterations
-from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node
+from raster.plan.nodes import Access, Fold, Load, Mode, Node
 from raster.plan.overlap import memory
 from raster.plan.persistent.images import Image
 from raster.plan.persistent.schedule import BARRIER_BYTES, Carried
@@ -87,7 +85,7 @@ def _within_limit(count: str, launch: Launch, row: Row) -> str:
 
 def _function(signature: str, lines: Sequence[str]) -> str:
     name, parameters = signature.split("(", 1)
-    return f"FUNCTION void OWN({name})({parameters} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+    return function_text(f"void OWN({name})({parameters}", lines)
 
 
 class _Printer:
@@ -100,6 +98,7 @@ class _Printer:
         }
 
     def fill(self, image: Image) -> list[str]:
+        """The statements that bring an image into shared memory before the first iteration."""
         if image.fold:
             return []
         body, team, storage = Body(self.row), self.team, image.storage
@@ -218,20 +217,13 @@ class _Printer:
         for point in range(values.points.count):
             step, output = divmod(point, phase.schedule.share.outputs)
             total = f"total{output}"
-            folded = _folded(fold, values, point, total)
-            item.body.lines.append(f"{f'if ({doubts[step]}) ' if doubts[step] else ''}{total} = {folded};")
+            folded = folded_in(fold, total, values, point)
+            item.body.lines.append(conditional(f"{total} = {folded}", [doubts[step]] if doubts[step] else []))
         return item.body.lines
 
 
 def _turns(count: int, lines: Sequence[str]) -> list[str]:
     return block(f"for (Index turn = Index(0); turn < {count}; ++turn)", lines)
-
-
-def _folded(fold: Fold, values: LoopValues, point: int, total: str) -> str:
-    term: Expr = fold.body
-    if fold.op == "add" and is_float(fold.dtype) and isinstance(term, Apply) and term.op == "multiply":
-        return f"fma({', '.join(values.value(factor, point) for factor in term.args)}, {total})"
-    return scalars.apply(fold.op, fold.dtype, [total, values.value(term, point)])
 
 
 def _runs(phases: Sequence[Phase]) -> list[list[Phase]]:

@@ -7,9 +7,10 @@ from raster.codegen.gpu import accesses
 from raster.codegen.gpu.atomics import fold_atomically
 from raster.codegen.gpu.bits import packed
 from raster.codegen.gpu.family import family, getter, store, values_at
-from raster.codegen.gpu.points import Frame, RunPoints, points
-from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.codegen.gpu.points import Frame, RunPoints, along_every_axis, points
+from raster.codegen.gpu.text import Affine, Body, Row
 from raster.codegen.gpu.values import Values
+from raster.plan.arithmetic import round_up
 from raster.plan.facts import Target
 from raster.plan.linear import Linear, item_counts
 from raster.plan.nodes import Mode, Node
@@ -40,7 +41,7 @@ def _frame(body: Body, node: Node, schedule: Tiled, with_halo: bool) -> Frame:
     """The tile that workgroup `group` takes."""
     counts, origin = schedule.tile_counts(node), [Affine()] * len(node.sizes)
     walked = [axis for axis, count in enumerate(counts) if count > 1]
-    digits = body.unravel(variable(body.let("Index", "Index(group)")), [counts[axis] for axis in walked])
+    digits = body.unravel(body.parameter("group"), [counts[axis] for axis in walked])
     for axis, digit in zip(walked, digits, strict=True):
         origin[axis] = digit.times(schedule.tile[axis]).plus(-schedule.halo[axis] if with_halo else 0)
     spills = [
@@ -58,19 +59,15 @@ def _bounded(body: Body, name: str, count: int, reached: int) -> tuple[str, Sequ
 
 
 def tiled(node: Node, schedule: Tiled, row: Row, target: Target) -> str:
-    def whole_turns(count: int) -> int:
-        return -(-count // schedule.threads) * schedule.threads
-
     body = Body(row)
-    item, present = _bounded(body, "item", schedule.items, whole_turns(schedule.items))
-    values = values_at(
-        body, node, points(body, node, _frame(body, node, schedule, False), schedule.lanes, item, present)
-    )
+    item, present = _bounded(body, "item", schedule.items, round_up(schedule.items, schedule.threads))
+    frame = _frame(body, node, schedule, with_halo=False)
+    values = values_at(body, node, points(body, node, frame, schedule.lanes, item, present))
     values.start_loads(skipped=[stage.load for stage in schedule.stages])
     body.end_loads()
     for stage in schedule.stages:
         elements = accesses.load_shared(body, stage, values.points, max(schedule.halo))
-        values.loaded[stage.load] = [lambda bits=bits: bits for bits in elements]  # type: ignore[misc]
+        values.supply(stage.load, elements)
     store(node, values)
     functions = body.two_functions(
         "Held",
@@ -79,7 +76,7 @@ def tiled(node: Node, schedule: Tiled, row: Row, target: Target) -> str:
     )
     chunks = max((_chunks(schedule, stage) for stage in schedule.stages), default=0)
     if chunks:
-        functions += _staging(node, schedule, row, whole_turns(chunks))
+        functions += _staging(node, schedule, row, round_up(chunks, schedule.threads))
     return family("map_tiled.inc", functions, ITEMS=schedule.items, CHUNKS=chunks)
 
 
@@ -95,19 +92,18 @@ def _chunks(schedule: Tiled, stage: Stage) -> int:
 
 def _staging(node: Node, schedule: Tiled, row: Row, reached: int) -> str:
     body, fetched = Body(row), []
-    frame = _frame(body, node, schedule, True)
+    frame = _frame(body, node, schedule, with_halo=True)
     for stage in schedule.stages:
         chunk, present = _bounded(body, "chunk", _chunks(schedule, stage), reached)
-        at = RunPoints(
-            body, node, frame._replace(extent=_staged_extent(schedule, stage)), stage.run, chunk, present
-        )
+        own = frame._replace(extent=_staged_extent(schedule, stage))
+        at = RunPoints(body, node, own, stage.run, chunk, present)
         values = Values(body, at, [stage.load])
         values.start_loads()
         fetched.append((stage, at, values, present))
     body.end_loads()
     for stage, at, values, present in fetched:
         width = stage.load.dtype.itemsize
-        rows = [at.digits.get(axis, Affine()) for axis in range(len(node.sizes))]
+        rows = along_every_axis(at.digits, node)
         offset = accesses.shared_offset(body, stage, rows).plus(at.within.times(width))
         data = packed([values.bits(stage.load, lane) for lane in range(at.count)], width)
         body.do(f"share(u32({body.index(offset)}), {data})", present)

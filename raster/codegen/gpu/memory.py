@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from raster.codegen.gpu.entries import defines
+from raster.codegen.gpu.text import defines
 from raster.codegen.kernel import FAULTS, ZERO, Span, Word
 from raster.codegen.sources import kernel_file
 from raster.plan.facts import DESCRIPTOR_SHIFT, Target
@@ -21,7 +21,7 @@ def memory_code(target: Target, nodes: Sequence[Node], spans: Sequence[Span]) ->
         constants = {"BINDINGS": count, "EACH_BINDING(MACRO)": each}
         return code + defines(constants) + kernel_file("vk_kernels/bindings.glsl")
     code += kernel_file("vk_kernels/addresses.glsl")
-    if any(access.storage.image for node in nodes for access in (node.store, *node.reads)):
+    if any(access.storage.image for node in nodes for access in node.accesses):
         code += defines({"DESCRIPTOR_SHIFT": DESCRIPTOR_SHIFT}) + kernel_file("vk_kernels/images.glsl")
     return code
 

@@ -10,9 +10,9 @@ from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits, packed
 from raster.codegen.gpu.phases import Phase, hoisted, phased
-from raster.codegen.gpu.points import Points
-from raster.codegen.gpu.product_blocks import Coordinates, batch_at
-from raster.codegen.gpu.text import Affine, Body, variable
+from raster.codegen.gpu.points import Coordinates, Points
+from raster.codegen.gpu.product_blocks import batch_at
+from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.gpu.values import Values
 from raster.ir.dtypes import FLOAT32
 from raster.ir.geometry import dense_strides
@@ -33,20 +33,13 @@ class Tile(NamedTuple):
     coordinates: Coordinates
 
 
-def parameter(body: Body, name: str) -> Affine:
-    return variable(body.let("Index", f"Index({name})"))
-
-
 def tile_of(body: Body, schedule: PatchSchedule) -> Tile:
-    pixels, batch, filters = body.unravel(parameter(body, "group"), schedule.counts)
+    pixels, batch, filters = body.unravel(body.parameter("group"), schedule.counts)
     return Tile(pixels, batch, filters, batch_at(body, schedule.patch.convolution.product, batch))
 
 
 def along(coordinates: Coordinates, strides: Sequence[int]) -> Affine:
-    total = Affine()
-    for axis, coordinate in coordinates.items():
-        total = total.plus(coordinate.times(strides[axis]))
-    return total
+    return dot(list(coordinates.values()), [strides[axis] for axis in coordinates])
 
 
 def at_position(body: Body, patch: Patch, position: Affine) -> Coordinates:
@@ -86,16 +79,11 @@ def in_phases(kind: str, name: str, fetching: Sequence[str], sharing: Sequence[s
     finding, loading = hoisted(fetching, "step")
     spot, held = (f"OWN({kind}{part}) {kind.lower()}{part.lower()}" for part in ("Spot", "Held"))
     new_spot, new_held = ("OUT({}) {}".format(*each.split()) for each in (spot, held))
+    find = f"void OWN(find_{name})(ROW_PARAMETER, Index group, Index number, {new_spot})"
+    fetch = f"void OWN(fetch_{name})(ROW_PARAMETER, {spot}, Index step, {new_held})"
+    share = f"void OWN(share_{name})(ROW_PARAMETER, {spot}, {held}, u32 at)"
     return phased(
-        Phase(
-            f"void OWN(find_{name})(ROW_PARAMETER, Index group, Index number, {new_spot})",
-            finding,
-            f"{kind}Spot",
-        ),
-        Phase(
-            f"void OWN(fetch_{name})(ROW_PARAMETER, {spot}, Index step, {new_held})", loading, f"{kind}Held"
-        ),
-        Phase(f"void OWN(share_{name})(ROW_PARAMETER, {spot}, {held}, u32 at)", sharing),
+        Phase(find, finding, f"{kind}Spot"), Phase(fetch, loading, f"{kind}Held"), Phase(share, sharing)
     )
 
 
@@ -105,10 +93,10 @@ def image(body: Body, schedule: PatchSchedule, start: Affine, value: Expr, depth
     In shared memory their chunks lie `pitch` bytes apart.
     """
     patch, load = schedule.patch, schedule.patch.convolution.load
-    *planes, position = body.unravel(parameter(body, "number"), [*patch.planes, schedule.plane])
+    *planes, position = body.unravel(body.parameter("number"), [*patch.planes, schedule.plane])
     pixel = at_position(body, patch, start.plus(position))
     corner = pixel | dict(zip(patch.taps.numbers, planes, strict=True)) | tile_of(body, schedule).coordinates
-    channel = parameter(body, "step").times(depth)
+    channel = body.parameter("step").times(depth)
     places = _places(body, patch, corner, channel, depth)
     present = [_is_channel(body, patch, channel, lane, depth) for lane in range(depth)]
     values = Values(body, Points([[]] * depth), [value])

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from raster.codegen.gpu.text import function_text
+
 _DECLARATION = re.compile(r"(\w+) (v\d+) = ")
 _NAME = re.compile(r"\w+")
 
@@ -42,6 +44,5 @@ def phased(*phases: Phase) -> str:
             text += f"struct OWN({struct}) {{ {fields}}};\n"
             kept = [f"{struct.lower()}.{found[2]} = {found[2]};" for found in made]
             carried += [(struct.lower(), found[1], found[2]) for found in made]
-        statements = "".join(f"    {line}\n" for line in (*recalled, *lines, *kept))
-        text += f"FUNCTION {signature} {{\n{statements}}}\n"
+        text += function_text(signature, [*recalled, *lines, *kept])
     return text

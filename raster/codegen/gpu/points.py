@@ -10,6 +10,8 @@ from raster.plan.lanes import Block, Lanes, Run
 from raster.plan.linear import item_counts
 from raster.plan.nodes import Access, Node
 
+Coordinates = dict[int, Affine]  # by axis
+
 
 class Frame(NamedTuple):
     """The box that the items cover."""
@@ -42,24 +44,30 @@ class Points:
         return self.local[lane]
 
 
+def block_lanes(corner: Sequence[Affine], sides: Sequence[int]) -> list[list[Affine]]:
+    """The coordinates of each point of a block, in C order."""
+    lanes = product(*map(range, sides))
+    return [[start.plus(k) for start, k in zip(corner, lane, strict=True)] for lane in lanes]
+
+
+def along_every_axis(coordinates: Coordinates, node: Node) -> list[Affine]:
+    """With 0 along the axes that are missing."""
+    return [coordinates.get(axis, Affine()) for axis in range(len(node.sizes))]
+
+
 def points(body: Body, node: Node, frame: Frame, lanes: Lanes, item: str, active: Sequence[str]) -> Points:
     if isinstance(lanes, Run):
         return RunPoints(body, node, frame, lanes, item, active)
     digits = body.unravel(variable(item), item_counts(frame.extent, lanes))
     corner, inside = _corner(body, node, frame, lanes, dict(enumerate(digits)))
     within = [digit.times(side) for digit, side in zip(digits, lanes.sides, strict=True)]
-    offsets = list(product(*map(range, lanes.sides)))
-
-    def spread(first: Sequence[Affine]) -> list[list[Affine]]:
-        return [[start.plus(k) for start, k in zip(first, lane, strict=True)] for lane in offsets]
-
-    found = Points(spread(corner), body.all_of([*active, *inside]))
-    found.local = spread(within)
+    found = Points(block_lanes(corner, lanes.sides), body.all_of([*active, *inside]))
+    found.local = block_lanes(within, lanes.sides)
     return found
 
 
 def _corner(
-    body: Body, node: Node, frame: Frame, block: Block, digits: dict[int, Affine]
+    body: Body, node: Node, frame: Frame, block: Block, digits: Coordinates
 ) -> tuple[list[Affine], list[str]]:
     """The first lane's coordinates along the axes in `digits`, and the conditions for being in the node."""
     corner, inside = [Affine()] * len(node.sizes), []

@@ -5,23 +5,20 @@ from typing import NamedTuple
 
 from raster.codegen import scalars
 from raster.codegen.gpu.bits import Bits, packed
-from raster.codegen.gpu.family import family, store, values_at
-from raster.codegen.gpu.points import Points
+from raster.codegen.gpu.family import epilogue_of, family, store, values_at
+from raster.codegen.gpu.points import Coordinates, Points, along_every_axis
 from raster.codegen.gpu.text import Affine, Body, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import DType, is_float
 from raster.plan.exprs import cast
-from raster.plan.nodes import Fold
 from raster.plan.products.recognise import Axes, Product, Side
-
-Coordinates = dict[int, Affine]  # by axis
 
 _OUTPUTS_AT_ONCE = 32  # whose epilogue's loads are in flight together
 
 
 class Run(NamedTuple):
-    """Neighbours along m, n or k, held inside the node; and when they were there anyway."""
+    """Neighbours along m, n or k, clamped into the node, and the condition that they needed no clamping."""
 
     lanes: Sequence[Coordinates]
     inside: tuple[str, ...]
@@ -52,7 +49,7 @@ def _grid(
 ) -> list[list[Affine]]:
     """Each lane of `first` with each of `second`, in C order."""
     pairs = (batch | x | y for xs in first for x in xs.lanes for ys in second for y in ys.lanes)
-    return [[found.get(axis, Affine()) for axis in range(len(product.node.sizes))] for found in pairs]
+    return [along_every_axis(found, product.node) for found in pairs]
 
 
 class Factors:
@@ -73,7 +70,7 @@ class Factors:
         self.values.start_loads()
         self.inside = [run.inside for run in k for _ in run.lanes]
         # Past the end of k the factors are such that their product changes no sum, not even -0.0.
-        self.padding = scalars.literal(dtype, product.fold.start.bits if side is product.a else 0)
+        self.padding = scalars.literal(dtype, product.fold.start.bits if side == product.a else 0)
 
     def at(self, own: int, k: int) -> str:
         value = self.values.value(self.expr, own * len(self.inside) + k)
@@ -86,7 +83,7 @@ class Factors:
 def share(body: Body, at: str, dtype: DType, values: Sequence[str]) -> None:
     """Neighbouring sums or factors, of at most a chunk, into shared memory at byte `at`."""
     words = [body.let(f"u{8 * dtype.itemsize}", scalars.encode(dtype, value)) for value in values]
-    bits = [Bits(f"u32({x})", high=f"u32({x} >> 32)") if dtype.itemsize == 8 else Bits(x) for x in words]
+    bits = [Bits.of_u64(x) if dtype.itemsize == 8 else Bits(x) for x in words]
     size = len(values) * dtype.itemsize
     body.do(f"share{'' if size == 16 else 8 * size}({at}, {packed(bits, dtype.itemsize)})")
 
@@ -95,8 +92,7 @@ def finish(
     body: Body, product: Product, batch: Coordinates, rows: Sequence[Run], columns: Sequence[Run]
 ) -> None:
     """The epilogue and the stores of a thread's `sums`."""
-    total = Fold("add", product.fold.start, product.fold.start)  # stands for the fold, without its loads
-    node = product.node.rewritten(lambda expr: total if isinstance(expr, Fold) else expr)
+    node, total = epilogue_of(product.node)
     height, width = len(rows[0].lanes), len(columns[0].lanes)
     waiting: list[Values] = []
     for i, down in enumerate(rows):

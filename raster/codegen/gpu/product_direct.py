@@ -4,8 +4,8 @@ from raster.codegen import scalars
 from raster.codegen.gpu.bits import CARRIERS, element
 from raster.codegen.gpu.family import getter
 from raster.codegen.gpu.phases import Phase, hoisted, phased
+from raster.codegen.gpu.points import Coordinates
 from raster.codegen.gpu.product_blocks import (
-    Coordinates,
     Factors,
     Run,
     batch_at,
@@ -51,7 +51,7 @@ def _block(body: Body, product: Product, schedule: DirectProduct) -> tuple[Coord
     """The batch, rows and columns of `item`. Items count in the order of the destination's memory."""
     shares = {product.batch: Share(1, 1), product.m: schedule.rows, product.n: schedule.columns}
     roles = sorted((axes for axes in shares if axes.numbers), key=lambda axes: axes.numbers[-1])
-    item = variable(body.let("Index", "Index(item)"))
+    item = body.parameter("item")
     digits = dict(zip(roles, body.unravel(item, [shares[axes].takers(axes) for axes in roles]), strict=True))
     batch, m, n = (digits.get(axes, Affine()) for axes in (product.batch, product.m, product.n))
     rows, columns = _runs(body, product.m, schedule.rows, m), _runs(body, product.n, schedule.columns, n)
@@ -76,16 +76,14 @@ def _fetching(body: Body, product: Product, schedule: DirectProduct) -> str:
     stride = depth.runs * slices
     first = variable("turn").times(stride)
     if slices > 1:
-        first = first.plus(variable(body.let("Index", "Index(slice)")))
+        first = first.plus(body.parameter("slice"))
     last_turn = (schedule.turns(product) - 1) * stride
     k = [
         run_at(body, product.k, first.plus(run * slices), depth.width, last_turn + (run + 1) * slices)
         for run in range(depth.runs)
     ]
-    a, b = (
-        Factors(body, product, product.a, batch, rows, k),
-        Factors(body, product, product.b, batch, columns, k),
-    )
+    a = Factors(body, product, product.a, batch, rows, k)
+    b = Factors(body, product, product.b, batch, columns, k)
     fixed, fetching = hoisted(body.lines, "turn")
     body.lines = fetching
     for term in range(depth.size):
@@ -113,6 +111,6 @@ def _adding_slices(row: Row, schedule: DirectProduct, dtype: DType) -> str:
             other = f"OWN(from_bits)({element(loaded, size, lane * width, width).text(width)})"
             adding.do(f"{own} = {scalars.apply('add', dtype, [own, other])}")
     adding.do("return sums")
-    return sharing.function("void OWN(share_sums)(u32 thread, OWN(Sums) sums)") + adding.function(
-        "OWN(Sums) OWN(add_shared_sums)(u32 thread, OWN(Sums) sums)"
-    )
+    parameters = "u32 thread, OWN(Sums) sums"
+    code = sharing.function(f"void OWN(share_sums)({parameters})")
+    return code + adding.function(f"OWN(Sums) OWN(add_shared_sums)({parameters})")

@@ -3,8 +3,8 @@
 from math import gcd
 
 from raster.codegen.gpu.phases import Phase, hoisted, phased
+from raster.codegen.gpu.points import Coordinates
 from raster.codegen.gpu.product_blocks import (
-    Coordinates,
     Factors,
     Run,
     batch_at,
@@ -14,6 +14,7 @@ from raster.codegen.gpu.product_blocks import (
     share,
 )
 from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.plan.arithmetic import ceil_div
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Node
@@ -40,14 +41,14 @@ def tiled(node: Node, schedule: TiledProduct, row: Row, target: Target) -> str:
 def _tile(body: Body, product: Product, schedule: TiledProduct) -> tuple[Coordinates, Affine, Affine]:
     """The batch of workgroup `group`, and the number of its tile along m and along n."""
     counts = schedule.tile_counts(product)
-    group = variable(body.let("Index", "Index(group)"))
+    group = body.parameter("group")
     *batch, down, across = body.unravel(group, counts if product.batch.numbers else counts[1:])
     return batch_at(body, product, *batch) if batch else {}, down, across
 
 
 def _run_in_tile(body: Body, axes: Axes, extent: int, tile: Affine, number: Affine, width: int) -> Run:
     runs = extent // width
-    return run_at(body, axes, tile.times(runs).plus(number), width, -(-axes.size // extent) * runs)
+    return run_at(body, axes, tile.times(runs).plus(number), width, ceil_div(axes.size, extent) * runs)
 
 
 class _Fetch:
@@ -63,12 +64,12 @@ class _Fetch:
         tile: Affine,
     ) -> None:
         self.body, self.schedule, self.dtype = body, schedule, product.fold.dtype
-        axes, self.panel = (product.m, schedule.a) if side is product.a else (product.n, schedule.b)
+        axes, self.panel = (product.m, schedule.a) if side == product.a else (product.n, schedule.b)
         extent, along_k, width = self.panel
         self.widths = (1, width) if along_k else (width, 1)
         self.own, self.k = _dealt(body, schedule, self.panel)
         own = [_run_in_tile(body, axes, extent, tile, number, self.widths[0]) for number in self.own]
-        turn = variable(body.let("Index", "Index(turn)"))
+        turn = body.parameter("turn")
         k = [_run_in_tile(body, product.k, schedule.depth, turn, number, self.widths[1]) for number in self.k]
         self.factors = Factors(body, product, side, batch, own, k)
 

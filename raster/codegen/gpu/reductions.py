@@ -1,12 +1,11 @@
 """The generated functions of folds that a team of threads shares."""
 
 from collections.abc import Sequence
-from itertools import product
 from math import prod
 
 from raster.codegen import scalars
 from raster.codegen.gpu.family import family, getter, store, values_at
-from raster.codegen.gpu.points import Points
+from raster.codegen.gpu.points import Points, block_lanes
 from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
@@ -50,7 +49,7 @@ def reduction(node: Node, schedule: Reduction, row: Row, target: Target) -> str:
 
 
 def output_count(node: Node, schedule: Reduction) -> int:
-    """In one item."""
+    """How many outputs one item has."""
     return prod(schedule.lanes.sides[: len(node.outer)])
 
 
@@ -72,8 +71,7 @@ def turn_points(
             for axis, digit in zip(walked, digits, strict=True):
                 corner[axis] = digit.times(schedule.lanes.sides[axis])
     sides = [side if turn or axis < rank else 1 for axis, side in enumerate(schedule.lanes.sides)]
-    lanes = product(*map(range, sides))
-    return Points([[start.plus(k) for start, k in zip(corner, lane, strict=True)] for lane in lanes], active)
+    return Points(block_lanes(corner, sides), active)
 
 
 def _start(fold: Fold) -> str:
@@ -96,10 +94,9 @@ def with_turn(fold: Fold, total: str, turn: Values, output: int, outputs: int, w
 
 
 def team_functions(node: Node, schedule: Reduction, row: Row) -> str:
-    """With `team_total_<number>` for each of the node's folds."""
-    code = kernel_file("common_kernels/team.inc") + getter(
-        "item_count", row.number(schedule.items(node), "items")
-    )
+    """The code by which a team combines its totals: `team_total_<number>` for each of the node's folds."""
+    code = kernel_file("common_kernels/team.inc")
+    code += getter("item_count", row.number(schedule.items(node), "items"))
     for number, fold in enumerate(node.folds):
         dtype = fold.dtype
         bits = f"u{8 * dtype.itemsize}(bits)"

@@ -7,10 +7,9 @@ from itertools import product
 
 from raster.codegen import scalars
 from raster.codegen.gpu.bits import CARRIERS, element, packed
-from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import family, store, values_at
 from raster.codegen.gpu.reductions import lanes_of, output_count, team_functions, turn_points, with_turn
-from raster.codegen.gpu.text import Body, Row, variable
+from raster.codegen.gpu.text import Body, Row, defines, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.plan.exprs import varying_axes
@@ -27,9 +26,8 @@ def row_chain(node: Node, schedule: Rows, row: Row, target: Target) -> str:
     chain.store()
     functions = team_functions(node, schedule, row)
     if schedule.blocks > 1:
-        functions += defines(
-            {"CLUSTER": schedule.blocks, "EXCHANGE": schedule.shared_bytes - CHUNK * schedule.blocks}
-        )
+        exchange = schedule.shared_bytes - CHUNK * schedule.blocks
+        functions += defines({"CLUSTER": schedule.blocks, "EXCHANGE": exchange})
         functions += kernel_file("cuda_kernels/cluster_total.cuh")
     functions += chain.body.function(
         "void OWN(run_rows)(ROW_PARAMETER, Index item, bool present, Index member)"
@@ -68,7 +66,7 @@ class _Chain:
         schedule, body = self.schedule, Body(self.body.row)
         turn = body.let("Index", f"member + ({schedule.unroll} + stashed) * {self.team}")
         values = values_at(body, self.node, turn_points(body, self.node, schedule, "item", turn, ["present"]))
-        self._knowing(values)
+        self._supply_totals(values)
         yield values
         there = f"member + ({schedule.unroll} + stashed) * {self.team} < {schedule.turns(self.node)}"
         head = f"for (Index stashed = 0; stashed < {schedule.stashed}; ++stashed) if ({there}) {{"
@@ -97,7 +95,7 @@ class _Chain:
                 partial(element, data, size, byte, width) for byte in range(0, size, width)
             ]
 
-    def _knowing(self, values: Values) -> None:
+    def _supply_totals(self, values: Values) -> None:
         for (fold, output), total in self.totals.items():
             values.known |= {(fold, lane): total for lane in lanes_of(output, self.outputs, values)}
 
@@ -117,11 +115,11 @@ class _Chain:
                 self._across_cluster(number, name)
             self.totals[fold, output] = name
         for values, _ in self.turns:
-            self._knowing(values)
+            self._supply_totals(values)
 
     def _across_cluster(self, number: int, total: str) -> None:
         side = f"{len(self.totals) % 2}u"
-        self.body.do("await_starts()")  # said only once
+        self.body.do("await_starts()")  # Body.do drops it after the first time
         self.body.do(f"exchange(to_bits_{number}({total}), {side})")
         first, *others = (f"from_bits_{number}(exchanged({side}, {k}u))" for k in range(self.schedule.blocks))
         self.body.do(f"{total} = {first}")

@@ -1,7 +1,6 @@
 """The generated functions of the two scans."""
 
 from collections.abc import Sequence
-from itertools import product
 from math import prod
 
 from raster.codegen import scalars
@@ -9,17 +8,17 @@ from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Place
 from raster.codegen.gpu.bits import Bits
 from raster.codegen.gpu.family import family, getter
-from raster.codegen.gpu.points import Frame, Points, RunPoints
+from raster.codegen.gpu.points import Frame, Points, RunPoints, block_lanes
 from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.plan.facts import Target
 from raster.plan.lanes import Block, single
 from raster.plan.linear import item_counts
-from raster.plan.nodes import Expr, Node
+from raster.plan.nodes import Expr, Load, Node
 from raster.plan.scans.node import Output, Scan, State
 from raster.plan.scans.running import Running
-from raster.plan.scans.schedules import Sweep, Walk, forwards
+from raster.plan.scans.schedules import Link, Sweep, Walk, forwards
 
 
 class _Walking(Values):
@@ -37,8 +36,7 @@ class _Walking(Values):
         field = f"state.{_field(expr, lane // self.steps)}"
         if expr.dtype.itemsize < 8:
             return Bits(self.body.let("u32", field))
-        whole = self.body.let("u64", field)
-        return Bits(f"u32({whole})", high=f"u32({whole} >> 32)")
+        return Bits.of_u64(self.body.let("u64", field))
 
     def set_states(self, exprs: Sequence[Expr], when: Sequence[str] = ()) -> None:
         """Each state from its expression, in the turn's last step."""
@@ -59,13 +57,9 @@ def _field(state: State, line: int) -> str:
 
 def _block(body: Body, scan: Scan, lanes: Block, turn: Affine, active: Sequence[str] = ()) -> Points:
     """The lanes of `item` in one turn, with time changing fastest."""
-    item = variable(body.let("Index", "Index(item)"))
-    corner = [*body.unravel(item, item_counts(scan.sizes, lanes)[:-1]), turn]
-    coordinates = [
-        [digit.times(side).plus(k) for digit, side, k in zip(corner, lanes.sides, lane, strict=True)]
-        for lane in product(*map(range, lanes.sides))
-    ]
-    return Points(coordinates, active)
+    digits = [*body.unravel(body.parameter("item"), item_counts(scan.sizes, lanes)[:-1]), turn]
+    corner = [digit.times(side) for digit, side in zip(digits, lanes.sides, strict=True)]
+    return Points(block_lanes(corner, lanes.sides), active)
 
 
 def _store(values: Values, output: Output, valid: Sequence[Sequence[str]] | None = None) -> None:
@@ -93,6 +87,25 @@ def walk(node: Node, schedule: Walk, row: Row, target: Target) -> str:
     start.body.do("OWN(State) state")
     start.set_states(starts)
 
+    turn_functions = _turn_functions(node, lanes, row)
+
+    finish = _Walking(Body(row), node, lines, Affine(), [])
+    for output in recurrence.finals:
+        _store(finish, output)
+
+    functions = (
+        getter("item_count", row.number(schedule.items(node), "items"))
+        + getter("turn_count", row.number(node.count // lanes.sides[-1], "turns"))
+        + f"struct OWN(State) {{ {fields or 'u32 nothing; '}}};\n"
+        + start.body.function("OWN(State) OWN(start)(ROW_PARAMETER, Index item)")
+        + turn_functions
+        + finish.body.function("void OWN(finish)(ROW_PARAMETER, Index item, OWN(State) state)")
+    )
+    return family("scan_walk.inc", functions, DEPTH=schedule.depth)
+
+
+def _turn_functions(node: Scan, lanes: Block, row: Row) -> str:
+    recurrence = node.recurrence
     step = _Walking(Body(row), node, lanes, variable("turn"), node.stepped)
     step.start_loads(skipped=node.late_loads)
     step.body.end_loads()
@@ -104,24 +117,11 @@ def walk(node: Node, schedule: Walk, row: Row, target: Target) -> str:
     for output in recurrence.outputs:
         _store(step, output)
     step.set_states([carry.update for carry in recurrence.carries], ["present"])
-
-    finish = _Walking(Body(row), node, lines, Affine(), [])
-    for output in recurrence.finals:
-        _store(finish, output)
-
-    functions = (
-        getter("item_count", row.number(schedule.items(node), "items"))
-        + getter("turn_count", row.number(node.count // lanes.sides[-1], "turns"))
-        + f"struct OWN(State) {{ {fields or 'u32 nothing; '}}};\n"
-        + start.body.function("OWN(State) OWN(start)(ROW_PARAMETER, Index item)")
-        + step.body.two_functions(
-            "Held",
-            "void OWN(load_turn)(ROW_PARAMETER, Index item, Index turn, {held})",
-            "OWN(State) OWN(take_turn)(ROW_PARAMETER, Index now, bool present, OWN(State) state, {held})",
-        )
-        + finish.body.function("void OWN(finish)(ROW_PARAMETER, Index item, OWN(State) state)")
+    return step.body.two_functions(
+        "Held",
+        "void OWN(load_turn)(ROW_PARAMETER, Index item, Index turn, {held})",
+        "OWN(State) OWN(take_turn)(ROW_PARAMETER, Index now, bool present, OWN(State) state, {held})",
     )
-    return family("scan_walk.inc", functions, DEPTH=schedule.depth)
 
 
 def sweep(node: Node, schedule: Sweep, row: Row, target: Target) -> str:
@@ -143,14 +143,7 @@ def sweep(node: Node, schedule: Sweep, row: Row, target: Target) -> str:
             "AHEAD": link.ahead,
             "FETCHED": link.fetched,
         }
-        boards = row.address(board.access.storage, 0)
-        functions += (
-            getter("patience", row.number(link.patience, "patience"))
-            + f"FUNCTION u64 OWN(boards)(ROW_PARAMETER) {{ return {boards}; }}\n"
-            + kernel_file("cuda_kernels/posted.cuh" if target.kind == "cuda" else "vk_kernels/posted.glsl")
-            + kernel_file("common_kernels/scan_look_back.inc")
-            + _fetch_function(node, schedule, row)
-        )
+        functions += _link_functions(link, board, row, target) + _fetch_function(node, schedule, row)
     dtype = running.term.dtype
     return family(
         "scan_sweep.inc",
@@ -165,6 +158,16 @@ def sweep(node: Node, schedule: Sweep, row: Row, target: Target) -> str:
         REPAIRED=schedule.stretch(node) if link and link.repairs else 0,
         KEEPS=len(node.recurrence.finals),
         **linking,
+    )
+
+
+def _link_functions(link: Link, board: Load, row: Row, target: Target) -> str:
+    boards = row.address(board.access.storage, 0)
+    return (
+        getter("patience", row.number(link.patience, "patience"))
+        + f"FUNCTION u64 OWN(boards)(ROW_PARAMETER) {{ return {boards}; }}\n"
+        + kernel_file("cuda_kernels/posted.cuh" if target.kind == "cuda" else "vk_kernels/posted.glsl")
+        + kernel_file("common_kernels/scan_look_back.inc")
     )
 
 
@@ -239,6 +242,5 @@ def _end_functions(scan: Scan, row: Row) -> str:
     finish.known[state, 0] = "state"
     for output in scan.recurrence.finals:
         _store(finish, output)
-    return start.body.function("Total OWN(start)(ROW_PARAMETER, Index item)") + finish.body.function(
-        "void OWN(finish)(ROW_PARAMETER, Index item, Total state)"
-    )
+    code = start.body.function("Total OWN(start)(ROW_PARAMETER, Index item)")
+    return code + finish.body.function("void OWN(finish)(ROW_PARAMETER, Index item, Total state)")

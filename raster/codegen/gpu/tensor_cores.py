@@ -4,29 +4,45 @@ from collections.abc import Iterable, Sequence
 
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.bits import CARRIERS, Bits, element, packed
-from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import store, store_places
-from raster.codegen.gpu.points import Points, RunPoints
-from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.codegen.gpu.points import Coordinates, Points, RunPoints, along_every_axis
+from raster.codegen.gpu.text import Body, Row, defines, variable, with_constants
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost, varying_axes
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Run
-from raster.plan.nodes import Expr, Load, Lookup, Node, walk
+from raster.plan.nodes import Expr, Load, Lookup, Node
 from raster.plan.overlap import reach
+from raster.plan.products.blocks import reads_of
 from raster.plan.products.recognise import Axes, Product, Side
 from raster.plan.products.tensor_cores import PER_CHUNK, Operand, TensorTiles
+from raster.plan.rewriting import with_replaced
 from raster.plan.scratch import temporary
 
 _MARGIN = 3 * PER_CHUNK  # elements by which the window of a chunk may pass the chunk's first element
 _LENGTHY = 16  # instructions of epilogue for one element
 
-Coordinates = dict[int, Affine]
-
 
 def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) -> str:
-    product, shape, batch = schedule.product, schedule.shape, _Batch(schedule, row)
+    batch = _Batch(schedule, row)
+    return (
+        defines(_constants(node, schedule, row, target))
+        + kernel_file("cuda_kernels/fragments.cuh" if target.kind == "cuda" else "vk_kernels/fragments.glsl")
+        + kernel_file("common_kernels/tensor_team.inc")
+        + batch.code()
+        + _side("a", schedule, batch)
+        + _side("b", schedule, batch)
+        + _epilogue(schedule, batch)
+        + kernel_file("common_kernels/tensor_results.inc")
+        + kernel_file("common_kernels/tensor_product.inc")
+        + kernel_file(f"common_kernels/tensor_{schedule.loop}.inc")
+    )
+
+
+def _constants(node: Node, schedule: TensorTiles, row: Row, target: Target) -> dict[str, object]:
+    product, shape = schedule.product, schedule.shape
     names = ("TEAMS", "DOWN", "ACROSS", "M_FRAGMENTS", "N_FRAGMENTS", "K_FRAGMENTS", "STAGES")
     items = schedule.fragment.m * shape.fragments[1] * schedule.fragment.n // schedule.vector
     layers = 4 // schedule.total.dtype.itemsize
@@ -46,7 +62,7 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         "VECTOR": schedule.vector,
         "GROUPS": "Index(ARGUMENT(0u))",
         "LAYERS": layers,
-        "TOGETHER": min(most, -(-items // schedule.lanes)),
+        "TOGETHER": min(most, ceil_div(items, schedule.lanes)),
         "RAGGED": _truth(product.m.size % schedule.tile[1] or product.n.size % schedule.tile[2]),
         **dict(zip(("FEW_LAST_ROWS", "FEW_LAST_COLUMNS"), map(int, schedule.thin_edges), strict=True)),
     }
@@ -54,18 +70,7 @@ def tensor_tiles(node: Node, schedule: TensorTiles, row: Row, target: Target) ->
         constants["TILES"] = row.number(schedule.tiles, "tiles")
     if layers == 2:
         constants["ROUND_TWO"] = _rounding(schedule.fragment.dtype == "bfloat16", target)
-    return (
-        defines(constants)
-        + kernel_file("cuda_kernels/fragments.cuh" if target.kind == "cuda" else "vk_kernels/fragments.glsl")
-        + kernel_file("common_kernels/tensor_team.inc")
-        + batch.code()
-        + _side("a", schedule, batch)
-        + _side("b", schedule, batch)
-        + _epilogue(schedule, batch)
-        + kernel_file("common_kernels/tensor_results.inc")
-        + kernel_file("common_kernels/tensor_product.inc")
-        + kernel_file(f"common_kernels/tensor_{schedule.loop}.inc")
-    )
+    return constants
 
 
 def _rounding(to_bfloat16: bool, target: Target) -> str:
@@ -111,7 +116,7 @@ class _Batch:
         body, axes = Body(self.row), self.product.batch
         size = _size(self.row, axes)
         number = body.let("Index", f"min(number, {size} - 1)" if self.teams > 1 else "number")
-        found = _spread(body, axes, number, 1)[0]
+        found = _neighbours(body, axes, number, 1)[0]
         fields = {"present": ("bool", f"number < {size}" if self.teams > 1 else "true")}
         fields |= {f"along{axis}": ("Index", body.index(at)) for axis, at in found.items()}
         values = Values(body, _points(self.product, [found]), [x.index for x in self.lookups])
@@ -140,28 +145,24 @@ class _BatchValues(Values):
         return self.body.let("Index", f"batch.position{k}"), self.body.let("bool", f"batch.valid{k}")
 
 
-def _spread(body: Body, axes: Axes, position: str, width: int) -> list[Coordinates]:
+def _neighbours(body: Body, axes: Axes, position: str, width: int) -> list[Coordinates]:
     """The coordinates of `width` neighbours along the innermost axis. `position` counts such groups."""
     if not axes.numbers:
         return [{}]
-    sizes = [*axes.sizes[:-1], -(-axes.sizes[-1] // width)]
+    sizes = [*axes.sizes[:-1], ceil_div(axes.sizes[-1], width)]
     *outer, last = body.unravel(variable(body.let("Index", f"Index({position})")), sizes)
     return [dict(zip(axes.numbers, (*outer, last.times(width).plus(k)), strict=True)) for k in range(width)]
 
 
-def _listed(product: Product, coordinates: Coordinates) -> list[Affine]:
-    return [coordinates.get(axis, Affine()) for axis in range(len(product.node.sizes))]
-
-
 def _points(product: Product, lanes: Sequence[Coordinates], active: Sequence[str] = ()) -> Points:
-    return Points([_listed(product, lane) for lane in lanes], active)
+    return Points([along_every_axis(lane, product.node) for lane in lanes], active)
 
 
 class _RaggedChunk(RunPoints):
     """A chunk that starts inside a run of axes and may overhang its end."""
 
     def __init__(self, body: Body, product: Product, corner: Coordinates, run: Axes, chunk: str) -> None:
-        self.body, self.node, self.corner = body, product.node, _listed(product, corner)
+        self.body, self.node, self.corner = body, product.node, along_every_axis(corner, product.node)
         self.run, self.sizes, self.count = Run(run.numbers, PER_CHUNK), list(run.sizes), PER_CHUNK
         self.start = variable(body.let("Index", f"Index({chunk})")).times(PER_CHUNK)
         self.length = body.let("Index", _size(body.row, run))
@@ -186,18 +187,18 @@ def _side(name: str, schedule: TensorTiles, batch: _Batch) -> str:
         "COPIED": int(operand.copied),
     }
     code = _loading(schedule, batch, side, operand, outer) + kernel_file("common_kernels/tensor_operand.inc")
-    return defines(constants) + code.replace("SIDE", name) + "".join(f"#undef {c}\n" for c in constants)
+    return with_constants(constants, code.replace("SIDE", name))
 
 
 def _loading(schedule: TensorTiles, batch: _Batch, side: Side, operand: Operand, outer: Axes) -> str:
     product, body = schedule.product, Body(batch.row)
     roles = [(outer, "outer"), (product.k, "k")]
     (across, line), (run, chunk) = roles if operand.along_k else roles[::-1]
-    corner = batch.coordinates(body) | _spread(body, across, line, 1)[0]
+    corner = batch.coordinates(body) | _neighbours(body, across, line, 1)[0]
     parameters = "ROW_PARAMETER, Batch batch, Index outer, Index k"
     if operand.copied:
         assert side.access
-        first = _points(product, [corner | _spread(body, run, chunk, PER_CHUNK)[0]])
+        first = _points(product, [corner | _neighbours(body, run, chunk, PER_CHUNK)[0]])
         ((offset, valid),) = _BatchValues(batch, body, first, [side.value]).places(side.access)
         body.do(f"found = {valid[0] if valid else 'true'}")
         body.do(f"return {accesses.address(body, side.access, offset)}")
@@ -206,7 +207,7 @@ def _loading(schedule: TensorTiles, batch: _Batch, side: Side, operand: Operand,
     if run.sizes[-1] % PER_CHUNK and not operand.plain:
         points: Points = _RaggedChunk(body, product, corner, run, chunk)
     else:
-        points = _points(product, [corner | lane for lane in _spread(body, run, chunk, PER_CHUNK)])
+        points = _points(product, [corner | lane for lane in _neighbours(body, run, chunk, PER_CHUNK)])
     if _steady_steps_stay_inside(schedule, side):
         body.away_from_ends = "steady"
     values = _BatchValues(batch, body, points, [side.value])
@@ -226,7 +227,7 @@ def _steady_steps_stay_inside(schedule: TensorTiles, side: Side) -> bool:
     if len(product.k.numbers) > 1 or _steady_end(schedule) < 2:
         return False
     sizes = (*product.node.outer, (_steady_end(schedule) - 1) * depth)
-    for access in (expr.access for expr in walk([side.value]) if isinstance(expr, Load)):
+    for access in reads_of(side):
         low, high = reach(access._replace(offset=access.offset + depth * access.strides[-1]), sizes)
         margin = PER_CHUNK + 2 * CHUNK // access.storage.dtype.itemsize
         inside = access.storage.low + margin <= low and high + margin <= access.storage.high
@@ -245,7 +246,7 @@ def _item(schedule: TensorTiles, batch: _Batch, body: Body, clamped: bool) -> Po
         if axes.size % extent:
             position = body.let("Index", f"min({name}, {count} - 1)") if clamped else name
             active.append(f"{name} < {count}")
-        found.append(_spread(body, axes, position, width))
+        found.append(_neighbours(body, axes, position, width))
     (corner,), lanes = found
     return _points(product, [batch.coordinates(body) | corner | lane for lane in lanes], body.all_of(active))
 
@@ -263,12 +264,11 @@ def _totals(body: Body, count: int, width: int) -> list[Bits]:
 
 def _epilogue(schedule: TensorTiles, batch: _Batch) -> str:
     body, strip = Body(batch.row), Load(temporary("strip", schedule.total.dtype, ()))
-    node = schedule.product.node.rewritten(lambda expr: strip if expr is schedule.total else expr)
+    node = with_replaced(schedule.product.node, schedule.total, strip)
     loads = [expr for expr in node.exprs if isinstance(expr, Load) and expr is not strip]
     # Loads, unlike the store, are made even for an item outside the product.
     values = _BatchValues(batch, body, _item(schedule, batch, body, clamped=bool(loads)), ())
-    totals = _totals(body, schedule.vector, strip.dtype.itemsize)
-    values.loaded[strip] = [lambda bits=bits: bits for bits in totals]  # type: ignore[misc]
+    values.supply(strip, _totals(body, schedule.vector, strip.dtype.itemsize))
     for load in loads:
         values.bits(load, 0)
     store_places(node, values)  # while the batch is at hand

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from raster.codegen.gpu.bits import NOTHING, Bits
+from raster.codegen.gpu.bits import Bits, or_zero
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
 from raster.plan.nodes import Access, Node
@@ -74,4 +74,4 @@ def _arguments(body: Body, access: Access, texel: Affine) -> str:
 
 def _loaded(body: Body, access: Access, texel: Affine, valid: Sequence[str]) -> str:
     text = f"load_texel{8 * access.storage.dtype.itemsize}({_arguments(body, access, texel)})"
-    return body.let("Chunk", f"{valid[0]} ? {text} : {NOTHING['Chunk']}" if valid else text)
+    return body.let("Chunk", or_zero(text, "Chunk", valid))

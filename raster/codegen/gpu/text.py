@@ -1,4 +1,7 @@
-"""Straight-line code under construction: each value is named once, and addresses stay affine if they can."""
+"""Straight-line code under construction: each value is named once, and addresses stay affine if they can.
+
+A size or stride is printed as a hole, such as «128», for holes.py to fill in.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,9 +10,6 @@ from typing import NamedTuple
 from raster.codegen.kernel import FIRST_ARGUMENT, ZERO, TensorMap, Word, storage_word
 from raster.plan.nodes import Storage
 
-# A size or stride is printed as a hole. Pieces whose code differs only in its holes share that code:
-# a hole on which they agree becomes a literal, and any other an argument.
-HOLE = re.compile(r"«(?:(\w+)/)?(-?\d+)»")
 _VARIABLE = re.compile(r"\bv\d+\b")
 
 
@@ -100,8 +100,13 @@ class Body:
             self.lines.append(f"{kind} {name} = {text};")
         return name
 
+    def parameter(self, name: str) -> Affine:
+        """A parameter of the function as a value of its own, which can be carried on to a later function."""
+        return variable(self.let("Index", f"Index({name})"))
+
     def do(self, statement: str, when: Sequence[str] = ()) -> None:
-        line = f"if ({' && '.join(when)}) {statement};" if when else f"{statement};"
+        """Add the statement, unless the very same one is there already."""
+        line = conditional(statement, when)
         if line not in self._said:
             self._said.add(line)
             self.lines.append(line)
@@ -135,7 +140,7 @@ class Body:
         self._loading, self.lines = self.lines, []
 
     def function(self, signature: str) -> str:
-        return _function(signature, self.lines)
+        return function_text(signature, self.lines)
 
     def two_functions(self, held: str, loading: str, storing: str) -> str:
         """Both functions, and the struct that carries values from the first to the second."""
@@ -146,10 +151,23 @@ class Body:
         recall = [f"{self._types[name]} {name} = held.{name};" for name in carried]
         return (
             f"struct OWN({held}) {{ {fields}}};\n"
-            + _function(loading.format(held=f"OUT(OWN({held})) held"), self._loading + keep)
-            + _function(storing.format(held=f"OWN({held}) held"), recall + self.lines)
+            + function_text(loading.format(held=f"OUT(OWN({held})) held"), self._loading + keep)
+            + function_text(storing.format(held=f"OWN({held}) held"), recall + self.lines)
         )
 
 
-def _function(signature: str, lines: Sequence[str]) -> str:
+def function_text(signature: str, lines: Sequence[str]) -> str:
     return f"FUNCTION {signature} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+
+
+def conditional(statement: str, when: Sequence[str]) -> str:
+    return f"if ({' && '.join(when)}) {statement};" if when else f"{statement};"
+
+
+def defines(constants: Mapping[str, object]) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in constants.items())
+
+
+def with_constants(constants: Mapping[str, object], code: str) -> str:
+    """The code, with macros that are defined only for it."""
+    return defines(constants) + code + "".join(f"#undef {name}\n" for name in constants)

@@ -35,6 +35,10 @@ class Values:
             if isinstance(expr, Load) and expr not in skipped:
                 self._pending(expr)
 
+    def supply(self, load: Load, lanes: Iterable[Bits]) -> None:
+        """Take these elements, which the kernel has by other means, for the load."""
+        self.loaded[load] = list(map(accesses.at_hand, lanes))
+
     def value(self, expr: Expr, lane: int) -> str:
         if (expr, lane) not in self.known:
             text = self._computed(expr, lane)
@@ -59,8 +63,7 @@ class Values:
             whole = scalars.encode(expr.dtype, self._unrounded(expr, lane))
         if width < 8:
             return Bits(body.let("u32", f"u32({whole})"))
-        whole = body.let("u64", whole)
-        return Bits(f"u32({whole})", high=f"u32({whole} >> 32)")
+        return Bits.of_u64(body.let("u64", whole))
 
     def _unrounded(self, expr: Expr, lane: int) -> str:
         """The value before it is narrowed to its dtype, which encoding does anyway."""
@@ -81,9 +84,8 @@ class Values:
             return self._index(expr, lane)
         if not isinstance(expr, Apply):
             width = expr.dtype.itemsize
-            return scalars.decode(
-                expr.dtype, self.body.let("u64" if width == 8 else "u32", self.bits(expr, lane).text(width))
-            )
+            bits = self.body.let("u64" if width == 8 else "u32", self.bits(expr, lane).text(width))
+            return scalars.decode(expr.dtype, bits)
         args = [self.value(arg, lane) for arg in expr.args]
         if expr.op == "where":
             return "({} ? {} : {})".format(*args)
@@ -142,10 +144,7 @@ class Values:
         valid = body.let("bool", f"{position} < {extent}")
         if lookup.fault:
             site = body.row.word(Word(ZERO, fault_site(lookup.fault)), (key, "site"))
-            when = [
-                f"!{valid}",
-                *self.points.active,
-                *([self.value(lookup.when, lane)] if lookup.when else []),
-            ]
+            when = [f"!{valid}", *self.points.active]
+            when += [self.value(lookup.when, lane)] if lookup.when else []
             body.do(f"report_fault({body.row.word(Word(FAULTS))}, {site}, i64({index}))", when)
         return body.let("Index", f"{valid} ? Index({position}) : Index(0)"), valid

@@ -1,20 +1,21 @@
 """The generated functions of Hopper's product kernel."""
 
 from raster.codegen.gpu.bits import CARRIERS, Bits, element
-from raster.codegen.gpu.entries import defines
 from raster.codegen.gpu.family import getter, store, values_at
-from raster.codegen.gpu.points import Points
-from raster.codegen.gpu.text import Affine, Body, Row, variable
+from raster.codegen.gpu.points import Points, along_every_axis
+from raster.codegen.gpu.text import Affine, Body, Row, defines, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.kernel import MAP_WORDS, ZERO, TensorMap, Word, storage_word
 from raster.codegen.sources import kernel_file
 from raster.ir.dtypes import DType, is_bfloat16
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Load, Node
 from raster.plan.products.matrices import Matrices, Matrix
 from raster.plan.products.wgmma import BOX, TILE_M, Wgmma, stack
+from raster.plan.rewriting import with_replaced
 from raster.plan.scratch import temporary
 
 _BAND_ROWS = 2048  # about the side of the square that a card's tiles cover at one time
@@ -22,10 +23,8 @@ _CHEAP, _FEW_LOADS = 64, 4  # the most instructions and loads in an epilogue tha
 
 
 def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
-    matrices, total = schedule.matrices, schedule.total
-    lanes = schedule.lanes(node)
+    matrices = schedule.matrices
     epilogue, slab = _epilogue(node, schedule)
-    cheap = cost(epilogue.exprs) <= _CHEAP and len(epilogue.reads) <= _FEW_LOADS
     _, down, across = schedule.tiles(node)
     counts = {
         "tile_count": schedule.tile_count(node),
@@ -40,13 +39,21 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
         + _which_matrix("b_matrix", node, matrices, matrices.b, row)
         + _multiply(schedule, "multiply", schedule.tile_n)
         + _multiply(schedule, "multiply_last", schedule.last_tile_n(node))
-        + _items(epilogue, slab, matrices, lanes, row)
+        + _items(epilogue, slab, matrices, schedule.lanes(node), row)
     )
     a_map, b_map = _tensor_maps(node, matrices, row)
-    constants = {
+    constants = _constants(node, schedule, epilogue, a_map, b_map)
+    files = "cuda_kernels/hopper.cuh", "cuda_kernels/product_wgmma.cuh"
+    return defines(constants) + functions + "".join(map(kernel_file, files))
+
+
+def _constants(node: Node, schedule: Wgmma, epilogue: Node, a_map: str, b_map: str) -> dict[str, object]:
+    matrices, total, lanes = schedule.matrices, schedule.total, schedule.lanes(node)
+    cheap = cost(epilogue.exprs) <= _CHEAP and len(epilogue.reads) <= _FEW_LOADS
+    return {
         "TILE_N": schedule.tile_n,
         "LAST_TILE_N": schedule.last_tile_n(node),
-        "LAST_SLICES": -(-(node.sizes[-1] % BOX) // 16) % (BOX // 16),
+        "LAST_SLICES": ceil_div(node.sizes[-1] % BOX, 16) % (BOX // 16),
         "STAGES": schedule.stages,
         "CLUSTER": schedule.cluster,
         "CLUSTER_ATTRIBUTE": f"__cluster_dims__({schedule.cluster}, 1, 1)" if schedule.cluster > 1 else "",
@@ -63,8 +70,6 @@ def wgmma(node: Node, schedule: Wgmma, row: Row, target: Target) -> str:
         "UNROLL": 1 if not cheap else schedule.slab_n // 32 if lanes == 1 else 4,
         "FINISHERS": schedule.finishers,
     }
-    files = "cuda_kernels/hopper.cuh", "cuda_kernels/product_wgmma.cuh"
-    return defines(constants) + functions + "".join(map(kernel_file, files))
 
 
 def _ptx_type(dtype: DType) -> str:
@@ -73,11 +78,8 @@ def _ptx_type(dtype: DType) -> str:
 
 def _batch_corner(body: Body, node: Node, matrices: Matrices) -> list[Affine]:
     """The coordinates of the first point of the product numbered `batch`."""
-    digits = body.unravel(
-        variable(body.let("Index", "Index(batch)")), [node.sizes[axis] for axis in matrices.batch]
-    )
-    found = dict(zip(matrices.batch, digits, strict=True))
-    return [found.get(axis, Affine()) for axis in range(len(node.sizes))]
+    digits = body.unravel(body.parameter("batch"), [node.sizes[axis] for axis in matrices.batch])
+    return along_every_axis(dict(zip(matrices.batch, digits, strict=True)), node)
 
 
 def _which_matrix(name: str, node: Node, matrices: Matrices, matrix: Matrix, row: Row) -> str:
@@ -110,7 +112,7 @@ def _multiply(schedule: Wgmma, name: str, columns: int) -> str:
 def _epilogue(node: Node, schedule: Wgmma) -> tuple[Node, Load]:
     """The node with a load in place of its total, and that load."""
     slab = Load(temporary("slab", schedule.total.dtype, ()))
-    return node.rewritten(lambda expr: slab if expr is schedule.total else expr), slab
+    return with_replaced(node, schedule.total, slab), slab
 
 
 def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row) -> str:
@@ -119,9 +121,8 @@ def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row)
     for axis, name, side in ((matrices.m, "m", 1), (matrices.n, "item", lanes)):
         count = row.number(epilogue.sizes[axis] // side, ("size", name))
         loads = epilogue.reads != (slab.access,)  # which, unlike the store, are made even outside
-        corner[axis] = variable(
-            body.let("Index", f"min({name}, {count} - 1)" if loads else f"Index({name})")
-        ).times(side)
+        place = body.let("Index", f"min({name}, {count} - 1)" if loads else f"Index({name})")
+        corner[axis] = variable(place).times(side)
         inside.append(f"{name} < {count}")
     points = [[c.plus(k * (axis == matrices.n)) for axis, c in enumerate(corner)] for k in range(lanes)]
     values = values_at(body, epilogue, Points(points, body.all_of(inside)))
@@ -129,7 +130,7 @@ def _items(epilogue: Node, slab: Load, matrices: Matrices, lanes: int, row: Row)
     values.start_loads(skipped=[slab])
     body.end_loads()
     struct, totals = _totals(lanes, slab.dtype.itemsize)
-    values.loaded[slab] = [lambda bits=bits: bits for bits in totals]  # type: ignore[misc]
+    values.supply(slab, totals)
     store(epilogue, values)
     return struct + body.two_functions(
         "Held",

@@ -8,13 +8,12 @@ from raster.codegen import scalars
 from raster.codegen.gpu import accesses
 from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits
-from raster.codegen.gpu.family import family, getter, store, values_at
-from raster.codegen.gpu.points import Points
+from raster.codegen.gpu.family import epilogue_of, family, folded_in, getter, store, values_at
+from raster.codegen.gpu.points import Points, block_lanes
 from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
-from raster.ir.dtypes import is_float
 from raster.plan.facts import Target
-from raster.plan.nodes import Apply, Fold, Load, Node
+from raster.plan.nodes import Fold, Load, Node
 from raster.plan.windows.blocks import WindowBlocks
 from raster.plan.windows.recognise import mask_of, pitches
 
@@ -41,7 +40,7 @@ def _outputs(body: Body, node: Node, schedule: WindowBlocks) -> tuple[list[list[
     """The coordinates of each of the item's outputs, and the greatest value of each variable in them."""
     counts, (led, lead) = schedule.counts(node), schedule.lead
     counts[led] //= lead
-    *digits, first = body.unravel(variable(body.let("Index", "Index(item)")), [*counts, lead])
+    *digits, first = body.unravel(body.parameter("item"), [*counts, lead])
     digits[led] = digits[led].times(lead).plus(first)
     corner, greatest = [], {}
     for size, side, digit in zip(node.outer, schedule.sides, digits, strict=True):
@@ -53,8 +52,7 @@ def _outputs(body: Body, node: Node, schedule: WindowBlocks) -> tuple[list[list[
             name, size, side = body.let("Index", f"min({name} * {side}, «{size - side}»)"), size - side + 1, 1
         corner.append(variable(name).times(side))
         greatest[name] = size // side - 1
-    lanes = product(*map(range, schedule.sides))
-    return [[start.plus(k) for start, k in zip(corner, lane, strict=True)] for lane in lanes], greatest
+    return block_lanes(corner, schedule.sides), greatest
 
 
 def _taps(body: Body, node: Node, schedule: WindowBlocks) -> list[list[Affine]]:
@@ -69,33 +67,23 @@ def _taps(body: Body, node: Node, schedule: WindowBlocks) -> list[list[Affine]]:
 
 
 def _adding_taps(body: Body, node: Node, schedule: WindowBlocks) -> str:
-    (fold,), (outputs, greatest), taps = (
-        node.folds,
-        _outputs(body, node, schedule),
-        _taps(body, node, schedule),
-    )
+    (fold,) = node.folds
+    outputs, greatest = _outputs(body, node, schedule)
+    taps = _taps(body, node, schedule)
     values = _Patches(body, Points([output + tap for output in outputs for tap in taps]), fold, greatest)
     values.start_loads()
     for output in range(len(outputs)):
         total = f"sums.at[{output}]"
         for lane in range(output * len(taps), (output + 1) * len(taps)):
-            total = body.let("Total", _folded(fold, total, values, lane))
+            total = body.let("Total", folded_in(fold, total, values, lane))
         body.do(f"sums.at[{output}] = {total}")
     body.do("return sums")
     return body.function("OWN(Sums) OWN(add_taps)(ROW_PARAMETER, Index item, Index turn, OWN(Sums) sums)")
 
 
-def _folded(fold: Fold, total: str, values: Values, lane: int) -> str:
-    term = fold.body
-    if fold.op == "add" and isinstance(term, Apply) and term.op == "multiply" and is_float(fold.dtype):
-        return f"fma({', '.join(values.value(factor, lane) for factor in term.args)}, {total})"
-    return scalars.apply(fold.op, fold.dtype, [total, values.value(term, lane)])
-
-
 def _finishing(body: Body, node: Node, schedule: WindowBlocks) -> str:
-    (fold,), (outputs, _) = node.folds, _outputs(body, node, schedule)
-    total = Fold(fold.op, fold.start, fold.start)  # stands for the fold, without its loads
-    epilogue = node.rewritten(lambda expr: total if isinstance(expr, Fold) else expr)
+    outputs, _ = _outputs(body, node, schedule)
+    epilogue, total = epilogue_of(node)
     values = values_at(body, epilogue, Points(outputs))
     values.known |= {(total, lane): f"sums.at[{lane}]" for lane in range(len(outputs))}
     values.start_loads()

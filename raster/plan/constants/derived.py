@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from raster.plan.nodes import Argument, Expr, Index, Load, Node, Storage, walk
+from raster.plan.exprs import any_steps
+from raster.plan.nodes import Argument, Expr, Load, Node, Storage, walk
 
 # Scratch that is kept may outgrow the constants behind it by padding, but not by broadcasting.
 _GROWTH, _PADDING = 2, 1 << 18  # a factor, and elements
@@ -59,7 +60,7 @@ def is_constant(expr: Expr) -> bool:
     parts = walk([expr])
     storages = [storage for part in parts if (storage := _storage_of(part))]
     faults = any(x.fault for part in parts if isinstance(part, Load) for x in part.access.lookups)
-    return bool(storages) and all(x.constant for x in storages) and not faults and not _steps(parts)
+    return bool(storages) and all(x.constant for x in storages) and not faults and not any_steps(parts)
 
 
 def _storage_of(expr: Expr) -> Storage | None:
@@ -73,8 +74,4 @@ def _may_move(step: Step) -> bool:
     if not step.movable or node.may_fault:  # a stray index is reported by every call
         return False
     carries = node.accumulate or node.store.storage in storages_read(node)
-    return not (step.repeats and (carries or node.store.step or _steps(node.exprs)))
-
-
-def _steps(exprs: Iterable[Expr]) -> bool:
-    return any((e.access if isinstance(e, Load) else e).step for e in exprs if isinstance(e, Load | Index))
+    return not (step.repeats and (carries or node.store.step or any_steps(node.exprs)))

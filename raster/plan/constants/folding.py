@@ -5,10 +5,11 @@ from dataclasses import replace
 from math import prod
 
 from raster.plan.constants.derived import Step, derived_scratch, is_constant
-from raster.plan.exprs import cost, varying_axes
+from raster.plan.exprs import cost, loads_under, varying_axes
 from raster.plan.fuse import Item, nodes_of
 from raster.plan.lanes import by_stride
 from raster.plan.nodes import Access, Apply, Expr, Load, Node, Repeat, Storage, walk
+from raster.plan.rewriting import with_accesses, with_replaced
 from raster.plan.scratch import copied
 
 _WORTH_COMPILING = 1 << 18  # instructions that each call is spared
@@ -36,11 +37,9 @@ def _marked(node: Node, marked: dict[Storage, Storage]) -> Node:
     def moved(access: Access) -> Access:
         return access._replace(storage=marked.get(access.storage, access.storage))
 
-    if not any(access.storage in marked for access in (node.store, *node.reads)):
+    if not any(access.storage in marked for access in node.accesses):
         return node
-    return node.rewritten(
-        lambda e: Load(moved(e.access)) if isinstance(e, Load) else e, store=moved(node.store)
-    )
+    return with_accesses(node, moved)
 
 
 def _apart_from_constants(node: Node) -> list[Node]:
@@ -50,12 +49,8 @@ def _apart_from_constants(node: Node) -> list[Node]:
     while part := next(_constant_parts(node), None):
         writer, load = copied(node, part, _in_memory_order(part, node), "folded constants", constant=True)
         writers.append(writer)
-        node = _replaced(node, part, load)
+        node = with_replaced(node, part, load)
     return [*writers, node]
-
-
-def _replaced(node: Node, old: Expr, new: Expr) -> Node:
-    return node.rewritten(lambda expr: new if expr is old else expr)
 
 
 def _constant_parts(node: Node) -> Iterator[Expr]:
@@ -87,6 +82,6 @@ def _points(expr: Expr, node: Node) -> int:
 
 def _in_memory_order(expr: Expr, node: Node) -> list[int]:
     """Its axes, outermost first, as the largest of its sources lies."""
-    largest = max((x for x in walk([expr]) if isinstance(x, Load)), key=lambda x: _points(x, node))
+    largest = max(loads_under(expr), key=lambda x: _points(x, node))
     order = by_stride(largest.access)[::-1]
     return [*sorted(varying_axes([expr]).difference(order)), *order]

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import replace
 
 from raster.plan import launches
+from raster.plan.arena import lay_out_arena
 from raster.plan.constants.derived import Derived, Step, derived_scratch, storages_read
 from raster.plan.launches import Launch
 from raster.plan.nodes import Expr, Node, Storage
 from raster.plan.report import Packing, Plan
 from raster.plan.scans.node import Scan
-from raster.plan.scratch import lay_out_arena
 
 Scheduler = Callable[[Sequence[Node], int], tuple[Launch, ...]]  # of nodes that run so many times over
 

@@ -11,8 +11,8 @@ from functools import cached_property
 from math import prod
 
 from raster.ir.geometry import dense_strides
+from raster.plan.arithmetic import ceil_div
 from raster.plan.convolutions.recognise import Convolution, Slide
-from raster.plan.facts import Target
 from raster.plan.products.recognise import Axes
 
 _LIMIT = 1 << 30  # positions are 32-bit
@@ -63,7 +63,7 @@ class Patch:
         sizes, pitches = self.convolution.pixels.sizes, list(self.pitches.values())
         span = outputs
         for inner in range(1, len(sizes)):
-            wraps = -(-(outputs - 1) // prod(sizes[inner:]))
+            wraps = ceil_div(outputs - 1, prod(sizes[inner:]))
             span += wraps * (self.periods[inner] - sizes[inner]) * pitches[inner]
         return min(span, self.length)
 
@@ -79,11 +79,6 @@ class Patch:
         step, whole = steps[slide.output], outputs + self._halo(slide)
         leading = max(-((first + (slide.stride - 1) * steps[slide.tap]) // step), 0)
         return min(whole, max(outputs, -((first - extent) // step), whole - leading))
-
-
-def shared_room(target: Target) -> int:
-    """The bytes that a workgroup may take. The workgroups of a multiprocessor have no more among them."""
-    return max(target.shared_bytes, target.most_shared_bytes)
 
 
 def patches(convolution: Convolution) -> Iterator[Patch]:

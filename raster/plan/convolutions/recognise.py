@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
-from raster.plan.exprs import constant, cost
+from raster.plan.exprs import constant, cost, loads_under
 from raster.plan.nodes import Access, Index, Load, Lookup, rewriter, walk
 from raster.plan.products.recognise import Axes, Product, Side
+from raster.plan.windows.recognise import mask_of
 
 _CHEAP = 8  # instructions, such as a rounding, that are worth repeating for each pixel fetched
 _LIMIT = 1 << 30  # kernels find pixels with 32-bit arithmetic
@@ -54,7 +55,7 @@ def as_convolution(product: Product) -> Convolution | None:
     a, b = (product.a, product.m), (product.b, product.n)
     for (image, pixels), (weights, filters) in ((a, b), (b, a)):
         load = _only_load(image)
-        if load is None or load.access.layout or not all(map(_is_mask, load.access.lookups)):
+        if load is None or load.access.layout or not all(map(mask_of, load.access.lookups)):
             continue
         masks = tuple(_mask(lookup) for lookup in load.access.lookups)
         slides = sorted(_slides(load.access, masks, pixels, product.k))
@@ -69,16 +70,14 @@ def _only_load(side: Side) -> Load | None:
     loads = [expr for expr in exprs if isinstance(expr, Load)]
     if len(loads) != 1 or cost(exprs) > _CHEAP:
         return None
+    if side.value is loads[0]:
+        return loads[0]
     rest = rewriter(lambda expr: constant(0, expr.dtype) if expr is loads[0] else expr)(side.value)
     return None if any(isinstance(expr, Index) for expr in walk([rest])) else loads[0]
 
 
 def _is_affine(side: Side) -> bool:
-    return not any(isinstance(expr, Load) and expr.access.lookups for expr in walk([side.value]))
-
-
-def _is_mask(lookup: Lookup) -> bool:
-    return isinstance(lookup.index, Index) and not lookup.index.step and not lookup.fault
+    return not any(load.access.lookups for load in loads_under(side.value))
 
 
 def _mask(lookup: Lookup) -> Mask:

@@ -11,14 +11,16 @@ from math import prod
 from typing import NamedTuple
 
 from raster.ir.geometry import dense_strides
+from raster.plan.arithmetic import ceil_div
 from raster.plan.axes import reordered
-from raster.plan.convolutions.patches import Patch, shared_room
-from raster.plan.exprs import constant
-from raster.plan.facts import Fragment, Target
+from raster.plan.convolutions.patches import Patch
+from raster.plan.facts import Fragment, Layout, Target
 from raster.plan.lanes import CHUNK
 from raster.plan.layouts import without_layouts
-from raster.plan.nodes import Access, Layout, Load, Mode, Node, Storage
-from raster.plan.products.tensor_cores import _fragment as fragment_for
+from raster.plan.nodes import Access, Load, Mode, Node, Storage
+from raster.plan.products.tensor_cores import fragment_for
+from raster.plan.rewriting import with_replaced
+from raster.plan.scratch import clearing
 from raster.plan.simplify import simplified
 
 _MOST_TAPS = 49  # they are unrolled
@@ -77,7 +79,7 @@ class TensorConvolution:
 
     @cached_property
     def steps(self) -> int:
-        return -(-self.patch.channels.size // self.fragment.k)
+        return ceil_div(self.patch.channels.size, self.fragment.k)
 
     @property
     def plane(self) -> int:
@@ -90,11 +92,11 @@ class TensorConvolution:
 
     @cached_property
     def turns(self) -> int:
-        return -(-self.positions // self.threads)
+        return ceil_div(self.positions, self.threads)
 
     @property
     def phases(self) -> int:
-        return -(-self.patch.taps.size // self.shape.taps)
+        return ceil_div(self.patch.taps.size, self.shape.taps)
 
     @property
     def pitches(self) -> tuple[int, int]:
@@ -122,7 +124,7 @@ class TensorConvolution:
         """Tiles along the positions, the batch and the filters."""
         convolution, (filters, positions) = self.patch.convolution, self.tile
         batches = convolution.product.batch.size
-        return -(-self.patch.length // positions), batches, -(-convolution.filters.size // filters)
+        return ceil_div(self.patch.length, positions), batches, ceil_div(convolution.filters.size, filters)
 
     def groups(self, node: Node) -> int:
         return prod(self.counts)
@@ -137,16 +139,16 @@ class TensorConvolution:
         slowness = 1.05 if self.shape.wgmma else 1.5 + 1 / rows + 2 / columns
         multiplying = self.patch.taps.size * filters * positions * self.fragment.k / 2048 * slowness
         masked = len(self.patch.channels.numbers) > 1
-        steps = -(-self.steps // parts)
+        steps = ceil_div(self.steps, parts)
         work = steps * (multiplying + self.positions * (1.5 if masked else 0.3)) + filters * positions / 5
-        groups = -(-prod(self.counts) * parts // target.processors)
+        groups = ceil_div(prod(self.counts) * parts, target.processors)
         waiting = 3000 + steps * (200 + 600 * self.phases)
-        together = min(self.shape.resident, shared_room(target) // self.shared_bytes)
-        return groups * work + -(-groups // together) * waiting
+        together = min(self.shape.resident, target.shared_room // self.shared_bytes)
+        return groups * work + ceil_div(groups, together) * waiting
 
     @property
     def filter_fragments(self) -> int:
-        return -(-self.patch.convolution.filters.size // self.fragment.m)
+        return ceil_div(self.patch.convolution.filters.size, self.fragment.m)
 
     def packed(self, storage: Storage) -> Access:
         """The weights as the kernel wants them: by batch, fragment of filters, step and tap."""
@@ -182,9 +184,8 @@ class TensorConvolution:
         # A layout that is affine in a loop's first iteration need not be in the others.
         copies = [copy if any(read.step for read in copy.reads) else without_layouts(copy, 1)]
         if self.patch.channels.size % k:  # whatever else lies past the last channel might be a NaN
-            zeros = Access(packed.storage, 0, (1,)), constant(0, weights.dtype)
-            copies.insert(0, Node((count,), *zeros, 0, Mode.DISTINCT, origins=node.origins))
-        reading = node.rewritten(lambda expr: Load(packed) if expr is weights.value else expr)
+            copies.insert(0, clearing(packed.storage, node.origins))
+        reading = with_replaced(node, weights.value, Load(packed))
         return [*map(simplified, copies), reading]
 
 
@@ -198,6 +199,6 @@ def schedules(patch: Patch, target: Target) -> Iterator[TensorConvolution]:
             patch.taps.size <= _MOST_TAPS
             and schedule.turns <= _MOST_TURNS * schedule.phases
             and schedule.threads <= target.max_threads
-            and schedule.shared_bytes <= shared_room(target)
+            and schedule.shared_bytes <= target.shared_room
         ):
             yield schedule

@@ -6,7 +6,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.convolutions.patches import Patch, shared_room
+from raster.plan.arithmetic import ceil_div
+from raster.plan.convolutions.patches import Patch
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Node
@@ -55,7 +56,7 @@ class TiledConvolution:
 
     @cached_property
     def steps(self) -> int:
-        return -(-self.patch.channels.size // DEPTH)
+        return ceil_div(self.patch.channels.size, DEPTH)
 
     @cached_property
     def plane(self) -> int:
@@ -69,7 +70,7 @@ class TiledConvolution:
 
     @cached_property
     def fetched(self) -> int:
-        return sum(-(-count // self.threads) for count in self.chunks)
+        return sum(ceil_div(count, self.threads) for count in self.chunks)
 
     @cached_property
     def shared_bytes(self) -> int:
@@ -81,7 +82,7 @@ class TiledConvolution:
         """Tiles along the pixels, the batch and the filters."""
         convolution, (filters, pixels) = self.patch.convolution, self.tile
         batches = convolution.product.batch.size
-        return -(-convolution.pixels.size // pixels), batches, -(-convolution.filters.size // filters)
+        return ceil_div(convolution.pixels.size, pixels), batches, ceil_div(convolution.filters.size, filters)
 
     def groups(self, node: Node) -> int:
         return prod(self.counts)
@@ -96,9 +97,9 @@ class TiledConvolution:
         (rows, columns), taps = self.shape.block, self.patch.taps.size
         masked = len(self.patch.channels.numbers) > 1
         step = taps * (DEPTH * rows * columns + 4 * (rows + columns)) + self.fetched * (30 if masked else 16)
-        instructions = -(-self.steps // parts) * step + 12 * rows * columns + 400
-        groups = -(-prod(self.counts) * parts // target.processors)
-        together = min(self.shape.resident, shared_room(target) // self.shared_bytes)
+        instructions = ceil_div(self.steps, parts) * step + 12 * rows * columns + 400
+        groups = ceil_div(prod(self.counts) * parts, target.processors)
+        together = min(self.shape.resident, target.shared_room // self.shared_bytes)
         warps = self.threads / 128  # to a scheduler
 
         def turn(count: int) -> float:
@@ -115,7 +116,7 @@ def schedules(patch: Patch, target: Target) -> Iterator[TiledConvolution]:
             patch.taps.size <= _MOST_TAPS
             and schedule.fetched <= _MOST_FETCHED
             and schedule.threads <= target.max_threads
-            and schedule.shared_bytes <= shared_room(target)
+            and schedule.shared_bytes <= target.shared_room
             and affordable(product, target, factors, schedule.steps, outputs)
         ):
             yield schedule

@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from raster.plan import launches
+from raster.plan.arithmetic import ceil_div
 from raster.plan.decisions import decide
 from raster.plan.destinations import resolved
 from raster.plan.exprs import cost
@@ -27,7 +28,7 @@ _CLUSTER_SIZES = (2, 4, 8)  # that every device with clusters has
 _MAX_TEAMS_TRIED, _MAX_SLICES = 5, 32
 # One launch also spares the host, and needs no graph. On CUDA it is kept until it looks this much slower.
 _RELUCTANCE = 2
-_QUICK = 1500  # cycles for an iteration, of which workgroups that had to meet would spend half on that
+_QUICK = 1500  # cycles for an iteration; several workgroups would spend half as many just on meeting
 
 
 class Way(NamedTuple):
@@ -80,7 +81,10 @@ def _ways(loop: Repeat, target: Target) -> Iterator[Way | None]:
 
 
 def _bare(body: Sequence[Node], loop: Repeat, target: Target) -> list[Node]:
-    """As for a device without atomics: the thread that owns a destination makes its stores in order."""
+    """The body with each fold in a node of its own.
+
+    It is resolved as for a device without atomics: the thread that owns a destination stores in order.
+    """
     parts = [part for node in body for part in resolved(node, replace(target, kind="cpu"), Options())]
     return with_bare_folds(parts, loop.private, loop.count)
 
@@ -118,7 +122,7 @@ def _alone(body: Body) -> list[Team]:
     widest, total = max(prod(node.sizes[body.depth :]) for node in body.nodes), prod(body.axes)
     wanted = max(total // body.target.processors // WARP * WARP, WARP // widest)
     fewest = max(min(wanted, _THREADS_FOR_SMALL_SLICES // widest, total), 1)
-    most = min(-(-total // body.target.processors), _MAX_SLICES)
+    most = min(ceil_div(total, body.target.processors), _MAX_SLICES)
     return [Team(body.axes, slices) for slices in dict.fromkeys([fewest, max(fewest, most)])]
 
 
@@ -126,7 +130,7 @@ def _clusters(body: Body) -> Iterator[Team]:
     """With a slice each, or with so many that all the clusters run at once."""
     for blocks in _CLUSTER_SIZES if body.target.capability >= 90 else ():
         together = max(costs.processors(Kind.CLUSTER, body.target) // blocks, 1)
-        for slices in sorted({1, -(-prod(body.axes) // together)}):
+        for slices in sorted({1, ceil_div(prod(body.axes), together)}):
             yield Team(body.axes, slices, blocks, Kind.CLUSTER)
 
 
@@ -135,6 +139,6 @@ def _filling(body: Body, kind: Kind) -> list[Team]:
     total, size = prod(body.axes), max(body.nodes, key=lambda node: prod(node.sizes)).sizes[body.depth]
     teams = []
     for count in (1 << power for power in range(min(total, body.target.processors // 2).bit_length())):
-        blocks = -(-size // units(size, body.target.processors // count))
-        teams += [Team(body.axes, -(-total // count), blocks, kind)] if blocks > 1 else []
+        blocks = ceil_div(size, units(size, body.target.processors // count))
+        teams += [Team(body.axes, ceil_div(total, count), blocks, kind)] if blocks > 1 else []
     return teams[:_MAX_TEAMS_TRIED]

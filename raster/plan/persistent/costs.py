@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import prod
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.nodes import Apply, Node
@@ -29,13 +30,13 @@ def on_device(
     cycles: Iterable[Cycles], team: Team, target: Target, resident: int = _RESIDENT_THREADS
 ) -> float:
     """`resident` workgroups at most wait together on one multiprocessor."""
-    each = -(-team.groups // processors(team.kind, target))
-    waves = -(-each // max(min(resident, _RESIDENT_THREADS // team.threads), 1))
+    each = ceil_div(team.groups, processors(team.kind, target))
+    waves = ceil_div(each, max(min(resident, _RESIDENT_THREADS // team.threads), 1))
     return sum(waiting * waves + working * each for waiting, working in cycles)
 
 
 def meetings(schedules: Sequence[Carried]) -> Cycles:
-    """The barriers, and what is posted."""
+    """The time spent at barriers, and in waiting for posted state."""
     waits = {Scope.WORKGROUP: _WORKGROUP_BARRIER, Scope.TEAM: _TEAM_BARRIERS.get(schedules[0].team.kind, 0)}
     posted = (image for image in schedules[0].chip.images if image.posted)
     posting = sum(_POSTING + image.copy_bytes / _POSTED_BYTES for image in posted)
@@ -46,7 +47,7 @@ def replayed_cycles(body: Sequence[Node], target: Target) -> float:
     """With a launch or more for each node."""
     working = sum(
         2 * prod(node.sizes) * cost(node.exprs) / _INSTRUCTIONS
-        + sum(_elements(access.strides, node) for access in (node.store, *node.reads)) / _LOADS
+        + sum(_elements(access.strides, node) for access in node.accesses) / _LOADS
         for node in body
     )
     return LAUNCH * len(body) + working / target.processors
@@ -61,9 +62,7 @@ def trips(body: Sequence[Node], schedules: Sequence[Carried]) -> int:
     total = 1
     for node, schedule in zip(body, schedules, strict=True):
         looping = sum(isinstance(e, Apply) and e.op in _LOOPING for e in node.exprs)
-        steps, in_ops = (
-            schedule.share.steps(node.fold_steps),
-            _TRIPS_IN_AN_OP * schedule.share.outputs * looping,
-        )
+        steps = schedule.share.steps(node.fold_steps)
+        in_ops = _TRIPS_IN_AN_OP * schedule.share.outputs * looping
         total += schedule.deal(node).turns * (2 + steps // schedule.chunk + steps * in_ops)
     return total

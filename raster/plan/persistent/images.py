@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from raster.plan.arithmetic import round_up
 from raster.plan.compose import Box
 from raster.plan.nodes import Access, Fold, Mode, Node, Storage
 from raster.plan.overlap import reach
@@ -37,7 +38,7 @@ class Image(NamedTuple):
     @property
     def part_bytes(self) -> int:
         """An odd number of vectors, so that neighbouring images start in different banks."""
-        return -(-self.span * self.width // 16) * 16 | 16
+        return round_up(self.span * self.width, 16) | 16
 
     @property
     def slice_bytes(self) -> int:

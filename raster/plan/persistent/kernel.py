@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from raster.ir.dtypes import UINT64
+from raster.plan.arithmetic import ceil_div, round_up
 from raster.plan.facts import Target
 from raster.plan.launches import Launch, Piece
 from raster.plan.nodes import Node, Storage
@@ -49,7 +50,7 @@ class Body:
     def kernel(self, team: Team, on_chip: bool = True) -> Timed | None:
         """Without `on_chip` the state stays in global memory, and one thread folds each output."""
         nodes, target = self.nodes, self.target
-        room = max(target.shared_bytes, target.most_shared_bytes) if on_chip else 0
+        room = target.shared_room if on_chip else 0
         kept = {image.storage: image for image in images(self.written, team, room)}
         works = [
             Work(node, team, kept, changing) for node, changing in zip(nodes, self.changing, strict=True)
@@ -82,10 +83,8 @@ class Body:
         """Folds divide the registers, and the shared memory that is left, by their sizes."""
         team = works[0].team._replace(threads=threads)
         sizes = [0 if work.node.is_map else prod(work.extents.values()) * work.terms for work in works]
-        spare, registers = (
-            room - sum(x.total_bytes for x in kept.values()),
-            spare_registers(threads) * bool(room),
-        )
+        spare = room - sum(x.total_bytes for x in kept.values())
+        registers = spare_registers(threads) if room else 0
         total, shares, rooms = 0.0, [], []
         for work, size in zip(works, sizes, strict=True):
             portion, sums = size / sum(sizes) if size else 1, kept.get(work.node.store.storage)
@@ -100,7 +99,7 @@ class Body:
         busy = max(
             Deal.of(work.extents, share, team).threads for work, share in zip(works, shares, strict=True)
         )
-        return _Sharing(total, -(-busy // WARP) * WARP, shares, rooms)
+        return _Sharing(total, round_up(busy, WARP), shares, rooms)
 
     def _finished(self, schedules: Sequence[Carried], cycles: float) -> Timed | None:
         nodes, first, steps = self.nodes, schedules[0], self.count
@@ -109,13 +108,12 @@ class Body:
         terms = max(x.share.steps(node.fold_steps) for node, x in zip(nodes, schedules, strict=True))
         if not steps or terms > _MAX_TERMS or _most_words(nodes) > self.target.max_words:
             return None
-        chip = first.chip._replace(steps=steps, parts=-(-self.count // steps))
+        chip = first.chip._replace(steps=steps, parts=ceil_div(self.count, steps))
         pieces = tuple(Piece(node, replace(x, chip=chip)) for node, x in zip(nodes, schedules, strict=True))
         board = None
         if first.team.kind is Kind.GRID:
-            board = Storage(
-                "board", UINT64, 0, first.team.groups // first.team.blocks * first.board_bytes // 8
-            )
+            teams = first.team.groups // first.team.blocks
+            board = Storage("board", UINT64, 0, teams * first.board_bytes // 8)
         return Timed(Launch(pieces, count=self.count, in_order=True, board=board), cycles)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from raster.plan.arithmetic import round_up
 from raster.plan.nodes import Load, Mode
 from raster.plan.persistent.schedule import Carried
 from raster.plan.persistent.work import Work
@@ -14,7 +15,7 @@ _TOGETHER = 128  # threads: each of four schedulers has its own registers
 
 def spare_registers(threads: int) -> int:
     """For each thread of a workgroup that has a multiprocessor to itself."""
-    return min(_REGISTERS // (-(-threads // _TOGETHER) * _TOGETHER), _MOST_TO_A_THREAD) - _WORKING
+    return min(_REGISTERS // (round_up(threads, _TOGETHER)), _MOST_TO_A_THREAD) - _WORKING
 
 
 def with_registers(works: Sequence[Work], schedules: Sequence[Carried]) -> tuple[list[Carried], int]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from raster.plan.arithmetic import round_up
 from raster.plan.nodes import Load, Node
 from raster.plan.persistent.barriers import Scope
 from raster.plan.persistent.images import Image
@@ -48,7 +49,7 @@ class Carried:
     def board_bytes(self) -> int:
         """For each team of a grid: its barrier, and twice the room of each posted image, for the marks."""
         posted = sum(image.total_bytes for image in self.chip.images if image.posted)
-        return BARRIER_BYTES + -(-2 * posted // BARRIER_BYTES) * BARRIER_BYTES
+        return BARRIER_BYTES + round_up(2 * posted, BARRIER_BYTES)
 
     def groups(self, node: Node) -> int:
         return self.team.groups

@@ -27,7 +27,7 @@ class Use(NamedTuple):
         return footprint(self.access, self.node.sizes)
 
     def pace(self, axis: int) -> int:
-        """In bytes."""
+        """The stride along the axis, in bytes."""
         return self.access.strides[axis] * self.access.storage.dtype.itemsize
 
 
@@ -46,7 +46,9 @@ def uses(body: Sequence[Node]) -> dict[Hashable, list[Use]]:
 def conflicts(users: Sequence[Use], count: int) -> Iterator[tuple[Use, Use]]:
     """The pairs that may share a byte in any two iterations, and of which at least one writes."""
     for a, b in combinations_with_replacement(users, 2):
-        if (a.writes or b.writes) and meet(_ever(a.footprint, count), _ever(b.footprint, count)):
+        if (a.writes or b.writes) and meet(
+            _in_any_iteration(a.footprint, count), _in_any_iteration(b.footprint, count)
+        ):
             yield a, b
 
 
@@ -99,7 +101,7 @@ def written_reads(body: Sequence[Node], memories: Iterable[Written], count: int)
     return [tuple(Load(read) for read in node.reads if (k, read) in met) for k, node in enumerate(body)]
 
 
-def _ever(touched: Footprint, count: int) -> Footprint:
+def _in_any_iteration(touched: Footprint, count: int) -> Footprint:
     return touched._replace(terms=(*touched.terms, (touched.step, count - 1)), step=0)
 
 
@@ -115,7 +117,7 @@ def cross(a: Use, b: Use, axis: int, count: int) -> bool:
 
     def at_start(use: Use) -> Footprint:
         sizes = use.node.sizes
-        return _ever(footprint(use.access, (*sizes[:axis], 1, *sizes[axis + 1 :])), count)
+        return _in_any_iteration(footprint(use.access, (*sizes[:axis], 1, *sizes[axis + 1 :])), count)
 
     def further(touched: Footprint) -> Footprint:
         return touched._replace(start=touched.start + pace, terms=(*touched.terms, (pace, size - 2)))
@@ -125,6 +127,7 @@ def cross(a: Use, b: Use, axis: int, count: int) -> bool:
 
 
 def crossed(users: Sequence[Use], axis: int, count: int) -> bool:
+    """Whether work at different places along the axis may meet in this memory."""
     return any(cross(a, b, axis, count) for a, b in conflicts(users, count))
 
 
@@ -133,7 +136,7 @@ def sliced(body: Sequence[Node], count: int) -> tuple[list[Node], int]:
     nodes, depth = list(body), 0
     while True:
         for position, axis in _seeds(sorted(range(len(nodes)), key=lambda k: nodes[k].is_map), nodes, depth):
-            found = _spread(nodes, position, axis, depth, _as_long)
+            found = _followed(nodes, position, axis, depth, _axis_as_long)
             if found and not any(crossed(users, depth, count) for users in uses(found).values()):
                 nodes, depth = found, depth + 1
                 break
@@ -150,37 +153,40 @@ def dealt(body: Sequence[Node], depth: int, count: int) -> list[Node] | None:
         return units < _FEW_UNITS, crossings, -units
 
     seeds = _seeds(sorted(range(len(body)), key=lambda k: not body[k].is_map), body, depth)
-    options = (_spread(body, position, axis, depth, _longest) for position, axis in seeds)
+    options = (_followed(body, position, axis, depth, _longest_axis) for position, axis in seeds)
     return min(filter(None, options), key=badness, default=None)
 
 
 def _seeds(order: Sequence[int], body: Sequence[Node], depth: int) -> list[tuple[int, int]]:
+    """The first few (position, axis) pairs to try, taking the nodes in this order."""
     every = ((position, axis) for position in order for axis in range(depth, len(body[position].outer)))
     return list(islice(every, _MAX_SEEDS))
 
 
-class _Digit(NamedTuple):
-    """`size` values of a node's axis, `inner` apart."""
+class _Factor(NamedTuple):
+    """Part of a node's axis that can be split off as an axis of its own: `size` positions, `inner` apart."""
 
     axis: int
     inner: int
     size: int
 
 
-def _as_long(node: Node, size: int, depth: int) -> Node | None:
+def _axis_as_long(node: Node, size: int, depth: int) -> Node | None:
     axes = (axis for axis in range(depth, len(node.outer)) if node.sizes[axis] % size == 0)
-    return next((_carved(node, _Digit(axis, node.sizes[axis] // size, size), depth) for axis in axes), None)
+    return next(
+        (_with_axis(node, _Factor(axis, node.sizes[axis] // size, size), depth) for axis in axes), None
+    )
 
 
-def _longest(node: Node, size: int, depth: int) -> Node:
+def _longest_axis(node: Node, size: int, depth: int) -> Node:
     if len(node.outer) == depth:
         axes = [*range(depth), None, *range(depth, len(node.sizes))]
         return picking(axes).node(node, (*node.outer, 1, *node.sizes[depth:]))
     axis = max(range(depth, len(node.outer)), key=node.sizes.__getitem__)
-    return _carved(node, _Digit(axis, 1, node.sizes[axis]), depth)
+    return _with_axis(node, _Factor(axis, 1, node.sizes[axis]), depth)
 
 
-def _spread(
+def _followed(
     body: Sequence[Node], seed: int, axis: int, depth: int, unlinked: Callable[[Node, int, int], Node | None]
 ) -> list[Node] | None:
     """Follow one node's axis through the memory that the nodes share. The result is only a guess.
@@ -191,33 +197,35 @@ def _spread(
     paces: dict[Hashable, tuple[int, int]] = {}  # with the size of the axis
     done: dict[int, Node] = {}
     size = body[seed].sizes[axis]
-    found: tuple[int, Node] | None = (seed, _carved(body[seed], _Digit(axis, 1, size), depth))
+    found: tuple[int, Node] | None = (seed, _with_axis(body[seed], _Factor(axis, 1, size), depth))
     while found:
         node = done[found[0]] = found[1]
-        for access in (node.store, *node.reads):
+        for access in node.accesses:
             if memory(access.storage) in stored and access.strides[depth]:
                 pace = access.strides[depth] * access.storage.dtype.itemsize
                 paces.setdefault(memory(access.storage), (pace, node.sizes[depth]))
         waiting = [position for position in range(len(body)) if position not in done]
-        linked = ((k, _carved(body[k], x, depth)) for k in waiting for x in _matches(body[k], paces, depth))
+        linked = (
+            (k, _with_axis(body[k], x, depth)) for k in waiting for x in _matches(body[k], paces, depth)
+        )
         others = ((k, other) for k in waiting if (other := unlinked(body[k], size, depth)))
         found = next(linked, None) or next(others, None)
     return [done[position] for position in range(len(body))] if len(done) == len(body) else None
 
 
-def _matches(node: Node, paces: dict[Hashable, tuple[int, int]], depth: int) -> Iterator[_Digit]:
-    for access in (node.store, *node.reads):
+def _matches(node: Node, paces: dict[Hashable, tuple[int, int]], depth: int) -> Iterator[_Factor]:
+    for access in node.accesses:
         pace, size = paces.get(memory(access.storage), (0, 0))
         for axis in range(depth, len(node.outer)):
             stride = access.strides[axis] * access.storage.dtype.itemsize
             inner = pace // stride if stride and pace % stride == 0 else 0
             if inner > 0 and node.sizes[axis] % (inner * size) == 0:
-                yield _Digit(axis, inner, size)
+                yield _Factor(axis, inner, size)
 
 
-def _carved(node: Node, digit: _Digit, depth: int) -> Node:
-    """The node with the digit as its axis number `depth`."""
-    axis, inner, size = digit
+def _with_axis(node: Node, factor: _Factor, depth: int) -> Node:
+    """The node with the factor as its axis number `depth`."""
+    axis, inner, size = factor
     if inner > 1:
         node = split(node, axis, inner)
     if node.sizes[axis] > size:

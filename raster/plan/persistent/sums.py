@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from raster.plan.fuse import fuse
-from raster.plan.hoisting import with_fold_spilt
-from raster.plan.nodes import Fold, Node, Storage
+from raster.plan.nodes import Node, Storage
+from raster.plan.scratch import with_fold_spilt
 from raster.plan.simplify import simplified
 
 
@@ -12,8 +12,7 @@ def with_bare_folds(body: Sequence[Node], private: Collection[Storage], count: i
     """Each fold stores into scratch of its own. What remains of its node joins its readers if it can."""
     nodes: list[Node] = []
     for node in body:
-        fold = next((expr for expr in node.exprs if isinstance(expr, Fold)), None)
-        nodes += with_fold_spilt(node, fold) if fold else [node]
+        nodes += with_fold_spilt(node, "sums") if node.folds else [node]
     # Inside another fold the parts would be combined again for every term.
     refolded = {read.storage for node in nodes if node.folded for read in node.reads}
     results = {node.store.storage for node in body if node.folded and node.store.storage in private}

@@ -4,6 +4,7 @@ from enum import Enum
 from math import prod
 from typing import NamedTuple
 
+from raster.plan.arithmetic import ceil_div, round_up
 from raster.plan.nodes import Node
 
 WARP = 32
@@ -34,10 +35,10 @@ class Team(NamedTuple):
 
     @property
     def groups(self) -> int:
-        return -(-prod(self.axes) // self.slices) * self.blocks
+        return ceil_div(prod(self.axes), self.slices) * self.blocks
 
     def units(self, node: Node) -> int:
-        """Of the dealt axis, in one workgroup. The last ones may have fewer, or none."""
+        """How much of the dealt axis one workgroup takes. The last ones may take less, or nothing."""
         return units(node.sizes[self.depth], self.blocks)
 
     def extents(self, node: Node) -> dict[int, int]:
@@ -51,9 +52,9 @@ class Team(NamedTuple):
 
 
 def units(size: int, blocks: int) -> int:
-    """Whole vectors, where that wastes little."""
-    least = -(-size // blocks)
-    return -(-least // _VECTOR) * _VECTOR if least > 3 * _VECTOR else least
+    """Each workgroup's part of an axis: whole vectors, where that wastes little."""
+    least = ceil_div(size, blocks)
+    return round_up(least, _VECTOR) if least > 3 * _VECTOR else least
 
 
 class Share(NamedTuple):
@@ -75,7 +76,7 @@ class Share(NamedTuple):
         return self.lanes * self.rows
 
     def counts(self, extents: dict[int, int]) -> list[int]:
-        return [-(-size // self.lanes) if axis == self.axis else size for axis, size in extents.items()]
+        return [ceil_div(size, self.lanes) if axis == self.axis else size for axis, size in extents.items()]
 
     def full_steps(self, terms: int) -> int:
         """The steps in which every part has a term."""
@@ -83,7 +84,7 @@ class Share(NamedTuple):
         return rounds * self.run + max(rest - (self.parts - 1) * self.run, 0)
 
     def steps(self, terms: int) -> int:
-        """Those in which any has."""
+        """The steps in which any part has a term."""
         rounds, rest = divmod(terms, self.parts * self.run)
         return rounds * self.run + min(rest, self.run)
 
@@ -103,7 +104,7 @@ class Deal(NamedTuple):
 
     @property
     def turns(self) -> int:
-        return -(-self.items // self.threads)
+        return ceil_div(self.items, self.threads)
 
     @property
     def keeps_places(self) -> bool:

@@ -6,8 +6,9 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from raster.plan.exprs import cost, varying_axes
-from raster.plan.nodes import Expr, Fold, Index, Load, Mode, Node, Storage, walk
+from raster.plan.arithmetic import ceil_div
+from raster.plan.exprs import any_steps, cost, varying_axes
+from raster.plan.nodes import Fold, Load, Mode, Node, Storage, walk
 from raster.plan.persistent.team import WARP, Deal, Kind, Share, Team
 
 _MAX_UNROLLED, _MAX_CODE = 208, 1024  # terms that a thread's code spells out, and their rough instructions
@@ -35,9 +36,9 @@ class Operand(NamedTuple):
     steady: bool  # nothing that the launch writes decides it, so it may be loaded early
 
     def words(self, share: Share, steps: int) -> int:
-        """That one item loads in so many steps."""
+        """The 32-bit words that one item loads in so many steps."""
         lanes = (share.lanes if share.axis in self.axes else 1) * (share.rows if self.by_slice else 1)
-        return lanes * (steps if self.by_term else 1) * -(-self.load.dtype.itemsize // 4)
+        return lanes * (steps if self.by_term else 1) * ceil_div(self.load.dtype.itemsize, 4)
 
     def registers(self, share: Share, steps: int) -> int:
         return self.words(share, steps) * (1 + self.by_iteration)
@@ -66,7 +67,7 @@ class Work:
             axes,
             by_slice=any(axis < self.team.depth for axis in axes),
             by_term=any(axis >= len(self.node.outer) for axis in axes),
-            by_iteration=not self.relaunched and any(map(_steps, under)),
+            by_iteration=not self.relaunched and any_steps(under),
             near=load in near,
             steady=not near and not any(x in changing for x in under),
         )
@@ -108,23 +109,21 @@ class Work:
         for (count, axis), row_count in product(lanes, rows):
             whole = Share(lanes=count, axis=axis, rows=row_count)
             run = _RUN if self.terms >= 2 * _RUN and self._unrolls(_RUN, whole) else 1
-            runs = -(-self.terms // run)
-            fewest = {-(-runs // parts): parts for parts in range(min(most_parts, _MAX_PARTS), 0, -1)}
+            runs = ceil_div(self.terms, run)
+            fewest = {ceil_div(runs, parts): parts for parts in range(min(most_parts, _MAX_PARTS), 0, -1)}
             yield from (whole._replace(parts=parts, run=run) for parts in fewest.values())
 
     def cycles(self, share: Share, threads: int, room: int) -> Cycles:
-        deal, steps = (
-            Deal.of(self.extents, share, self.team._replace(threads=threads)),
-            share.steps(self.terms),
-        )
-        warps, chunk = -(-deal.threads // WARP), self.chunk(share, room)
+        deal = Deal.of(self.extents, share, self.team._replace(threads=threads))
+        steps = share.steps(self.terms)
+        warps, chunk = ceil_div(deal.threads, WARP), self.chunk(share, room)
         early = chunk >= steps and self._fits(share, steps, room)
         late = [x for x in self.far if self.relaunched or not (early and x.may_be_early(deal))]
-        arithmetic = max(-(-warps // 4) * share.outputs, 4) * steps * self.instructions
+        arithmetic = max(ceil_div(warps, 4) * share.outputs, 4) * steps * self.instructions
         loading = sum(x.words(share, steps) for x in self.operands if x.near) / 2
         loading += sum(x.words(share, steps) * self._lines(x, share) for x in late)
         fetching = sum(self._bytes(x, share) for x in self.far if x in late or x.by_iteration)
-        waits: float = deal.turns * -(-steps // chunk) * (_GLOBAL_LOAD if late else _SHARED_LOAD)
+        waits: float = deal.turns * ceil_div(steps, chunk) * (_GLOBAL_LOAD if late else _SHARED_LOAD)
         if early and not self.relaunched:  # what is held leaves few registers for loads in flight
             waits *= max(sum(x.words(share, steps) for x in late) / _WORDS_BESIDE_HELD, 1)
         idle = 48 if warps <= 4 else 0  # a scheduler with one warp has nothing to do while that waits
@@ -139,31 +138,27 @@ class Work:
 
     @cached_property
     def streams_along_terms(self) -> bool:
-        """Whether that is how the largest operand in global memory lies."""
+        """Whether the largest operand in global memory is contiguous along the fold."""
         largest = max(self.far, key=self._elements, default=None)
         return largest is not None and self._along_terms(largest)
 
     def _lines(self, operand: Operand, share: Share) -> float:
-        """Of the cache, that a warp touches for each word that its threads load."""
+        """The cache lines that a warp touches for each word that its threads load."""
         if self.streams_along_terms and self._along_terms(operand):
             return max(8 / share.parts, 1)
         fastest = list(self.extents)[-1:]
         return 8 if any(abs(operand.load.access.strides[axis]) > 1 for axis in fastest) else 1
 
     def _elements(self, operand: Operand) -> int:
-        """That a workgroup loads for one slice."""
+        """How many a workgroup loads for one slice."""
         extents = (extent for axis, extent in self.extents.items() if axis in operand.axes)
         return prod(extents) * (self.terms if operand.by_term else 1)
 
     def _bytes(self, operand: Operand, share: Share) -> int:
-        """That come from outside the multiprocessor."""
+        """The bytes that come from outside the multiprocessor in each iteration."""
         each = self._elements(operand) * operand.load.dtype.itemsize
         if each > _CACHED_BYTES and not operand.by_slice:
             return each * self.team.slices // share.rows
         total = each * (self.team.slices if operand.by_slice else 1)
         stays = operand.steady and total <= _CACHED_BYTES and not (self.relaunched or operand.by_iteration)
         return 0 if stays else total
-
-
-def _steps(expr: Expr) -> bool:
-    return bool(expr.access.step if isinstance(expr, Load) else isinstance(expr, Index) and expr.step)

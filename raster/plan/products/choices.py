@@ -14,15 +14,16 @@ from raster.plan.products.direct import DirectProduct
 from raster.plan.products.order import in_lookup_order
 from raster.plan.products.packing import packed_sides
 from raster.plan.products.precision import reduced
-from raster.plan.products.recognise import Product, as_product, product_of
+from raster.plan.products.recognise import Product, as_product, product_of, remembered
 from raster.plan.products.splitting import in_two_launches
 from raster.plan.products.tiles import TiledProduct
 
 
+@remembered
 def _in_registers(product: Product, target: Target) -> list[DirectProduct | TiledProduct]:
     direct, tiled = (
-        [*product_direct.candidates(product, target)],
-        [*product_tiles.candidates(product, target)],
+        list(product_direct.candidates(product, target)),
+        product_tiles.candidates(product, target),
     )
     # Where even the best tiles leave most processors idle, threads that share k are done sooner.
     # A long k is split across launches instead.
@@ -71,7 +72,7 @@ def stages(node: Node, target: Target) -> list[Node] | None:
         return _gathered_fold(node, target) if node.lookups else None
     if convolved := convolutions.stages(product, target):
         return convolved
-    if not node.lookups and (packed := packed_sides(product, target)):  # gathered ones may not do both
+    if not node.lookups and (packed := packed_sides(product, target)):  # gathered: split or copied, not both
         *copies, last = packed
         return [*copies, *(_split(product_of(last), target) or [last])]
     if split := _split(product, target):
@@ -82,6 +83,7 @@ def stages(node: Node, target: Target) -> list[Node] | None:
 
 
 def _gathered_fold(node: Node, target: Target) -> list[Node] | None:
+    """Two launches for a fold with lookups, where it would otherwise take a third for a remainder."""
     split = in_stages(node, target)
     if len(split) <= 2:
         return None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from raster.plan.arithmetic import ceil_div, power_below
 from raster.plan.facts import Target
 from raster.plan.nodes import Node
 from raster.plan.products.blocks import affordable, reads_of, run_width, running_along
@@ -31,7 +32,7 @@ class Share(NamedTuple):
 
     def takers(self, axes: Axes) -> int:
         """How many such shares cover the axes."""
-        return -(-axes.size // self.size)
+        return ceil_div(axes.size, self.size)
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,10 @@ class DirectProduct:
         return product.batch.size * self.rows.takers(product.m) * self.columns.takers(product.n)
 
     def turns(self, product: Product) -> int:
-        return -(-self.depth.takers(product.k) // self.slices)
+        return ceil_div(self.depth.takers(product.k), self.slices)
 
     def groups(self, node: Node) -> int:
-        return -(-self.items(product_of(node)) * self.slices // self.threads)
+        return ceil_div(self.items(product_of(node)) * self.slices, self.threads)
 
     def describe(self, node: Node) -> str:
         sliced = f", k in {self.slices} slices" if self.slices > 1 else ""
@@ -76,12 +77,12 @@ def suits(product: Product) -> bool:
 def candidates(product: Product, target: Target) -> Iterator[DirectProduct]:
     rows, columns = _block(product)
     outputs, width = rows.size * columns.size, product.fold.dtype.itemsize
-    threads = _power_below(min(_THREADS, target.max_threads, target.shared_bytes // (outputs * width)))
+    threads = power_below(min(_THREADS, target.max_threads, target.shared_bytes // (outputs * width)))
     depth = _depth(product, rows.size + columns.size)
     whole = DirectProduct(rows, columns, depth, 1, _runs_along_k(product), threads, width)
 
     best = _best_slices(product, target, whole)
-    for slices in dict.fromkeys([best, 1 if best > 1 else min(4, _power_below(depth.takers(product.k)))]):
+    for slices in dict.fromkeys([best, 1 if best > 1 else min(4, power_below(depth.takers(product.k)))]):
         schedule = _sliced(product, whole, slices)
         factors = schedule.depth.size * (rows.size + columns.size)
         if affordable(product, target, factors, schedule.turns(product), outputs):
@@ -94,8 +95,8 @@ def _best_slices(product: Product, target: Target, whole: DirectProduct) -> int:
     if whole.slices_adjoin:
         wanted = max(wanted, _ALONG_K)
     else:
-        most //= min(_power_below(whole.columns.takers(product.n)), _ALONG_N)
-    return _power_below(min(wanted, most, product.k.size // _FEWEST_TERMS))
+        most //= min(power_below(whole.columns.takers(product.n)), _ALONG_N)
+    return power_below(min(wanted, most, product.k.size // _FEWEST_TERMS))
 
 
 def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduct:
@@ -108,7 +109,7 @@ def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduc
     if not whole.slices_adjoin and whole.columns.takers(product.n) < _ALONG_N:
         width = min(width, 2)  # the rows are short, so neighbouring slices should share their cache lines
     most = max(min(whole.depth.size, product.k.size // slices), width)
-    return replace(whole, depth=_share(product.k, width, _power_below(most)), slices=slices)
+    return replace(whole, depth=_share(product.k, width, power_below(most)), slices=slices)
 
 
 def _block(product: Product) -> tuple[Share, Share]:
@@ -118,7 +119,7 @@ def _block(product: Product) -> tuple[Share, Share]:
     down = min(run_width(reads_of(product.a), m), most // 4)
     across = min(run_width([*reads_of(product.b), product.node.store], n), most // max(down, 4))
     if max(m.size, n.size) <= _TINY:
-        rows, columns = -(-m.size // 4), 4
+        rows, columns = ceil_div(m.size, 4), 4
     elif m.size <= n.size:
         rows, columns = min(8, most // across), min(m.size, 4)
     else:
@@ -129,12 +130,12 @@ def _block(product: Product) -> tuple[Share, Share]:
 def _share(axes: Axes, width: int, most: int) -> Share:
     """Up to `most`, or one run; less where that wastes less of the last share."""
     runs = axes.size // width
-    takers = -(-runs // max(most // width, 1))
-    return Share(width, -(-runs // takers))
+    takers = ceil_div(runs, max(most // width, 1))
+    return Share(width, ceil_div(runs, takers))
 
 
 def _depth(product: Product, factors_in_a_term: int) -> Share:
-    most = _power_below(min(_FACTOR_BYTES // product.fold.dtype.itemsize // factors_in_a_term, 16))
+    most = power_below(min(_FACTOR_BYTES // product.fold.dtype.itemsize // factors_in_a_term, 16))
     width = min(run_width([*reads_of(product.a), *reads_of(product.b)], product.k), most)
     return _share(product.k, width, most)
 
@@ -142,8 +143,3 @@ def _depth(product: Product, factors_in_a_term: int) -> Share:
 def _runs_along_k(product: Product) -> bool:
     larger = product.a if product.m.size > product.n.size else product.b
     return bool(running_along(reads_of(larger), product.k))
-
-
-def _power_below(number: int) -> int:
-    """The highest power of two that is no greater, or 1."""
-    return 1 << max(number.bit_length() - 1, 0)

@@ -75,5 +75,5 @@ def _visiting(node: Node, axis: int, sorting: Node) -> Node:
             return apply("add", Index(expr.offset, without_axis(expr.strides), expr.step), distance)
         return Load(moved(expr.access)) if isinstance(expr, Load) else expr
 
-    changed = node.rewritten(change)
+    changed = node.rewritten(change)  # first, or the store's new lookup would be moved too
     return replace(changed, store=moved(changed.store))

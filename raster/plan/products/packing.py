@@ -33,8 +33,9 @@ def packed_sides(product: Product, target: Target) -> list[Node] | None:
         if _may_pack(side, run, product.node):
             copy, packed[side.value] = _packed(side, run.numbers[0], product.node)
             copies.append(copy)
-    node = product.node.rewritten(lambda expr: packed.get(expr, expr))
-    return [*map(simplified, copies), simplified(node)] if copies else None
+    if not copies:
+        return None
+    return [*map(simplified, copies), simplified(product.node.rewritten(lambda expr: packed.get(expr, expr)))]
 
 
 def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
@@ -44,15 +45,16 @@ def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
         is_turned = b.access and n.numbers and b.access.strides[n.numbers[-1]] != 1
         if is_turned and is_constant(b.value) and m.size >= _ROWS_ON_CPU and not is_for_blas(product, target):
             yield b, n
-    elif best := next(tensor_cores.candidates(product, target), None):
+    elif on_tensor_cores := tensor_cores.candidates(product, target):
+        best = on_tensor_cores[0]
         is_large = product.multiplications >= _WORTH_A_LAUNCH
         for side, operand, own, other in (a, best.a, m, n), (b, best.b, n, m):
             if not operand.aligned and (is_constant(side.value) or (is_large and other.size >= _MANY_USES)):
                 yield side, k if operand.along_k else own
     elif direct.suits(product) or cublas.ahead(product, target):
         return
-    elif tiled := next(tiles.candidates(product, target), None):
-        for side, panel, own in (a, tiled.a, m), (b, tiled.b, n):
+    elif tiled := tiles.candidates(product, target):
+        for side, panel, own in (a, tiled[0].a, m), (b, tiled[0].b, n):
             if panel.along_k and is_constant(side.value):  # it would be turned on its way to shared memory
                 yield side, own
 

@@ -13,6 +13,9 @@ from raster.ir.dtypes import DType
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node
 
+# For functions of a node or a product, about which staging and scheduling ask several times running.
+remembered = lru_cache(maxsize=8)
+
 
 class Axes(NamedTuple):
     """The node's axes that play one role, outermost first. Positions along them count in C order."""
@@ -42,7 +45,7 @@ class Side(NamedTuple):
         return self.value.access if isinstance(self.value, Load) else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Product:
     """Whatever surrounds `fold` in the node is the epilogue."""
 
@@ -64,12 +67,12 @@ class Product:
         return self.outputs * self.k.size
 
 
+@remembered
 def as_product(node: Node) -> Product | None:
     """The simplified node as a product, unless it is none or no element of either side is used twice."""
-    folds = [expr for expr in node.exprs if isinstance(expr, Fold)]
-    if len(folds) != 1 or node.mode is not Mode.DISTINCT or not node.folded:
+    if len(node.folds) != 1 or node.mode is not Mode.DISTINCT or not node.folded:
         return None
-    fold, body = folds[0], folds[0].body
+    fold, body = node.folds[0], node.folds[0].body
     if fold.op != "add" or not (isinstance(body, Apply) and body.op == "multiply"):
         return None
 
@@ -89,7 +92,6 @@ def as_product(node: Node) -> Product | None:
     return Product(node, fold, a, b, axes(outer - m - n), axes(m), axes(n), axes(k))
 
 
-@lru_cache(maxsize=8)  # each candidate schedule asks again
 def product_of(node: Node) -> Product:
     """For a node that was given a product kernel."""
     product = as_product(node)

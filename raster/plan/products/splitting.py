@@ -6,12 +6,13 @@ from raster.plan.axes import Remap, picking
 from raster.plan.exprs import apply, constant, where
 from raster.plan.nodes import Expr, Fold, Index, Load, Mode, Node
 from raster.plan.products.tensor_cores import PER_CHUNK
+from raster.plan.rewriting import with_replaced
 from raster.plan.scratch import temporary
 from raster.plan.simplify import simplified
 
 
 def in_two_launches(node: Node, split: list[Node], parts: int) -> list[Node]:
-    """`split`, the node in about so many parts, unless the node is gathered and that takes more launches."""
+    """`split` is the node in about so many parts. A gathered node gets two launches if that is fewer."""
     fits = len(split) <= 2 or not node.lookups or node.folded > 1
     return split if fits else _in_equal_parts(node, parts)
 
@@ -32,12 +33,12 @@ def _in_equal_parts(node: Node, parts: int) -> list[Node]:
     for end in range(terms, parts * length, -parts):
         body = apply(fold.op, body, _left_over(fold, rank, end - parts, parts * length))
     total = Fold(fold.op, fold.start, body)
-    reader = node.rewritten(lambda expr: total if expr is fold else expr, sizes=(*node.outer, parts))
+    reader = with_replaced(node, fold, total, sizes=(*node.outer, parts))
     return [simplified(writer), simplified(reader)]
 
 
 def _left_over(fold: Fold, axis: int, first: int, taken: int) -> Expr:
-    """The terms from `first` on, as nothing where they are among those that the parts have `taken`."""
+    """The terms from `first` on, with the fold's identity in place of those before number `taken`."""
     term = picking(range(axis + 1), ((axis, first),)).expr(fold.body)
     number = Index(first, (*[0] * axis, 1), 0)
     return where(apply("less", number, constant(taken, number.dtype, literal=False)), fold.start, term)

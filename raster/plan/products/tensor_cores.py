@@ -1,16 +1,19 @@
 """Products of 16-bit floats on tensor cores: `mma.sync` on CUDA, and cooperative matrices on Vulkan."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil, prod
 from typing import NamedTuple
 
-from raster.plan.exprs import cost, varying_axes
+from raster.ir.dtypes import FLOAT32, NAMES
+from raster.plan.arithmetic import ceil_div, round_up
+from raster.plan.exprs import cost, loads_under, varying_axes
 from raster.plan.facts import Fragment, Target
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.nodes import Access, Expr, Load, Node, walk
+from raster.plan.nodes import Access, Expr, Node, walk
 from raster.plan.overlap import reach
-from raster.plan.products.recognise import Axes, Product, Side
+from raster.plan.products.recognise import Axes, Product, Side, remembered
 from raster.plan.products.results import store_width, total_of
 
 PER_CHUNK = CHUNK // 2  # elements
@@ -70,7 +73,7 @@ class Operand(NamedTuple):
 
     def turns(self, threads: int) -> int:
         """The chunks that each thread moves in one step."""
-        return -(-self.lines // (threads // (self.length // PER_CHUNK)))
+        return ceil_div(self.lines, threads // (self.length // PER_CHUNK))
 
 
 @dataclass(frozen=True)
@@ -86,16 +89,16 @@ class TensorTiles:
     kernel = "tensor-core product"
     parts = 1
 
-    @property
+    @cached_property
     def tile(self) -> tuple[int, int, int, int]:
         """Along the batch, m, n and k."""
         return _tile(self.shape, self.fragment)
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, ...]:
         """How many tiles there are along each of those."""
         roles = (self.product.batch, self.product.m, self.product.n, self.product.k)
-        return tuple(-(-axes.size // side) for axes, side in zip(roles, self.tile, strict=True))
+        return tuple(ceil_div(axes.size, side) for axes, side in zip(roles, self.tile, strict=True))
 
     @property
     def team(self) -> int:
@@ -124,7 +127,7 @@ class TensorTiles:
     def total(self) -> Expr:
         """What the epilogue starts from. If that is 16 bits wide, two rows of fragments share a strip."""
         total = total_of(self.product)
-        pairs = self.shape.fragments[0] > 1 and total.dtype.name == self.fragment.dtype
+        pairs = self.shape.fragments[0] > 1 and NAMES[total.dtype] == self.fragment.dtype
         return total if pairs else self.product.fold
 
     @property
@@ -159,18 +162,19 @@ class TensorTiles:
         return f"{tiles} {rows}x{columns}, {depth} terms a step{stages}, vector {self.vector}{resident}"
 
 
-def candidates(product: Product, target: Target) -> Iterator[TensorTiles]:
-    fragment = _fragment(product, target)
+@remembered
+def candidates(product: Product, target: Target) -> Sequence[TensorTiles]:
+    fragment = fragment_for(product, target)
     sizes = (product.m.size, product.n.size, product.k.size)
     if fragment is None or min(sizes) < _FEWEST or prod(sizes) < _LEAST_WORK:
-        return
+        return []
     schedules = (tensor_tiles(product, target, fragment, shape) for shape in _SHAPES)
-    yield from sorted((s for s in schedules if _fits(s, target)), key=lambda s: _time(s, target))
+    return sorted((s for s in schedules if _fits(s, target)), key=lambda s: _time(s, target))
 
 
-def _fragment(product: Product, target: Target) -> Fragment | None:
-    name = product.a.dtype.name
-    if product.b.dtype.name != name or product.fold.dtype.name != "float32":
+def fragment_for(product: Product, target: Target) -> Fragment | None:
+    name = NAMES[product.a.dtype]
+    if product.b.dtype != product.a.dtype or product.fold.dtype != FLOAT32:
         return None
     if target.kind == "cuda":
         return Fragment(name, 16, 16, 16) if target.capability >= 80 and name.endswith("float16") else None
@@ -184,25 +188,35 @@ def _tile(shape: Shape, fragment: Fragment) -> tuple[int, int, int, int]:
 
 def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Shape) -> TensorTiles:
     m, n, k = shape.fragments
-    shape = shape._replace(fragments=(m, n, min(k, -(-product.k.size // fragment.k))))
+    shape = shape._replace(fragments=(m, n, min(k, ceil_div(product.k.size, fragment.k))))
     _, rows, columns, depth = _tile(shape, fragment)
     a = _operand(product.a, product.m, product, (rows, depth), target)
     b = _operand(product.b, product.n, product, (columns, depth), target)
     # Registers hold only the next step. Under Vulkan a multiprocessor has no more shared memory than one
     # workgroup may take, and a second workgroup is worth more than a second stage.
     useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1
-    stages = min(shape.stages, useful, -(-product.k.size // depth))
+    stages = min(shape.stages, useful, ceil_div(product.k.size, depth))
     shape = shape._replace(stages=stages)
     vector = min(store_width(product.node, product.n.numbers[-1]), _WIDEST)
     schedule = TensorTiles(product, shape, fragment, target.subgroup, a, b, vector)
-    return replace(schedule, resident=_resident(schedule, target))
+    resident = _resident(schedule, target)
+    return replace(schedule, resident=resident) if resident else schedule
 
 
 def _operand(side: Side, outer: Axes, product: Product, extent: tuple[int, int], target: Target) -> Operand:
+    along_k, aligned, plain = _fetching(side, outer, product)
+    lines, length = extent if along_k else extent[::-1]
+    return Operand(along_k, lines, length, aligned and target.kind == "cuda", aligned, plain)
+
+
+@remembered
+def _fetching(side: Side, outer: Axes, product: Product) -> tuple[bool, bool, bool]:
+    """An Operand's `along_k`, `aligned` and `plain`, which are the same for any tile."""
+
     def spread(axes: Axes) -> int:
         """How far apart neighbours along the axes lie, up to a chunk, summed over the side's loads."""
         axis, total = axes.numbers[-1], 0
-        for load in (expr for expr in walk([side.value]) if isinstance(expr, Load)):
+        for load in loads_under(side.value):
             scattered = axis in varying_axes(load.children)
             total += PER_CHUNK if scattered else min(abs(load.access.strides[axis]), PER_CHUNK)
         return total
@@ -214,9 +228,8 @@ def _operand(side: Side, outer: Axes, product: Product, extent: tuple[int, int],
     if access and not access.layout and access.strides[run.numbers[-1]] == 1 and _whole_chunks(run):
         others = (stride for axis, stride in enumerate(access.strides) if axis != run.numbers[-1])
         aligned = alignment(access, others) == CHUNK and run.numbers[-1] not in varying_axes(access.children)
-    lines, length = extent if along_k else extent[::-1]
     plain = bool(aligned and access and _ends_inside(access, run.numbers[-1], product.node))
-    return Operand(along_k, lines, length, aligned and target.kind == "cuda", aligned, plain)
+    return along_k, aligned, plain
 
 
 def _whole_chunks(run: Axes) -> bool:
@@ -226,7 +239,7 @@ def _whole_chunks(run: Axes) -> bool:
 
 def _ends_inside(access: Access, axis: int, node: Node) -> bool:
     """Whether the buffer holds all of the last chunk of every line, even where that overhangs the line."""
-    sizes = [-(-size // PER_CHUNK) * PER_CHUNK if k == axis else size for k, size in enumerate(node.sizes)]
+    sizes = [round_up(size, PER_CHUNK) if k == axis else size for k, size in enumerate(node.sizes)]
     return tuple(sizes) == node.sizes or (not access.step and reach(access, sizes)[1] <= access.storage.high)
 
 
@@ -238,7 +251,7 @@ def _resident(schedule: TensorTiles, target: Target) -> int:
     at_once = max(_RESIDENT_THREADS // schedule.threads, 1) * target.processors
     if schedule.counts[3] > _FEW_STEPS or schedule.tiles <= at_once or schedule.shape.overlapped:
         return 0
-    return at_once * -(-schedule.tiles // (at_once * _MOST_TILES))
+    return at_once * ceil_div(schedule.tiles, at_once * _MOST_TILES)
 
 
 def _suits(schedule: TensorTiles, target: Target) -> bool:
@@ -261,7 +274,7 @@ def _fits(schedule: TensorTiles, target: Target) -> bool:
         return False
     held = [(operand.turns(schedule.team), side) for operand, side in sides if not operand.copied]
     return (
-        schedule.shared_bytes <= max(target.shared_bytes, target.most_shared_bytes)
+        schedule.shared_bytes <= target.shared_room
         and schedule.threads <= target.max_threads
         and sum(turns for turns, _ in held) <= _MAX_HELD
         and sum(turns * PER_CHUNK * cost(walk([side.value])) for turns, side in held) <= _MAX_WORK

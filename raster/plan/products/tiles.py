@@ -1,15 +1,17 @@
 """The register-tiled product: a workgroup stages both sides in shared memory, and each thread keeps a block
 of sums in registers. It serves every dtype, and any device."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Node
 from raster.plan.products.blocks import affordable, reads_of, run_width, running_along
-from raster.plan.products.recognise import Axes, Product, Side, product_of
+from raster.plan.products.recognise import Axes, Product, Side, product_of, remembered
 
 _NARROWEST = 8  # rows or columns
 _LISTED = 3
@@ -71,55 +73,67 @@ class TiledProduct:
         return 2 * self.depth * (self.a.pitch(self.total_bytes) + self.b.pitch(self.total_bytes))
 
     def tile_counts(self, product: Product) -> tuple[int, int, int]:
-        return product.batch.size, -(-product.m.size // self.a.extent), -(-product.n.size // self.b.extent)
+        return (
+            product.batch.size,
+            ceil_div(product.m.size, self.a.extent),
+            ceil_div(product.n.size, self.b.extent),
+        )
 
     def turns(self, product: Product) -> int:
-        return -(-product.k.size // self.depth)
+        return ceil_div(product.k.size, self.depth)
 
     def groups(self, node: Node) -> int:
-        batches, down, across = self.tile_counts(product_of(node))
-        return batches * down * across
+        return prod(self.tile_counts(product_of(node)))
 
     def describe(self, node: Node) -> str:
         tile = f"{self.a.extent}x{self.b.extent}x{self.depth}"
         return f"tile {tile}, {self.rows}x{self.columns} outputs to a thread"
 
 
-def candidates(product: Product, target: Target) -> Iterator[TiledProduct]:
+@remembered
+def candidates(product: Product, target: Target) -> Sequence[TiledProduct]:
     if min(product.m.size, product.n.size) < _NARROWEST:
-        return
+        return []
     times = {}
     for shape in _SHAPES:
         schedule = _schedule(product, shape)
         if _fits(product, target, schedule):
             # Every processor waits for the busiest, and a ragged tile takes as long as a full one.
-            turns = -(-schedule.groups(product.node) // target.processors)
+            turns = ceil_div(prod(schedule.tile_counts(product)), target.processors)
             alone = shape.alone * (turns % 2)
             times[schedule] = (turns + alone) * schedule.a.extent * schedule.b.extent / shape.speed
-    yield from sorted(times, key=times.__getitem__)[:_LISTED]
+    return sorted(times, key=times.__getitem__)[:_LISTED]
 
 
 def _schedule(product: Product, shape: _Shape) -> TiledProduct:
     total_bytes = product.fold.dtype.itemsize
     rows, columns = (chunks * CHUNK // total_bytes for chunks in shape.block)
     down, across = shape.threads
-    a = _panel(product.a, product.m, product.k, down * rows, shape)
-    b = _panel(product.b, product.n, product.k, across * columns, shape)
+    a = _panel(*_widest_run(product.a, product.m, product.k), down * rows, shape)
+    b = _panel(*_widest_run(product.b, product.n, product.k), across * columns, shape)
     return TiledProduct(a, b, shape.depth, rows, columns, total_bytes)
 
 
-def _panel(side: Side, own: Axes, k: Axes, extent: int, shape: _Shape) -> Panel:
-    """Unaligned rows are fetched in narrower runs, which costs less here than shifting them."""
+def _panel(along_k: bool, widest: int, extent: int, shape: _Shape) -> Panel:
+    each = extent * shape.depth // (shape.threads[0] * shape.threads[1])
+    return Panel(extent, along_k, min(widest, each, shape.depth if along_k else extent))
+
+
+@remembered
+def _widest_run(side: Side, own: Axes, k: Axes) -> tuple[bool, int]:
+    """Whether the side runs along k, and how many neighbours one load can fetch.
+
+    Unaligned rows are fetched in narrower runs, which costs less here than shifting them.
+    """
     reads = reads_of(side)
     along_k = len(running_along(reads, k)) > len(running_along(reads, own))
     fast = k if along_k else own
-    each = extent * shape.depth // (shape.threads[0] * shape.threads[1])
-    width = min(run_width(reads, fast), each, shape.depth if along_k else extent)
+    width = run_width(reads, fast)
     for read in running_along(reads, fast):
         others = [stride for axis, stride in enumerate(read.strides) if axis != fast.numbers[-1]]
         backwards = read.strides[fast.numbers[-1]] < 0
         width = min(width, max(alignment(read, others, backwards) // read.storage.dtype.itemsize, 1))
-    return Panel(extent, along_k, width)
+    return along_k, width
 
 
 def _fits(product: Product, target: Target, schedule: TiledProduct) -> bool:

@@ -6,6 +6,7 @@ from math import gcd
 from typing import NamedTuple
 
 from raster.ir.dtypes import FLOAT32, is_half
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
@@ -69,7 +70,7 @@ class Wgmma:
     def tiles(self, node: Node) -> tuple[int, int, int]:
         """How many a cluster takes as one: batches, down and across."""
         m, n = node.sizes[self.matrices.m], node.sizes[self.matrices.n]
-        return self.matrices.batches(node.sizes), -(-m // (TILE_M * self.cluster)), -(-n // self.tile_n)
+        return self.matrices.batches(node.sizes), ceil_div(m, TILE_M * self.cluster), ceil_div(n, self.tile_n)
 
     def tile_count(self, node: Node) -> int:
         batches, down, across = self.tiles(node)
@@ -148,7 +149,7 @@ def _tilings(matrices: Matrices, total: Expr, target: Target) -> Iterator[Wgmma]
 
 def _time(schedule: Wgmma, node: Node) -> float:
     """Roughly, in the time of one step of k on one column of a tile."""
-    turns = -(-schedule.tile_count(node) * schedule.cluster // schedule.groups(node))
+    turns = ceil_div(schedule.tile_count(node) * schedule.cluster, schedule.groups(node))
     steps = max(node.sizes[-1], _STORING_STEPS) + (schedule.slab_n < schedule.tile_n) * _STORING_STEPS
     multiplying = steps * _COLUMN_COSTS[schedule.tile_n]
     instructions = cost(node.exprs) + _ITEM_INSTRUCTIONS / schedule.lanes(node)

@@ -74,7 +74,7 @@ def _on_gpu(scan: Scan, running: Running | None, target: Target, options: Option
 
 
 def _along_time(scan: Scan) -> bool:
-    """Whether that is how the result lies in memory."""
+    """Whether time is the result's fastest axis in memory."""
     return all(abs(scan.store.strides[-1]) < abs(stride) for stride in scan.store.strides[:-1])
 
 

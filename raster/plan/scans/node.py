@@ -60,7 +60,7 @@ class Recurrence(Expr):
         return Recurrence(self.carries, self.outputs, self.finals, board)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scan(Node):
     """No load sees what the scan stores: it reads memory as it was before the launch.
 
@@ -86,7 +86,7 @@ class Scan(Node):
 
     @property
     def count(self) -> int:
-        """Of steps; at least 2."""
+        """The number of steps, which is at least 2."""
         return self.sizes[-1]
 
     @property

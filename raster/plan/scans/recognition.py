@@ -6,14 +6,15 @@ from itertools import accumulate, combinations, pairwise
 from math import prod
 from operator import mul
 
-from raster.ir.dtypes import fold_dtype
 from raster.plan.axes import reordered, split
 from raster.plan.compose import Box, access_axes, fits
-from raster.plan.exprs import apply, cast, constant
+from raster.plan.destinations import stored_value
+from raster.plan.exprs import constant
 from raster.plan.facts import Options, Target
 from raster.plan.fuse import MAX_EXPRS, MAX_READS, Item, nodes_of
 from raster.plan.nodes import Access, Const, Expr, Index, Load, Node, Repeat, Storage, rewriter, walk
 from raster.plan.overlap import Footprint, colliding_axes, footprint, meet, memory
+from raster.plan.rewriting import joined_origins
 from raster.plan.scans.choices import ways
 from raster.plan.scans.node import Carry, Output, Scan, State
 
@@ -54,8 +55,7 @@ def scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage]) ->
     outputs, finals = step.outputs(read_later)
     if not (outputs or finals):
         return None
-    origins = tuple(dict.fromkeys(origin for node in body for origin in node.origins))
-    scan = _without_idle_carries(Scan.of(step.sizes, carries, outputs, finals, origins))
+    scan = _without_idle_carries(Scan.of(step.sizes, carries, outputs, finals, joined_origins(*body)))
     # A value that is never stored could still have had a stray index to report.
     complete = _raising(scan.sources) == _raising(step.loads)
     fits_registers = len(scan.exprs) <= 2 * MAX_EXPRS and len(scan.reads) <= MAX_READS
@@ -75,6 +75,7 @@ def _wanted(storage: Storage, read_later: set[Storage]) -> bool:
 
 
 def _raising(reads: Sequence[Access]) -> set[tuple[str, int, tuple[int, ...]]]:
+    """What identifies each lookup that can report a stray index."""
     return {(x.fault, read.offset, read.strides) for read in reads for x in read.lookups if x.fault}
 
 
@@ -113,7 +114,7 @@ class _Step:
         self.written: dict[Access, Expr] = {}
         self.loads: list[Access] = []  # that still go to memory
         for node in body:
-            self.written[node.store] = rewriter(self._forwarded)(_spelt_out(node))
+            self.written[node.store] = rewriter(self._forwarded)(stored_value(node))
         for place in self.lags:
             if not place.strides[-1]:
                 self._state(place, 1)  # the last step's value may be stored, though no step reads it
@@ -146,7 +147,10 @@ class _Step:
             if colliding_axes(place, sizes):
                 return False
             touched[place] = footprint(_earlier(place, lag), sizes)
-        return not any(meet(a, b) for a, b in combinations(touched.values(), 2)) and not any(
+        if any(meet(a, b) for a, b in combinations(touched.values(), 2)):
+            return False
+        # A point may load what it is about to overwrite, unless an address is made from that.
+        return not any(
             meet(footprint(load, self.sizes), area) and (_lag(load, place) != 0 or Load(load) in self.indices)
             for load in self.loads
             for place, area in touched.items()
@@ -164,23 +168,16 @@ class _Step:
         """What is stored at every step, and what only at the end."""
         wanted = [place for place in self.lags if _wanted(place.storage, read_later)]
         outputs = [Output(Load(place), self.written[place]) for place in wanted if place.strides[-1]]
-        return outputs, [
-            Output(Load(place), self.states[place, 1]) for place in wanted if not place.strides[-1]
-        ]
-
-
-def _spelt_out(node: Node) -> Expr:
-    if not node.accumulate:
-        return node.value
-    dst = node.store.storage.dtype
-    dtype = fold_dtype(dst, node.value.dtype)
-    return cast(apply(node.accumulate, cast(Load(node.store), dtype), cast(node.value, dtype)), dst)
+        finals = [Output(Load(place), self.states[place, 1]) for place in wanted if not place.strides[-1]]
+        return outputs, finals
 
 
 def _lag(read: Access, place: Access) -> int | None:
     """How many steps earlier each point stored what it now reads, if that is what it reads."""
     here, there = read.storage, place.storage
-    if memory(here) != memory(there) or here.dtype != there.dtype or read[2:] != place[2:]:
+    if memory(here) != memory(there) or here.dtype != there.dtype:
+        return None
+    if read._replace(storage=there, offset=place.offset) != place:
         return None
     if read.layout and here.origin != there.origin:
         return None

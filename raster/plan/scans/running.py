@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from raster.ir.dtypes import BOOL, DType, is_float, promote, widen
+from raster.plan.arithmetic import power_below
 from raster.plan.axes import Remap, picking
 from raster.plan.exprs import apply, cast, identity
 from raster.plan.nodes import Apply, Expr, Fold, Load, Mode, Node, rewriter
@@ -138,8 +139,7 @@ def in_blocks(running: Running, length: int) -> list[Node]:
 
 def block_length(running: Running, lines: int, least: int, most: int) -> int:
     """A power of two that gives about so many independent lines."""
-    wanted = max(prod(running.scan.sizes) // lines, 1)
-    return min(max(1 << wanted.bit_length() - 1, least), most)
+    return min(max(power_below(prod(running.scan.sizes) // lines), least), most)
 
 
 def _without_finals(scan: Scan) -> Scan:

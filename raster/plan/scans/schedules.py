@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from math import isqrt, prod
 
 from raster.ir.dtypes import UINT32, UINT64
-from raster.ir.ops import LOOPING
+from raster.plan.arithmetic import ceil_div, power_below, round_up
 from raster.plan.axes import Remap, picking
-from raster.plan.exprs import constant, cost
+from raster.plan.exprs import constant, cost, loop_trips
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Block, Run, block_for, per_chunk, single, store_bytes, store_run
 from raster.plan.launches import Piece
 from raster.plan.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Lookup, Mode, Node, Storage
 from raster.plan.scans.node import Scan
+from raster.plan.scratch import clearing
 
 _THREADS = 256
 _MAX_TRIPS = 16_384  # of a thread's loops, well inside what every Vulkan driver completes
-_TRIPS_IN_AN_OP = 64
 _MAX_WORK = 2048  # instructions of arithmetic in one thread, to bound code size
 _BUSY_THREADS = 1 << 14
 _BYTES_IN_FLIGHT = 8 << 20  # that hide the memory's latency
@@ -45,7 +45,7 @@ class Walk:
         return prod(item_counts(node.sizes, self.lanes)[:-1])
 
     def groups(self, node: Node) -> int:
-        return -(-self.items(node) // self.threads)
+        return ceil_div(self.items(node), self.threads)
 
     def describe(self, node: Node) -> str:
         ahead = self.depth * self.lanes.sides[-1]
@@ -87,15 +87,15 @@ class Sweep:
         return item_counts(node.sizes, self.run)[-1]
 
     def tiles(self, node: Node) -> int:
-        return -(-self.chunks(node) // (self.team * self.unroll))
+        return ceil_div(self.chunks(node), self.team * self.unroll)
 
     def stretch(self, node: Node) -> int:
         """How many tiles each team takes."""
         return self.tiles(node) if self.link is None else _REPAIRED if self.link.repairs else 1
 
     def groups(self, node: Node) -> int:
-        teams = prod(node.outer) * -(-self.tiles(node) // self.stretch(node))
-        return -(-teams * self.team // self.threads)
+        teams = prod(node.outer) * ceil_div(self.tiles(node), self.stretch(node))
+        return ceil_div(teams * self.team, self.threads)
 
     def describe(self, node: Node) -> str:
         if self.link and self.link.repairs:
@@ -105,19 +105,14 @@ class Sweep:
 
 
 def most_steps(scan: Scan, target: Target) -> int:
-    """That one thread may take."""
+    """How many steps one thread may take."""
     if target.kind != "vulkan":
         return scan.count
-    looping = sum(cost([expr]) > LOOPING for expr in scan.exprs)
-    return _MAX_TRIPS // max(_TRIPS_IN_AN_OP * looping, 1)
-
-
-def _power_below(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
+    return _MAX_TRIPS // max(loop_trips(scan.exprs), 1)
 
 
 def _bytes_read(scan: Scan) -> int:
-    """In each step."""
+    """By one line in each step."""
     return max(sum(read.storage.dtype.itemsize for read in scan.sources if read.strides[-1]), 1)
 
 
@@ -139,7 +134,7 @@ def walks(scan: Scan, target: Target) -> Iterator[Walk]:
         # A register holds at least one load, however narrow.
         depth = held // max(_bytes_read(scan) * lanes.count_of_lanes, 4 * len(scan.sources), 8)
         depth = min(max(depth, 4), deepest, _MAX_WORK // (lanes.count_of_lanes * max(cost(scan.exprs), 1)))
-        yield Walk(lanes, min(64, target.max_threads), _power_below(min(depth, scan.count)))
+        yield Walk(lanes, min(64, target.max_threads), power_below(min(depth, scan.count)))
 
 
 def forwards(scan: Scan) -> Scan:
@@ -157,11 +152,11 @@ def sweep(scan: Scan, target: Target) -> Sweep:
     run = store_run(replace(forwards(scan), mode=Mode.DISTINCT), 1)
     if run is None or run.axes != (time,):
         run = Run((time,), min(per_chunk(scan.store), CHUNK // 4))
-    chunks, threads = item_counts(scan.sizes, run)[-1], _power_below(min(_THREADS, target.max_threads))
+    chunks, threads = item_counts(scan.sizes, run)[-1], power_below(min(_THREADS, target.max_threads))
     most = min(_SWEPT // (run.width * max(_bytes_read(scan), 4)), _MAX_WORK // (run.width * cost(scan.exprs)))
     # Few threads to a line would each touch a sector of their own.
-    unroll = _power_below(min(most // 2 if run.slack else most, chunks // 8))
-    team = min(_power_below(2 * -(-chunks // unroll) - 1), threads)
+    unroll = power_below(min(most // 2 if run.slack else most, chunks // 8))
+    team = min(power_below(2 * ceil_div(chunks, unroll) - 1), threads)
     # A last tile that is mostly empty takes as long as a full one.
     while (
         -chunks % (team * unroll) > chunks // 8 and team > 32 and prod(scan.outer) * team > 16 * _BUSY_THREADS
@@ -183,22 +178,24 @@ def linked(scan: Scan, schedule: Sweep, target: Target, waits: bool) -> list[Nod
     if schedule.tiles(scan) >= _MANY_TILES and 2 * schedule.threads <= target.max_threads:
         schedule = replace(schedule, threads=2 * schedule.threads, team=2 * schedule.team)
     tiles = schedule.tiles(scan)
-    band = -(-(isqrt(tiles - 1) + 1) // target.subgroup) * target.subgroup
+    band = round_up(isqrt(tiles - 1) + 1, target.subgroup)
     two_subgroups = schedule.team == schedule.threads >= 2 * target.subgroup
     if not two_subgroups or band > _MOST_POLLED * target.subgroup or "atomic64" not in target.features:
         return None
     # For each line: a word that says a tile gave up, the bands' totals and the tiles'.
     size = prod(scan.outer) * (1 + band + tiles) * scan.states[0].dtype.itemsize // 4
     board = Storage("totals of tiles", UINT64, 0, size)
-    zero = constant(0, UINT64)
-    clear = Node((size,), Access(board, 0, (1,)), zero, mode=Mode.DISTINCT, origins=scan.origins)
     anywhere = Access(board, 0, (0,) * len(scan.sizes), lookups=(Lookup(constant(0, UINT32), 1, size),))
     scan = replace(scan, value=scan.recurrence.with_board(Load(anywhere)))
     chunk = schedule.run.width * _bytes_read(scan)
     ahead = _AHEAD_BYTES // (chunk * schedule.team * schedule.unroll)
     first = Link(
-        band, 0 if waits else _PATIENCE, False, ahead, min(_power_below(_LINE // chunk), schedule.unroll)
+        band, 0 if waits else _PATIENCE, False, ahead, min(power_below(_LINE // chunk), schedule.unroll)
     )
     links = [first] if waits else [first, Link(band, 1, repairs=True)]
     pieces = [Piece(scan, replace(schedule, link=link)) for link in links]
-    return [clear, *pieces] if sweep_fits(scan, replace(schedule, link=links[-1]), target) else None
+    return (
+        [clearing(board, scan.origins), *pieces]
+        if sweep_fits(scan, replace(schedule, link=links[-1]), target)
+        else None
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import gcd, prod
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.folds import serial
@@ -38,13 +39,13 @@ class WindowBlocks:
     shared_bytes = 0
 
     def counts(self, node: Node) -> list[int]:
-        return [-(-size // side) for size, side in zip(node.outer, self.sides, strict=True)]
+        return [ceil_div(size, side) for size, side in zip(node.outer, self.sides, strict=True)]
 
     def looped(self, node: Node) -> list[int]:
         return [axis for axis in range(len(node.outer), len(node.sizes)) if axis not in self.unrolled]
 
     def groups(self, node: Node) -> int:
-        return -(-prod(self.counts(node)) // self.threads)
+        return ceil_div(prod(self.counts(node)), self.threads)
 
     def describe(self, node: Node) -> str:
         block = "x".join(str(side) for side in self.sides if side > 1) or "1"
@@ -90,7 +91,7 @@ def blocks(window: Window, target: Target, sides: tuple[int, ...]) -> WindowBloc
 
 
 def _lane_counts(window: Window) -> list[int]:
-    """Of outputs to a thread, best first. Strides and large windows leave fewer registers for them."""
+    """How many outputs a thread might take, best first. Strides and large windows leave room for fewer."""
     node = window.node
     sweeps = (sweep_along(node, window.image, axis, window.taps) for axis in window.pixels[-2:])
     crowding = prod(min(sweep.period, 2) for sweep in sweeps) * (1 + (window.count(window.taps) > _FEW_TAPS))
@@ -142,12 +143,10 @@ def _takes_whole_rows(window: Window, lanes: int) -> bool:
 
 def _fitted(node: Node, axis: int, most: int) -> int:
     """The side that wastes least. A node that reads its destination may not store an output twice."""
-    size, in_place = (
-        node.sizes[axis],
-        any(memory(x.storage) == memory(node.store.storage) for x in node.reads),
-    )
+    size = node.sizes[axis]
+    in_place = any(memory(read.storage) == memory(node.store.storage) for read in node.reads)
     sides = [side for side in range(1, min(most, size) + 1) if size % side == 0 or not in_place]
-    return min(sides, key=lambda side: -(-size // side) * (side + 1))
+    return min(sides, key=lambda side: ceil_div(size, side) * (side + 1))
 
 
 def _unrolled(window: Window, lanes: int) -> tuple[int, ...]:
@@ -169,5 +168,5 @@ def _lead(window: Window, sides: tuple[int, ...]) -> tuple[int, int]:
     if axis == len(sides) - 1:
         return 0, 1
     most = max(_BURST // (sides[axis] * window.image.dtype.itemsize), 1)
-    count = -(-window.node.sizes[axis] // sides[axis])
+    count = ceil_div(window.node.sizes[axis], sides[axis])
     return axis, max(threads for threads in range(1, most + 1) if count % threads == 0)

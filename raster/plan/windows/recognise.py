@@ -1,10 +1,11 @@
 """Recognising a fold whose neighbouring outputs read some of the same elements."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
-from raster.plan.exprs import varying_axes
-from raster.plan.nodes import Access, Fold, Index, Load, Lookup, Mode, Node, walk
+from raster.plan.exprs import loads_under, varying_axes
+from raster.plan.nodes import Access, Fold, Index, Load, Lookup, Mode, Node
 from raster.plan.overlap import colliding_axes
 
 
@@ -30,11 +31,12 @@ class Window:
         return prod(self.node.sizes[axis] for axis in axes)
 
 
+@lru_cache(maxsize=4)  # staging asks, and then scheduling
 def as_window(node: Node) -> Window | None:
     """For a simplified node."""
     if node.mode is not Mode.DISTINCT or len(node.folds) != 1 or not node.outer:
         return None
-    loads = [expr for expr in walk(node.folds) if isinstance(expr, Load)]
+    loads = loads_under(*node.folds)
     for image in loads:
         if taps := _sliding(node, image.access):
             outer, moving = range(len(node.outer)), varying_axes([image])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple
 
-from raster.plan.exprs import varying_axes
+from raster.plan.exprs import loads_under, varying_axes
 from raster.plan.nodes import Expr, Index, Load, Lookup, Node, walk
 from raster.plan.products.recognise import Product
 from raster.plan.windows.recognise import as_window, mask_of
@@ -79,13 +79,13 @@ def as_swept(product: Product) -> Swept | None:
 
 
 def masks_along(image: Expr, axis: int) -> list[tuple[Load, Lookup]]:
-    loads = (expr for expr in walk([image]) if isinstance(expr, Load))
+    loads = loads_under(image)
     return [(load, x) for load in loads for x in load.access.lookups if axis in varying_axes([x.index])]
 
 
 def _can_stage(image: Expr, columns: int) -> bool:
     """Whether each row of the image is one run of pixels between zeros."""
-    if not all(mask_of(x) for load in walk([image]) if isinstance(load, Load) for x in load.access.lookups):
+    if not all(mask_of(x) for load in loads_under(image) for x in load.access.lookups):
         return False
     match masks_along(image, columns):
         case []:

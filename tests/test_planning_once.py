@@ -1,0 +1,109 @@
+"""Planning saves work by sharing expressions and answers. That must never show in a plan."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import prod
+from threading import Barrier
+
+import numpy as np
+import pytest
+from node_interpreter import check_plan
+
+import raster as rs
+from raster.codegen.generate import generate
+from raster.plan import liveness
+from raster.plan.facts import Target
+from raster.plan.nodes import Expr
+from raster.plan.planner import make_plan
+from raster.plan.products import choices
+
+H100 = Target("cuda", processors=132, capability=90, most_shared_bytes=227 << 10)
+
+
+def view(name, *shape, dtype="float32", scratch=False):
+    return rs.Buffer(name, prod(shape), dtype, scratch).view(shape)
+
+
+def convolution(k, dtype):
+    y, x = view(f"y{k}", 4, 64, 28, 28, dtype=dtype), view(f"x{k}", 4, 38, 28, 28, dtype=dtype)
+    return rs.Conv2d(y, x, view(f"w{k}", 64, 38, 3, 3, dtype=dtype), padding=(1, 1))
+
+
+def product(k, dtype, m=256, n=256, terms=256):
+    a, b = view(f"a{k}", m, terms, dtype=dtype), view(f"b{k}", terms, n, dtype=dtype)
+    return rs.MatMul(view(f"y{k}", m, n, dtype=dtype), a, b)
+
+
+def long_product(k, dtype):
+    return product(k, dtype, m=2, n=2, terms=70_001)
+
+
+def gathered_product(k, dtype):
+    expert = rs.Lookup(view(f"ids{k}", 2, 1, 1, dtype="int32"), 256 * 256, 4)
+    b = rs.View(rs.Buffer(f"b{k}", 4 * 256 * 256, dtype), (2, 256, 256), (0, 256, 1), lookups=[expert])
+    return rs.MatMul(view(f"y{k}", 2, 256, 256, dtype=dtype), view(f"a{k}", 2, 256, 256, dtype=dtype), b)
+
+
+def kernels(steps):
+    plan = make_plan(rs.Program(steps), H100)
+    return [generate(launch, plan.arena, H100) for launch in plan.distinct_launches()]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("layer", [convolution, product, long_product, gathered_product])
+def test_a_repeated_layer_gets_the_kernels_that_it_would_get_by_itself(layer, dtype, monkeypatch):
+    steps = [layer(k, dtype) for k in range(3)]
+    copied = kernels(steps)
+    for module in "planner", "schedule":
+        monkeypatch.setattr(f"raster.plan.{module}.OnceForAlike", lambda function: function)
+    assert copied == kernels(steps)
+
+
+def test_repeated_layers_are_staged_once_and_keep_their_own_arrays(monkeypatch):
+    staged, stages = [], choices.stages
+    monkeypatch.setattr(choices, "stages", lambda node, target: staged.append(node) or stages(node, target))
+    program, rng = rs.Program([long_product(k, "float32") for k in range(3)]), np.random.default_rng(0)
+    arrays = {x.name: rng.integers(-3, 4, x.count).astype(x.dtype) for x in program.arguments}
+    assert "partial folds" in str(check_plan(program, arrays, H100))
+    assert len(staged) == 1
+
+
+def test_threads_that_build_an_expression_at_once_get_one_object():
+    """Passes find a part of a node by identity, and would silently miss an equal copy."""
+    both = Barrier(2)
+
+    @dataclass(frozen=True, eq=False)
+    class Slow(Expr):
+        number: int
+
+        def __post_init__(self):
+            both.wait(30)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(Slow, [7, 7])
+    assert first is second
+
+
+def test_scratch_is_proved_whole_once_for_all_its_readers(monkeypatch):
+    compared, meet = [], liveness.meet
+    monkeypatch.setattr(liveness, "meet", lambda *pair: compared.append(pair) or meet(*pair))
+    rows = view("rows", 8, 4, scratch=True)
+    writers = [rs.Region(rows[k], view("x", 4)) for k in range(8)]
+    readers = [rs.Region(view(f"y{k}", 8, 4), rows) for k in range(50)]
+    make_plan(rs.Program([rs.Loop(3, writers + readers)]), H100)
+    assert 0 < len(compared) <= 2 * 8 * 7 // 2
+
+
+def test_planning_a_float16_product_does_not_import_bfloat16():
+    script = """
+import sys
+import raster as rs
+from raster.plan.facts import Target
+from raster.plan.planner import make_plan
+y, a, b = (rs.Buffer(name, 1001 * 1001, "float16").view(1001, 1001) for name in "yab")
+plan = make_plan(rs.Program([rs.MatMul(y, a, b)]), Target("cuda", capability=80))
+assert "aligned copy" in str(plan) and "ml_dtypes" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

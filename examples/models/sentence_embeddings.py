@@ -1,6 +1,6 @@
 """Sentence embeddings with Xenova/all-MiniLM-L6-v2, at several batch sizes and lengths.
 
-It needs onnx, onnxruntime, tokenizers and huggingface_hub, and downloads 90 MB.
+It needs onnx, onnxruntime, huggingface_hub and tokenizers 1.0 or later, and downloads 90 MB.
 """
 
 import argparse
@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import raster as rs
 import raster.onnx
@@ -28,12 +28,11 @@ def pooled(tokens, mask):
 
 def main(device):
     path = hf_hub_download(MODEL, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding()  # to the longest of a batch
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     ours, theirs = raster.onnx.prepare(path, device), onnxruntime.InferenceSession(path)
 
     def embed(sentences):
-        encoded = tokenizer.encode_batch(sentences)
+        encoded = tokenizer.encode_batch(sentences, padding=Padding())  # to the longest of them
         inputs = {
             "input_ids": np.int64([x.ids for x in encoded]),
             "attention_mask": np.int64([x.attention_mask for x in encoded]),

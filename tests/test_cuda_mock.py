@@ -14,7 +14,7 @@ import pytest
 import raster as rs
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, PART, ZERO, Kernel, Word
 from raster.devices import disk, registry
-from raster.devices.cuda import driver, handles, nvrtc, replay
+from raster.devices.cuda import cards, driver, handles, nvrtc, replay
 from raster.devices.cuda.replay import REPEATS
 from raster.devices.stages import Stage
 from raster.runtime import dlpack, faults, frameworks, transfer
@@ -51,7 +51,7 @@ class Driver:
         self.log, self.launches, self.failure, self.capturing = [], [], 0, None
         self.contexts, self.page = defaultdict(list), np.ones(4096, np.uint8)
         self.blocks = {}
-        attributes = {95: 1, 1: 1024, 8: 48 << 10, 16: 132, 75: 9, 76: 0, 97: 227 << 10}
+        self.attributes = attributes = {95: 1, 1: 1024, 8: 48 << 10, 16: 132, 75: 9, 76: 0, 97: 227 << 10}
         for name, value in {"cuDriverGetVersion": 13000, "cuDeviceGetCount": 1, "cuDeviceGet": 0}.items():
             self.offer(name, 1, lambda out, value=value: self.put(out, value, ctypes.c_int))
         self.offer("cuDeviceGetAttribute", 2, lambda out, n: self.put(out, attributes[n & 255], ctypes.c_int))
@@ -220,6 +220,27 @@ def copier(device="auto"):
     return rs.Executor(rs.Region(y.view(), x.view()), device)
 
 
+def test_compiling_for_an_architecture_plans_for_the_card_that_the_driver_describes(mock):
+    assert mock.device.target in cards.relatives(cards.typical("sm_90"))
+
+
+def test_a_card_from_before_volta_is_refused(mock, monkeypatch):
+    monkeypatch.setattr(nvrtc, "architectures", lambda: [61, 70, 90])
+    monkeypatch.setattr(registry, "_opened", {})
+    mock.attributes |= {75: 6, 76: 1}
+    with pytest.raises(rs.UnsupportedError, match=r"is sm_61.*sm_70"):
+        registry.open_device("cuda")
+
+
+def test_a_full_card_is_left_out_of_the_list(mock, monkeypatch):
+    monkeypatch.setattr(registry, "_opened", {})
+    monkeypatch.setattr(registry, "KINDS", ("cuda",))
+    mock.offer("cuDevicePrimaryCtxRetain", 0, lambda: driver.OUT_OF_MEMORY)
+    assert rs.devices() == ["reference"]
+    with pytest.raises(MemoryError):
+        rs.empty(1, device="cuda")
+
+
 def test_a_launch_packs_its_words_and_borrows_the_context(mock):
     words = (Word(FIRST_ARGUMENT, -8, 4), Word(ZERO, -1), Word(FAULTS), Word(ITERATION), Word(ZERO, 0, -2))
     run = mock.device.load(Kernel("source", words, groups=70_000, threads=256))
@@ -379,6 +400,13 @@ def test_memory_lent_to_another_stream_is_reused_only_after_a_wait(mock, stream)
     assert rs.memory("cuda").used == 0
     rs.release_memory("cuda")
     assert not mock.blocks and mock.log.count(("wait", "all")) == 3
+
+
+@pytest.mark.parametrize("stream", [-2, 2**64, "default", 1.5])
+def test_what_is_no_stream_never_reaches_the_driver(mock, stream):
+    with pytest.raises(ValueError, match="stream"):
+        rs.empty(4, device="cuda").__dlpack__(stream=stream)
+    assert not mock.log
 
 
 def test_the_first_launch_is_not_refused(mock):

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -241,6 +242,37 @@ def test_anything_with_dlpack_works_in_place(wrap, device):
 def test_dlpacks_read_only_flag_is_respected():
     with pytest.raises(ValueError, match="read-only"):
         copier(1)(x=floats(1), y=Stranger(np.broadcast_to(floats(1), 1)))
+
+
+def test_a_read_only_tensor_is_copied_for_a_consumer_that_cannot_be_told():
+    tensor = rs.to_device(floats(3), "cpu")
+    frozen = view_of(tensor, (3,), (1,), 0, read_only=True)
+    shared = np.from_dlpack(frozen)
+    assert shared.ctypes.data == tensor.address and not shared.flags.writeable
+    copy = np.from_dlpack(OldStranger(frozen))
+    assert copy.ctypes.data != tensor.address and copy.tolist() == [0, 1, 2]
+    with pytest.raises(BufferError, match="read-only"):
+        frozen.__dlpack__(max_version=(0, 8), copy=False)
+
+
+def used_capsule():
+    capsule = floats(1).__dlpack__()
+    np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
+    return capsule
+
+
+@pytest.mark.parametrize(
+    "methods",
+    [
+        {"__dlpack__": lambda self, **options: used_capsule()},
+        {"__dlpack__": lambda self, **options: None},
+        {"__dlpack_device__": lambda self: self.absent},
+        {"__dlpack_device__": lambda self: np.zeros(1, "U1").__dlpack__()},
+    ],
+)
+def test_a_producer_that_fails_is_named(methods):
+    with pytest.raises(rs.RasterError, match="'x' could not be read through DLPack"):
+        copier(1)(x=type("Failing", (Stranger,), methods)(floats(1)), y=floats(1))
 
 
 def test_negative_strides_sent_as_huge_positive_ones():

@@ -233,3 +233,14 @@ def test_the_example_runs_with_the_validation_layer_silent():
     run = subprocess.run([sys.executable, script], env=os.environ | layer, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
     assert run.stdout.startswith("mean brightness") and run.stdout.count("\n") == 1
+
+
+def test_a_device_from_before_vulkan_1_3_works(kp, monkeypatch):
+    from raster.devices.kompute import device
+    from raster.devices.vulkan import adapter, instance
+
+    monkeypatch.setattr(adapter, "VERSION", 2 << 22)
+    monkeypatch.setattr(device, "all_adapters", instance.all_adapters.__wrapped__)
+    manager = kp.Manager()
+    assert open_device(resolve(manager)).total_memory() > 0
+    assert rs.jit(lambda x: x + 1, device=manager)(np.float32([1, 2])).tolist() == [2, 3]

@@ -183,6 +183,23 @@ except UnsupportedError as error:
     assert advice in run_python(code).stdout
 
 
+def test_a_loader_from_before_1_3_is_refused():
+    code = """
+import vulkan as package
+class Old:
+    def __getattr__(self, name, real=package.lib):
+        return getattr(real, name.replace("vkCmdPipelineBarrier2", "absent"))
+package.lib = Old()
+from raster.devices import vulkan
+from raster.errors import UnsupportedError
+assert vulkan.count() == 0
+try:
+    vulkan.open(0)
+except UnsupportedError as error:
+    print(error)"""
+    assert "loader is older than 1.3" in run_python(code).stdout
+
+
 @pytest.mark.skipif(not (instance.validating or IN_CI), reason="the validation layer is not running")
 def test_the_validation_layer_is_heard(gpu):
     info = api.new("FenceCreateInfo", flags=1 << 20)
@@ -390,6 +407,21 @@ def test_a_driver_out_of_memory_is_a_memory_error(fresh, monkeypatch):
         with pytest.raises(RasterMemoryError, match="out of memory"):
             fresh.allocate(100)
     assert get(fresh, put(fresh, np.int32([7])).address, 1) == 7
+
+
+def test_the_number_of_allocations_has_a_limit(fresh, monkeypatch):
+    room, kept = 3, []
+    limits = fresh._adapter.limits
+    monkeypatch.setattr(limits, "maxMemoryAllocationCount", len(fresh._context.allocations) + room)
+    with pytest.raises(RasterMemoryError):
+        for _ in range(room + 1):
+            kept.append(fresh.allocate(5 * MIB))
+    assert len(kept) == room
+    if fresh._context.descriptors.capacity:
+        with pytest.raises(RasterMemoryError, match="maxMemoryAllocationCount"):
+            fresh.images.allocate((1, 1, 4), (1, 1, 1, 1))
+    kept.pop()
+    assert fresh.allocate(7 * MIB).address
 
 
 def test_one_allocation_has_a_limit(gpu):

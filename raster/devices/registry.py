@@ -9,7 +9,7 @@ from typing import Any
 
 from raster.devices import kompute
 from raster.devices.base import Device
-from raster.errors import DeviceError, RasterTypeError, RasterValueError, UnsupportedError
+from raster.errors import DeviceError, RasterMemoryError, RasterTypeError, RasterValueError, UnsupportedError
 
 KINDS = ("cuda", "vulkan", "kompute", "cpu", "reference")  # best first
 HOSTS = ("cpu", "reference")  # these work on host memory in place
@@ -134,7 +134,7 @@ def _working(kind: str) -> list[str]:
 def _opens(name: str) -> bool:
     try:
         open_device(name)
-    except (UnsupportedError, DeviceError):
+    except (UnsupportedError, DeviceError, RasterMemoryError):  # other processes may have filled the card
         return False
     return True
 

@@ -5,6 +5,8 @@ code runs when a consumer lets go, which it may do from any thread or while the 
 """
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -87,15 +89,17 @@ def export(
 
 def borrow(array: Any, label: str) -> Operand:
     """The array's memory, ready on the default stream. Its owner is the capsule, which frees it in turn."""
-    device_type, index = array.__dlpack_device__()
+    with _blaming(label):
+        device_type, index = array.__dlpack_device__()
     if device_type in (CPU, CUDA_HOST):
         device, options = "cpu", {}
     elif device_type in (CUDA, CUDA_MANAGED):
         device, options = open_device(numbered("cuda", index)).name, {"stream": LEGACY_STREAM}
     else:
         raise UnsupportedError(f"{label} is on DLPack device type {int(device_type)}; copy it to the host")
-    capsule = _ask(array, options, label)
-    tensor, versioned = _contents(capsule)
+    with _blaming(label):
+        capsule = _ask(array, options)
+        tensor, versioned = _contents(capsule)
     if versioned is not None and versioned.major != 1:
         raise UnsupportedError(f"{label} speaks DLPack {versioned.major}, and raster only version 1")
     code = (tensor.code, tensor.bits, tensor.lanes)
@@ -110,13 +114,19 @@ def borrow(array: Any, label: str) -> Operand:
     return Operand(device, address, shape, strides, dtype, (array, capsule), None, frozen)
 
 
-def _ask(array: Any, options: dict[str, int], label: str) -> Any:
+def _ask(array: Any, options: dict[str, int]) -> Any:
     try:
-        try:
-            return array.__dlpack__(max_version=(1, 0), **options)
-        except TypeError:  # a producer from before version 1
-            return array.__dlpack__(**options)
-    except (BufferError, RuntimeError, TypeError) as error:
+        return array.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # a producer from before version 1
+        return array.__dlpack__(**options)
+
+
+@contextmanager
+def _blaming(label: str) -> Iterator[None]:
+    """Producers refuse with errors of their own choosing."""
+    try:
+        yield
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise RasterTypeError(f"{label} could not be read through DLPack: {error}") from error
 
 

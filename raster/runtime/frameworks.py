@@ -202,10 +202,7 @@ class JaxKind(ForeignKind):
             raise RasterValueError(f"{label} is a JAX array that has been deleted or donated")
         if isinstance(array.dtype, np.dtype):
             supported_dtype(array.dtype, label)
-        try:
-            return super().read(array, label)._replace(frozen="a JAX array, which is immutable")
-        except BufferError as error:  # sharded over several devices
-            raise RasterTypeError(f"{label} could not be read through DLPack: {error}") from error
+        return super().read(array, label)._replace(frozen="a JAX array, which is immutable")
 
     def allocator(self, shape: Shape, dtype: DType, device: str) -> Callable[[], Any]:
         allocate = super().allocator(shape, dtype, device)

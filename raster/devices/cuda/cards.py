@@ -6,6 +6,7 @@ from typing import NamedTuple
 from raster.devices import disk
 from raster.errors import RasterValueError
 from raster.plan.facts import Target
+from raster.plan.persistent.choices import COOPERATIVE
 from raster.plan.products.cublas import FEATURE
 
 
@@ -35,7 +36,10 @@ def typical(arch: str) -> Target:
     if (capability := known.get(arch.removesuffix("a"))) is None:
         raise RasterValueError(f"unknown architecture {arch!r}; use one of {', '.join(known)}")
     kib, processors = ARCHITECTURES[capability]
-    return Target("cuda", processors[0], capability=capability, most_shared_bytes=kib << 10)
+    features = Target.features | {COOPERATIVE}
+    return Target(
+        "cuda", processors[0], features=features, capability=capability, most_shared_bytes=kib << 10
+    )
 
 
 def relatives(card: Target) -> list[Target]:

@@ -36,6 +36,7 @@ _MOST_SHARED_BYTES = 97  # CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 _POINTER_DEVICE = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _PORTABLE_AND_MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+_OLDEST_CARD = 70  # from which kernels can have __grid_constant__ arguments and ordered loads and stores
 _PAGE = 4096
 _MANY_KERNELS, _COMPILERS = 4, 8
 KEPT_KERNELS = 1024  # besides those that a plan or a caller's graph holds
@@ -46,6 +47,11 @@ class CudaDevice(Device):
         self.index, self.name = index, f"cuda:{index}" if index else "cuda"
         self._device = driver.query("cuDeviceGet", c_int, index)
         self._capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
+        if self._capability < _OLDEST_CARD:
+            raise UnsupportedError(
+                f"{self.name!r} is sm_{self._capability}, and raster needs sm_{_OLDEST_CARD} (Volta) or later; "
+                "'vulkan' may run on this card"
+            )
         # Precompiled kernels need no compiler.
         self._compiles = nvrtc.installed() or not disk.holds_precompiled("cubin")
         self._check_libraries()
@@ -58,7 +64,7 @@ class CudaDevice(Device):
         self._handles = Handles()
         self._compiled = lru_cache(KEPT_KERNELS)(self._compile)
         release = nvrtc.version() if self._compiles else (driver.version() // 1000, 1)
-        long_parameters = driver.version() >= 12010 and release >= (12, 1) and self._capability >= 70
+        long_parameters = driver.version() >= 12010 and release >= (12, 1)
         optional = {FEATURE: cublas.installed(release[0]), COOPERATIVE: self._attribute(_COOPERATIVE_LAUNCH)}
         self.target = Target(
             "cuda",

@@ -54,7 +54,7 @@ class KomputeDevice(Device):
         self._limits = limits = self._adapter.limits
         self.target = Target(
             "vulkan",
-            max_threads=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            max_threads=self._adapter.max_threads,
             shared_bytes=limits.maxComputeSharedMemorySize,
             max_words=MAX_WORDS,
             features=frozenset({"bindings"}),

@@ -27,7 +27,6 @@ def count() -> int:
 
 
 def open(index: int) -> Device:
-    from raster.devices.vulkan.device import VulkanDevice
     from raster.devices.vulkan.instance import usable_adapters
 
     require_kernels()
@@ -39,5 +38,7 @@ def open(index: int) -> Device:
             present = ", ".join(adapter.model for adapter in adapters)
             raise UnsupportedError(f"there is no device {name}: Vulkan offers {len(adapters)} ({present})")
         if index not in _opened:
+            from raster.devices.vulkan.device import VulkanDevice  # which needs a loader for 1.3
+
             _opened[index] = VulkanDevice(adapters[index], name)
         return _opened[index]

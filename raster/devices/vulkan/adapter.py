@@ -103,7 +103,7 @@ ASSUMED_PROCESSORS = 32  # of a GPU that does not tell
 
 
 class Adapter:
-    """Unless `lacks` is empty, only `model`, `kind` and `rank` may be used besides."""
+    """Unless `lacks` is empty, only the attributes that `__init__` sets may be used."""
 
     def __init__(self, instance: Handle, handle: Handle) -> None:
         self._instance, self.handle = instance, handle
@@ -113,18 +113,24 @@ class Adapter:
         self.kind = KINDS.get(self._core.deviceType, "other")
         self.rank = list(KINDS.values()).index(self.kind)
         self.limits = self._core.limits
-        if self._core.apiVersion < VERSION:
-            self.lacks = ["Vulkan 1.3"]
-            return
+        self.max_threads: int = min(
+            self.limits.maxComputeWorkGroupInvocations, self.limits.maxComputeWorkGroupSize[0]
+        )
+        self.lacks = self._survey() if self._core.apiVersion >= VERSION else ["Vulkan 1.3"]
+        self.memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(handle, self.memory)
+
+    def _survey(self) -> list[str]:
+        """Learn its extensions, features and queues. Returns what it lacks."""
+        handle = self.handle
         offered = listing("vkEnumerateDeviceExtensionProperties", "ExtensionProperties", handle, NULL)
         self._extensions = {text(extension.extensionName) for extension in offered}
         self._supported = self._supported_features()
         self._families = listing("vkGetPhysicalDeviceQueueFamilyProperties", "QueueFamilyProperties", handle)
-        self.lacks = [feature for feature in REQUIRED if feature not in self._supported]
+        lacks = [feature for feature in REQUIRED if feature not in self._supported]
         if not any(family.queueFlags & lib.VK_QUEUE_COMPUTE_BIT for family in self._families):
-            self.lacks.append("a compute queue")
-        self.memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
-        lib.vkGetPhysicalDeviceMemoryProperties(handle, self.memory)
+            lacks.append("a compute queue")
+        return lacks
 
     @property
     def queue_family(self) -> int:
@@ -167,9 +173,7 @@ class Adapter:
         return Target(
             "vulkan",
             processors=self._processors(),
-            max_threads=min(
-                self.limits.maxComputeWorkGroupInvocations, self.limits.maxComputeWorkGroupSize[0]
-            ),
+            max_threads=self.max_threads,
             shared_bytes=self.limits.maxComputeSharedMemorySize,
             features=frozenset(self._optional() + self._float_controls()),
             subgroup=self._subgroup(),

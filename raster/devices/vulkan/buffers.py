@@ -9,7 +9,7 @@ import numpy as np
 from raster.devices.base import Bytes
 from raster.devices.pool import Slab
 from raster.devices.vulkan.adapter import Adapter
-from raster.devices.vulkan.api import NULL, CallError, call, chain, check, create, ffi, lib, new
+from raster.devices.vulkan.api import NULL, CallError, call, chain, check, ffi, lib, new
 from raster.devices.vulkan.context import Context
 from raster.errors import RasterMemoryError
 
@@ -85,7 +85,7 @@ class Buffer:
         info = new("MemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=index)
         flags = new("MemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
         export = [new("ExportMemoryAllocateInfo", handleTypes=_DESCRIPTOR)] if shareable else []
-        self._memory = create("vkAllocateMemory", "DeviceMemory", device, chain(info, flags, *export), NULL)
+        self._memory = self._context.allocate_memory(chain(info, flags, *export))
         self._memory_size: int = needs.size
         call("vkBindBufferMemory", device, self.handle, self._memory, 0)
         if location is not Location.DEVICE:
@@ -109,4 +109,4 @@ class Buffer:
         if self._shared is not None:
             self._shared.destroy()
         lib.vkDestroyBuffer(self._context.handle, self.handle, NULL)
-        lib.vkFreeMemory(self._context.handle, self._memory, NULL)
+        self._context.free_memory(self._memory)

@@ -9,7 +9,7 @@ from math import prod
 
 from raster.devices.base import Usage
 from raster.devices.registry import release_gpu_memory
-from raster.devices.vulkan.api import NULL, CallError, call, create, ffi, lib, new
+from raster.devices.vulkan.api import NULL, CallError, call, ffi, lib, new
 from raster.devices.vulkan.buffers import OUT_OF_MEMORY, Location, memory_type
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.queue import Queue
@@ -59,7 +59,7 @@ class Image:
         self.nbytes: int = needs.size
         index = memory_type(context.adapter, Location.DEVICE, needs.memoryTypeBits)
         info = new("MemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=index)
-        self._memory = create("vkAllocateMemory", "DeviceMemory", context.handle, info, NULL)
+        self._memory = context.allocate_memory(info)
         call("vkBindImageMemory", context.handle, self.handle, self._memory, 0)
         info = new("ImageViewCreateInfo", image=self.handle, format=texel, subresourceRange=_WHOLE)
         info.viewType = lib.VK_IMAGE_VIEW_TYPE_2D
@@ -81,7 +81,7 @@ class Image:
         """No queued work may still use it."""
         lib.vkDestroyImageView(self._context.handle, self.view, NULL)
         lib.vkDestroyImage(self._context.handle, self.handle, NULL)
-        lib.vkFreeMemory(self._context.handle, self._memory, NULL)
+        self._context.free_memory(self._memory)
 
 
 class Lease:

@@ -53,6 +53,10 @@ def all_adapters() -> list[Adapter]:
 @cache
 def usable_adapters() -> list[Adapter]:
     """Those that have all that raster needs, fastest kind first. Raises if there is none."""
+    if not hasattr(lib, "vkCmdPipelineBarrier2"):  # the driver behind it may be newer, and say so
+        raise UnsupportedError(
+            "the Vulkan loader is older than 1.3: update it (libvulkan1 on Debian and Ubuntu)"
+        )
     adapters = sorted(all_adapters(), key=lambda adapter: adapter.rank)
     usable = [adapter for adapter in adapters if not adapter.lacks]
     if not usable:

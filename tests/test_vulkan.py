@@ -31,6 +31,7 @@ except UnsupportedError as error:
 from raster.devices.vulkan import (
     api,
     batches,
+    dispatches,
     faults,
     glslang,
     instance,
@@ -339,7 +340,7 @@ def test_a_kernel_may_have_no_words(gpu):
 @pytest.mark.parametrize("groups", [1, 7, 8, 20, 35])
 def test_groups_fold_within_a_lowered_limit(gpu, monkeypatch, groups):
     monkeypatch.setattr(gpu, "max_groups", (7, 5))
-    columns, rows = pipelines.fold_groups(groups, 7, 5)
+    columns, rows = dispatches.fold_groups(groups, 7, 5)
     assert columns <= 7 and rows <= 5 and groups <= columns * rows < groups + rows
     memory = zeros(gpu, 40)
     gpu.load(increment(groups))(slots(memory.address, memory.address), 0)

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from raster.devices.base import Usage
 from raster.devices.ranges import include, take
+from raster.devices.registry import release_gpu_memory
 from raster.errors import RasterMemoryError, RasterValueError
 
 ALIGNMENT = 256
@@ -136,6 +137,13 @@ class Pool:
             self._release_unused()
 
     def _find_piece(self, nbytes: int, size: int) -> Piece:
+        try:
+            return self._take_piece(nbytes, size)
+        except RasterMemoryError:
+            release_gpu_memory()
+        return self._take_piece(nbytes, size)
+
+    def _take_piece(self, nbytes: int, size: int) -> Piece:
         with self._lock:
             self._collect_freed()
             spare = self._spare.get(size)

@@ -22,9 +22,8 @@ from raster.devices.cuda.replay import LAUNCHES_IN_A_GRAPH, WORDS_IN_A_GRAPH, Re
 from raster.devices.cuda.tensor_maps import with_tensor_maps
 from raster.devices.cuda.timer import time_steps
 from raster.devices.pool import Pool
-from raster.devices.registry import release_gpu_memory
 from raster.devices.stages import Stage
-from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
+from raster.errors import DeviceError, UnsupportedError
 from raster.plan.facts import Target
 from raster.plan.persistent.choices import COOPERATIVE
 from raster.plan.products.cublas import FEATURE
@@ -49,7 +48,7 @@ class CudaDevice(Device):
         self._capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
         if self._capability < _OLDEST_CARD:
             raise UnsupportedError(
-                f"{self.name!r} is sm_{self._capability}, and raster needs sm_{_OLDEST_CARD} (Volta) or later; "
+                f"{self.name!r} is sm_{self._capability}, and raster needs sm_{_OLDEST_CARD} or later; "
                 "'vulkan' may run on this card"
             )
         # Precompiled kernels need no compiler.
@@ -109,10 +108,6 @@ class CudaDevice(Device):
 
     def allocate(self, nbytes: int) -> Memory:
         """It belongs to the default stream."""
-        try:
-            return self.pool.allocate(nbytes)
-        except RasterMemoryError:
-            release_gpu_memory()
         return self.pool.allocate(nbytes)
 
     def usage(self) -> Usage:

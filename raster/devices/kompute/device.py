@@ -19,8 +19,8 @@ from raster.codegen.kernel import FAULTS, Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Usage
 from raster.devices.kompute import shaders
 from raster.devices.kompute.blocks import block_of, is_alive, tensor_at
+from raster.devices.vulkan.dispatches import fold_groups
 from raster.devices.vulkan.instance import all_adapters, refuse_after_fork
-from raster.devices.vulkan.pipelines import fold_groups
 from raster.errors import DeviceError, RasterMemoryError, UnsupportedError
 from raster.plan.facts import Target
 

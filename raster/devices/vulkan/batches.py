@@ -7,7 +7,8 @@ from itertools import starmap
 from time import perf_counter
 from typing import Any
 
-from raster.devices.vulkan.api import NULL, Handle, Struct, chain, create, ffi, lib, new
+from raster.devices.vulkan.api import NULL, Handle, chain, create, ffi, lib, new
+from raster.devices.vulkan.barriers import AFTER_TABLES, BEFORE_HOST
 from raster.devices.vulkan.buffers import Buffer
 from raster.devices.vulkan.context import LOST, Context
 
@@ -21,38 +22,6 @@ SPIN_SECONDS = 0.02
 WAIT_SLICE_NANOSECONDS = 50_000_000  # Python handles Ctrl-C between slices
 SLICES_A_PROBE = 20
 
-_COMPUTE = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
-_TRANSFER = lib.VK_PIPELINE_STAGE_TRANSFER_BIT
-_WRITES = lib.VK_ACCESS_SHADER_WRITE_BIT | lib.VK_ACCESS_TRANSFER_WRITE_BIT
-_READS = lib.VK_ACCESS_SHADER_READ_BIT | lib.VK_ACCESS_TRANSFER_READ_BIT
-
-
-class Barrier:
-    """An argument for vkCmdPipelineBarrier2. Each side is (stages, accesses)."""
-
-    def __init__(self, before: tuple[int, int], after: tuple[int, int]) -> None:
-        self._memory = new(
-            "MemoryBarrier2",
-            srcStageMask=before[0],
-            srcAccessMask=before[1],
-            dstStageMask=after[0],
-            dstAccessMask=after[1],
-        )
-        self.info: Struct = new("DependencyInfo", memoryBarrierCount=1, pMemoryBarriers=self._memory)
-
-
-BETWEEN_COMMANDS = Barrier((_COMPUTE | _TRANSFER, _WRITES), (_COMPUTE | _TRANSFER, _READS | _WRITES))
-BETWEEN_KERNELS = Barrier(
-    (_COMPUTE, lib.VK_ACCESS_SHADER_WRITE_BIT),
-    (_COMPUTE, lib.VK_ACCESS_SHADER_READ_BIT | lib.VK_ACCESS_SHADER_WRITE_BIT),
-)
-AFTER_TABLES = Barrier(
-    (_TRANSFER, lib.VK_ACCESS_TRANSFER_WRITE_BIT), (_COMPUTE, lib.VK_ACCESS_SHADER_READ_BIT)
-)
-_BEFORE_HOST = Barrier(
-    (_COMPUTE | _TRANSFER, _WRITES),
-    (lib.VK_PIPELINE_STAGE_HOST_BIT, lib.VK_ACCESS_HOST_READ_BIT | lib.VK_ACCESS_HOST_WRITE_BIT),
-)
 _BEGIN = new("CommandBufferBeginInfo", flags=lib.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 
 
@@ -152,7 +121,7 @@ class Batch:
         self._info.pCommandBuffers = self._both if self.tables else self._both + 1
         calls = [
             *(self._prologue_calls() if self.tables else ()),
-            (lib.vkCmdPipelineBarrier2, self.commands, _BEFORE_HOST.info),
+            (lib.vkCmdPipelineBarrier2, self.commands, BEFORE_HOST.info),
             (lib.vkEndCommandBuffer, self.commands),
             (lib.vkQueueSubmit, queue, 1, self._info, NULL),
         ]

@@ -8,19 +8,18 @@ from functools import cached_property, partial
 from raster.codegen.kernel import Kernel
 from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step, Usage
 from raster.devices.pool import Pool, Slab
-from raster.devices.registry import release_gpu_memory
 from raster.devices.stages import Stage
 from raster.devices.vulkan.adapter import Adapter
 from raster.devices.vulkan.buffers import Buffer, Location, memory_type
 from raster.devices.vulkan.context import Context
+from raster.devices.vulkan.dispatches import Dispatch
 from raster.devices.vulkan.faults import FaultRecords
 from raster.devices.vulkan.images import Images
-from raster.devices.vulkan.pipelines import Dispatch, Pipelines
+from raster.devices.vulkan.pipelines import Pipelines
 from raster.devices.vulkan.queue import Queue
 from raster.devices.vulkan.recordings import Recording, share_of_recording
 from raster.devices.vulkan.staging import Downloader, Uploader
 from raster.devices.vulkan.timer import time_steps
-from raster.errors import RasterMemoryError
 
 
 class VulkanDevice(Device):
@@ -66,10 +65,6 @@ class VulkanDevice(Device):
     def allocate(self, nbytes: int) -> Memory:
         if self._context.failure:
             self._context.require_usable()
-        try:
-            return self.pool.allocate(nbytes)
-        except RasterMemoryError:
-            release_gpu_memory()
         return self.pool.allocate(nbytes)
 
     def usage(self) -> Usage:

@@ -15,19 +15,19 @@ from time import perf_counter, sleep
 
 from raster.devices.ranges import Spans
 from raster.devices.vulkan.api import Handle, create, ffi, lib
+from raster.devices.vulkan.barriers import AFTER_TABLES, BETWEEN_COMMANDS
 from raster.devices.vulkan.batches import (
-    AFTER_TABLES,
     BATCH_BYTES,
     BATCH_COMMANDS,
-    BETWEEN_COMMANDS,
     TABLE_BYTES,
     Batch,
     Timeline,
 )
 from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
+from raster.devices.vulkan.dispatches import Dispatch
 from raster.devices.vulkan.hazards import Hazards
-from raster.devices.vulkan.pipelines import Dispatch, Pipeline, Pipelines
+from raster.devices.vulkan.pipelines import Pipeline, Pipelines
 from raster.devices.vulkan.recordings import Recording
 from raster.errors import DeviceError
 

@@ -12,7 +12,8 @@ from raster.codegen.kernel import ARENA, Kernel, Span
 from raster.devices.ranges import Spans
 from raster.devices.stages import Stage, dispatches
 from raster.devices.vulkan.api import NULL, Handle, call, create, ffi, lib, new
-from raster.devices.vulkan.batches import BATCH_BYTES, BATCH_COMMANDS, BETWEEN_KERNELS, TABLE_BYTES
+from raster.devices.vulkan.barriers import BETWEEN_KERNELS
+from raster.devices.vulkan.batches import BATCH_BYTES, BATCH_COMMANDS, TABLE_BYTES
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.descriptors import uses_images
 from raster.devices.vulkan.hazards import Hazards

@@ -92,6 +92,16 @@ def vulkan():
 
 
 @pytest.fixture
+def vulkan_images(vulkan):
+    """The Vulkan device, if its driver can hold images."""
+    from raster.devices.registry import open_device
+
+    if "images" not in open_device(vulkan).target.features:
+        (pytest.fail if IN_CI else pytest.skip)("the Vulkan driver lacks descriptor indexing")
+    return vulkan
+
+
+@pytest.fixture
 def kompute():
     """For tests of the Kompute device, which has too few dtypes to take its turn as `device`."""
     return require("kompute")

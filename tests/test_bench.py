@@ -57,6 +57,7 @@ def test_our_version_is_right(name, device):
 
 
 @pytest.mark.parametrize("name", ["copy_f32", "add_channel_f16", "conv_depthwise_f16"])
+@pytest.mark.usefixtures("vulkan_images")
 def test_images_are_reported_beside_buffers(name, vulkan):
     runner = Runner(
         [dataclasses.replace(setting_for(vulkan, quick=True), halvings=SMALL)], None, print, print

@@ -16,7 +16,7 @@ from raster.devices.registry import open_device
 from raster.ir.ops import OPS
 from raster.runtime.executor import forced_choice
 
-pytestmark = pytest.mark.usefixtures("vulkan")
+pytestmark = pytest.mark.usefixtures("vulkan_images")
 
 DTYPES = ("float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "uint32")
 

@@ -153,6 +153,7 @@ def test_a_jit_function_with_constants_a_loop_and_a_scan(device, last_wins):
     assert last_wins["timed"]
 
 
+@pytest.mark.usefixtures("vulkan_images")
 def test_images_are_rehearsed_on_copies(vulkan, last_wins):
     x = np.arange(2 * 6 * 32 * 32, dtype=np.float32).reshape(2, 6, 32, 32)
     image, buffer = rs.to_device(x, vulkan, storage="image"), rs.Buffer("x", x.size, "float32")

@@ -23,7 +23,7 @@ from raster.devices.cuda.tensor_maps import with_tensor_maps
 from raster.devices.cuda.timer import time_steps
 from raster.devices.pool import Pool
 from raster.devices.stages import Stage
-from raster.errors import DeviceError, UnsupportedError
+from raster.errors import DeviceError, RasterValueError, UnsupportedError
 from raster.plan.facts import Target
 from raster.plan.persistent.choices import COOPERATIVE
 from raster.plan.products.cublas import FEATURE
@@ -249,6 +249,8 @@ class CudaDevice(Device):
 
         It may drop the array while its work is still queued, and by then the stream may be gone.
         """
+        if stream is not None and not (isinstance(stream, int) and 0 <= stream < 2**64):
+            raise RasterValueError(f"a CUDA stream is named by its handle, an integer, and not by {stream!r}")
         self.pool.lend(memory)
         if stream is not None:
             self.order(0, stream)

@@ -244,6 +244,17 @@ def test_dlpacks_read_only_flag_is_respected():
         copier(1)(x=floats(1), y=Stranger(np.broadcast_to(floats(1), 1)))
 
 
+def test_a_read_only_tensor_is_copied_for_a_consumer_that_cannot_be_told():
+    tensor = rs.to_device(floats(3), "cpu")
+    frozen = view_of(tensor, (3,), (1,), 0, read_only=True)
+    shared = np.from_dlpack(frozen)
+    assert shared.ctypes.data == tensor.address and not shared.flags.writeable
+    copy = np.from_dlpack(OldStranger(frozen))
+    assert copy.ctypes.data != tensor.address and copy.tolist() == [0, 1, 2]
+    with pytest.raises(BufferError, match="read-only"):
+        frozen.__dlpack__(max_version=(0, 8), copy=False)
+
+
 def used_capsule():
     capsule = floats(1).__dlpack__()
     np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))

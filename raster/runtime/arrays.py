@@ -85,8 +85,11 @@ class DeviceArray:
         moves = wanted == host and self.device not in HOSTS
         if moves and copy is False:
             raise dlpack.RasterBufferError(f"an array on {self.device!r} reaches the host only as a copy")
+        unmarked = bool(self.frozen) and not (max_version and max_version[0] >= 1)
+        if unmarked and copy is False:
+            raise dlpack.RasterBufferError("before version 1, DLPack cannot say that an array is read-only")
         if copy is None:  # PyTorch ends the process on a negative stride
-            copy = any(stride < 0 for stride in self.strides)
+            copy = unmarked or any(stride < 0 for stride in self.strides)
         array = to_device(self, "cpu" if moves else self.device) if moves or copy else self
         if wanted != host and stream not in (None, 0, dlpack.LEGACY_STREAM):
             cuda: Any = open_device(self.device)

@@ -1,10 +1,12 @@
-"""Many threads, Ctrl-C and the end of the interpreter, on every device."""
+"""Many threads, fork, Ctrl-C and the end of the interpreter, on every device."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import raster as rs
 
@@ -53,3 +55,42 @@ def test_many_threads_each_build_and_call_their_own_executors(device):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
+
+
+FORKING = """
+import gc, os, signal, threading
+import numpy as np, raster as rs
+from raster.plan import planner
+
+reached, forked = threading.Barrier(3), threading.Event()
+
+def pause():
+    if threading.current_thread() is not threading.main_thread():
+        reached.wait()
+        forked.wait()
+
+@rs.jit(device="cpu")
+def doubled(x):
+    if len(x) == 1:
+        pause()
+    return x * 2
+
+lay_out_arena = planner.lay_out_arena
+planner.lay_out_arena = lambda stages: (forked.is_set() or pause(), lay_out_arena(stages))[1]
+planning = rs.jit(lambda x: x * 2, device="cpu")
+for function, size in (doubled, 1), (planning, 2):
+    threading.Thread(target=function, args=[np.ones(size, "int32")]).start()
+reached.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    print(doubled(np.int32([1, 2, 3])), flush=True)
+    os._exit(0)
+forked.set()
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_works_though_other_threads_were_tracing_and_planning_at_the_fork():
+    run = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True, timeout=300)
+    assert run.stdout == "[2 4 6]\n", run.stderr

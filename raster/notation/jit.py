@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -20,6 +19,7 @@ from raster.runtime.binding import Args, Binding, Kwargs, Recipe
 from raster.runtime.bounded import Bounded
 from raster.runtime.calls import Calls
 from raster.runtime.executor import Executor
+from raster.runtime.forks import Guard
 
 _TRACES = 128  # kept for each function
 
@@ -81,14 +81,14 @@ class Tracer:
         self.function, self.name, self.options = function, name, options
         self._known: Bounded[Hashable, tuple[Recipe, bool]] = Bounded(_TRACES)
         # One thread at a time: the function's side effects in another would look like those of a loop's body.
-        self._lock = threading.RLock()
+        self._tracing = Guard()
 
     def recipe(self, args: Args, kwargs: Kwargs) -> Recipe:
         arguments = Arguments(self.function, args, kwargs)
         key = arguments.key()
 
         def traced(has_float64: bool) -> tuple[Recipe, bool]:
-            with self._lock:
+            with self._tracing.lock:
                 known = self._known.get((key, has_float64))
                 return known or self._known.remember((key, has_float64), self._trace(arguments, has_float64))
 

@@ -162,6 +162,19 @@ def overlaps_itself(operand: Operand) -> bool:
     return False
 
 
+class _Group(NamedTuple):
+    end: int  # of its members' bytes
+    members: list[int]
+    writers: list[int]
+
+    def joined(self, other: _Group) -> _Group:
+        """The larger one's lists are extended in place."""
+        large, small = (self, other) if len(self.members) >= len(other.members) else (other, self)
+        large.members.extend(small.members)
+        large.writers.extend(small.writers)
+        return large._replace(end=max(self.end, other.end))
+
+
 def alias_groups(
     operands: Sequence[Operand],
     written: Sequence[bool],
@@ -171,18 +184,33 @@ def alias_groups(
 
     `meet` may clear a pair whose ranges overlap. Operands that stand apart are in no group.
     """
-    spans = sorted((operand.reach, i) for i, operand in enumerate(operands) if operand.size)
-    group: dict[int, set[int]] = {}
-    reaching: list[tuple[int, int]] = []
-    for (low, high), i in spans:
-        reaching = [(end, j) for end, j in reaching if end > low]
-        for _, j in reaching:
-            apart = (written[i] or written[j]) and i not in group.get(j, ())
-            if apart and (meet is None or meet(operands[i], operands[j])):
-                joined = group.get(i, {i}) | group.get(j, {j})
-                group.update(dict.fromkeys(joined, joined))
-        reaching.append((high, i))
-    return [sorted(members) for i, members in sorted(group.items()) if i == min(members)]
+    reaches = {i: operand.reach for i, operand in enumerate(operands) if operand.size}
+
+    def is_tied(i: int, group: _Group) -> bool:
+        return any(
+            reaches[j][1] > reaches[i][0] and (meet is None or meet(operands[i], operands[j]))
+            for j in reversed(group.members if written[i] else group.writers)
+        )
+
+    # One tie joins an operand to a whole group, and a reader looks only at writers.
+    # So the columns of one array cost no more than its rows.
+    groups: list[_Group] = []  # that have a writer
+    readers: list[_Group] = []  # that stand alone so far
+    passed: list[_Group] = []
+    for i in sorted(reaches, key=reaches.__getitem__):
+        own, others = _Group(reaches[i][1], [i], [i] * written[i]), []
+        for group in groups + readers if written[i] else groups:
+            if group.end <= reaches[i][0]:
+                passed.append(group)
+            elif is_tied(i, group):
+                own = group.joined(own)
+            else:
+                others.append(group)
+        groups = [group for group in others if group.writers]
+        if written[i]:
+            readers = [group for group in others if not group.writers]
+        (groups if own.writers else readers).append(own)
+    return sorted(sorted(group.members) for group in passed + groups if len(group.members) > 1)
 
 
 def placements(operands: Sequence[Operand], written: Sequence[bool]) -> tuple[Placement, ...]:

@@ -1,12 +1,15 @@
 """Faults that engines of this kind are known for, and the corners of the rules, on every device."""
 
 import itertools
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
 from harness import FULL, assert_matches, check
 
 import raster as rs
+from raster.devices.registry import HOSTS, open_device
 from raster.ir.dtypes import BFLOAT16, DTYPES
 
 
@@ -67,6 +70,21 @@ def test_a_pad_edge_inside_a_row_of_the_reshaped_result(s):
     ]
 
 
+def test_fused_and_separate_copies_agree(device):
+    def padded(x):
+        return rs.copy(rs.pad(x, (0, 2)).reshape(2, 3))
+
+    x = rs.to_device(np.float32([1, 2, 3, 4]), device)
+    for result in rs.jit(padded)(x), padded(x):
+        assert_matches(result.numpy(), np.float32([[1, 2, 3], [4, 0, 0]]))
+
+
+def test_gaps_on_the_host_stay_untouched_by_a_copy_from_the_device(device):
+    x, out = rs.to_device(counting(2, 3) + 1, device), np.full((2, 3), 77)
+    rs.copy(x[:, 1:], out=out[:, :2])
+    assert out.tolist() == [[2, 3, 77], [5, 6, 77]]
+
+
 def test_gaps_in_a_strided_destination_stay_untouched(s):
     copy = rs.Region(s.out((2, 3))[:, :2], s.view(counting(2, 3) + 1)[:, 1:])
     assert s.run(copy).tolist() == [[2, 3, 77], [5, 6, 77]]
@@ -91,6 +109,12 @@ def test_channels_pack_by_four_with_zero_lanes_and_come_back(s, shape):
     expected = np.pad(x, [(0, 0), (0, -c % 4), (0, 0), (0, 0)]).reshape(n, blocks, 4, h, w)
     assert np.array_equal(packed, expected.transpose(0, 1, 3, 4, 2))
     assert np.array_equal(s.run(rs.Region(lanes, s.view(packed)), rs.Region(s.out(shape), padded[:, :c])), x)
+
+
+def test_the_packing_operators_show_no_pad_lane(device):
+    packed = rs.pack_nc4hw4(rs.to_device(np.float32([[[[1, 2]]]]), device))
+    assert packed.numpy().ravel().tolist() == [1, 0, 0, 0, 2, 0, 0, 0]
+    assert rs.unpack_nc4hw4(packed, 1).tolist() == [[[[1, 2]]]]
 
 
 def test_every_pattern_of_broadcast_axes(s):
@@ -154,6 +178,14 @@ def test_each_negative_index_wraps_by_its_own_axis(s, row, expected):
     )
 
 
+def test_a_negative_index_does_not_wrap_into_the_whole_array(device):
+    x = rs.zeros((2, 3), device=device)
+    with pytest.raises(IndexError, match="-3"):
+        x[np.int32([-3]), np.int32([2])] = 9
+        rs.synchronize()
+    assert not x.numpy().any()
+
+
 def test_a_skipped_inner_index_reads_as_index_zero(s):
     pages = taking(s.view([2, 1], "int32"), s.view([0, 5, 1], "int32"), bounds="skip")
     assert s.run(rs.Region(s.out(3), taking(s.view([10, 20, 30]), pages))).tolist() == [30, 10, 20]
@@ -162,8 +194,10 @@ def test_a_skipped_inner_index_reads_as_index_zero(s):
 @pytest.mark.parametrize("count", [3, 5000])
 def test_repeated_indices(s, count):
     dst, values = taking(s.out(3, fill=0), s.view(np.ones(count), "int32")), counting(count) + 5
-    assert s.run(rs.Region(dst, s.view(values))).tolist() == [0, values[-1], 0]
-    assert s.run(rs.Region(dst, s.view(values), "add")).tolist() == [0, values.sum(), 0]
+    source = s.view(values)
+    for _ in range(3):
+        assert s.run(rs.Region(dst, source)).tolist() == [0, values[-1], 0]
+        assert s.run(rs.Region(dst, source, "add")).tolist() == [0, values.sum(), 0]
 
 
 def test_a_deterministic_scatter_gives_the_same_bits_every_time(s):
@@ -192,9 +226,30 @@ def test_rank_64(s):
 def test_more_workgroups_than_fit_one_axis(device):
     if device == "reference" and not FULL:
         pytest.skip("the reference needs gigabytes for this")
-    out = np.zeros(65536 * 1024 + 1, np.uint8)
+    per_group = 1024 if device in HOSTS else 4096  # a GPU's 256 threads store 16 bytes each
+    out = np.zeros(65536 * per_group + 1, np.uint8)
     rs.Executor(rs.Region(rs.Buffer("out", out.size, "uint8").view(), 1), device)(out=out)
     assert out.min() == out.max() == 1
+
+
+def test_every_family_runs_in_rows_of_workgroups(vulkan, monkeypatch):
+    """A last row has workgroups to spare, which must do nothing."""
+
+    def work(x, w, ids, xp):
+        counts = xp.zeros(7, "int32")
+        if xp is rs:
+            counts[ids] += 1
+        else:
+            np.add.at(counts, ids, 1)
+        folds = xp.max(x, axis=1), xp.cumulative_sum(x, axis=1), xp.cumulative_sum(x, axis=0)
+        return x + 1, x.T.copy(), x @ w, counts, *folds
+
+    monkeypatch.setattr(open_device(vulkan), "max_groups", (2, 65535))
+    x, w = (np.float32(counting(*shape) % 11) for shape in ((1301, 260), (260, 40)))
+    ids = np.int32(counting(30_001) % 7)
+    got = rs.jit(partial(work, xp=rs), device=vulkan)(x, w, ids)
+    for result, expected in zip(got, work(x, w, ids, np), strict=True):
+        assert_matches(result, expected)
 
 
 def test_a_buffer_larger_than_one_vulkan_binding(device):
@@ -205,6 +260,31 @@ def test_a_buffer_larger_than_one_vulkan_binding(device):
     out = np.zeros((2, x.size // 2), "int32")
     rs.Executor(rs.Region(dst.view(2, -1), src.view(-1, 2).T), device)(x=x, out=out)
     assert np.array_equal(out, x.reshape(-1, 2).T)
+
+
+def test_a_buffer_past_a_binding_is_refused_where_buffers_are_bound(kompute, monkeypatch):
+    monkeypatch.setattr(open_device(kompute)._limits, "maxStorageBufferRange", 1 << 16)
+    x = np.arange(2**14 + 2, dtype="int32").reshape(-1, 2)
+    turned = rs.jit(lambda x: x.T.copy(), device=kompute)
+    assert np.array_equal(turned(x[:64]), x[:64].T)
+    with pytest.raises(rs.UnsupportedError, match="maxStorageBufferRange"):
+        turned(x)
+
+
+def test_a_long_call_is_cut_into_short_submissions(vulkan, monkeypatch):
+    """A driver resets a GPU on which one submission runs for seconds."""
+
+    def stepped(x):
+        for k in range(1, len(x)):
+            x[k] = x[k - 1, ::-1] + 1
+
+    x, timeline = rs.zeros((6, 4096), "int32", device=vulkan), open_device(vulkan).queue.timeline
+    rs.synchronize()
+    monkeypatch.setattr(import_module("raster.devices.vulkan.queue"), "BATCH_BYTES", 8 * 4096)  # one step's
+    before = timeline.submitted
+    rs.jit(stepped)(x)
+    rs.synchronize()
+    assert timeline.submitted - before >= 5 and x[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
 
 
 @pytest.mark.skipif(not FULL, reason="needs 5 GB; set RASTER_TEST_FULL=1")
@@ -234,6 +314,13 @@ def test_nan_passes_through_a_clamp(s):
     np.testing.assert_array_equal(
         s.run(*steps, rs.Binary("minimum", out[2], out[0], 100)), [[np.nan, 1, 2]] * 3
     )
+
+
+def test_nan_passes_through_clip_with_either_bound(device):
+    clipped = rs.jit(
+        lambda x: rs.stack([rs.clip(x, -9, 9), rs.clip(x, min=-9), rs.clip(x, max=9)]), device=device
+    )
+    np.testing.assert_array_equal(clipped(np.float32([np.nan, 1, 2])), [[np.nan, 1, 2]] * 3)
 
 
 def test_sums_are_not_kept_in_float16(s):
@@ -297,6 +384,12 @@ def test_nearest_upsampling_by_computed_indices(s):
     assert s.run(*steps).tolist() == [0, 0, 1, 1, 2]
 
 
+def test_nearest_upsampling_goes_by_sizes_and_not_by_the_scale(device):
+    x = rs.to_device(np.float32([[[[1, 2, 3]]]]), device)
+    assert rs.upsample_nearest2d(x, size=(1, 5)).tolist() == [[[[1, 1, 2, 2, 3]]]]
+    assert rs.upsample_nearest2d(x[..., :2], scale=1.00001).tolist() == [[[[1, 2]]]]
+
+
 def window_sums(s, x, stride=1, dilation=1):
     """A depthwise convolution with a 3 by 3 kernel of ones."""
     channels, side, _ = x.shape
@@ -312,15 +405,24 @@ def test_stride_and_dilation_are_independent(s):
     assert window_sums(s, counting(2, 5, 5), dilation=2) == [[[108]], [[333]]]
 
 
-def test_no_plan_goes_stale_when_a_shape_changes(s):
+def test_no_plan_goes_stale_when_a_shape_changes(device):
+    convolve, ones = rs.jit(rs.conv2d, device=device), np.ones((1, 1, 3, 3), "float32")
     for side in 4, 6, 4:
-        assert window_sums(s, np.ones((1, side, side))) == [[[9] * (side - 2)] * (side - 2)]
+        assert convolve(np.ones((1, 1, side, side), "float32"), ones).tolist() == [
+            [[[9] * (side - 2)] * (side - 2)]
+        ]
 
 
 def test_no_cache_confuses_scalars_that_are_nearly_or_nominally_equal(s):
     for bound in 0.0, 1e-7:
         assert s.run(rs.Binary("maximum", s.out(1), s.view([0]), bound))[0] == np.float32(bound)
     assert [np.signbit(s.run(rs.Region(s.out(1), zero))[0]) for zero in (0.0, -0.0)] == [False, True]
+
+
+def test_no_trace_confuses_bounds_that_are_nearly_equal(device):
+    x = rs.zeros(1, device=device)
+    for bound in 0, 0.0, 1e-7, 0.0:
+        assert rs.clip(x, min=bound).numpy()[0] == np.float32(bound)
 
 
 def test_an_argument_with_signed_strides(s):

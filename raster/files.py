@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raster.errors import RasterError, RasterMemoryError, RasterValueError
+from raster.ir.checks import MAX_JSON_BYTES
 from raster.ir.dtypes import DType, is_bfloat16
 from raster.ir.program import Program
 from raster.ir.views import Buffer
@@ -49,15 +50,18 @@ def check_writable(path: Path) -> None:
 
 
 def read_program(path: Path) -> Program:
+    with path.open("rb") as file:
+        text = file.read(MAX_JSON_BYTES + 1)  # enough to refuse a longer one
     try:
-        return Program.from_json(path.read_bytes())
+        return Program.from_json(text)
     except RasterError as error:
-        raise RasterValueError(f"{path}: {error}") from error
+        hint = "" if path.suffix.lower() == ".json" else " (only a file named *.onnx is read as a model)"
+        raise RasterValueError(f"{path}: {error}{hint}") from error
 
 
 def read_npz(path: Path) -> dict[str, NDArray[Any]]:
     """Unlike np.load, this reads nothing but an archive of arrays, and never confuses "x" with "x.npy"."""
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     with path.open("rb") as file:
         place = f"{path} is not a readable .npz file"
         try:
@@ -65,6 +69,8 @@ def read_npz(path: Path) -> dict[str, NDArray[Any]]:
                 for member in archive.namelist():
                     name = member.removesuffix(".npy")
                     place = f"{path}: cannot read array {name!r}"
+                    if name in arrays:
+                        raise ValueError("the archive holds two of that name")
                     with archive.open(member) as stream:
                         arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
                         if stream.read(1):  # only a read to the end compares the checksum

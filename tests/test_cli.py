@@ -185,6 +185,19 @@ def test_a_damaged_archive(damage, refused):
     refused(RUN, "in.npz")
 
 
+def test_two_arrays_of_one_name(refused):
+    with zipfile.ZipFile("in.npz", "a") as archive:
+        archive.writestr("ids", archive.read("ids.npy"))
+    refused(RUN, "in.npz", "'ids'", "two")
+
+
+def test_a_program_is_read_no_further_than_the_limit(capsys):
+    with open("model.pb", "wb") as file:
+        file.truncate(1 << 40)  # sparse
+    assert main(["explain", "model.pb"]) == 1
+    assert "64 MiB (only a file named *.onnx" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("shape", [(2,), (10**15,)])
 def test_a_header_that_disagrees_with_its_data(shape, refused):
     with zipfile.ZipFile("in.npz", "w") as archive, archive.open("ids.npy", "w") as member:

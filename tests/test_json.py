@@ -93,6 +93,7 @@ def test_files_as_people_save_them(text):
         ('"version": 1,', '"version": "1",', "version: expected a positive integer"),
         ('"version": 1,', "", "'version' is missing"),
         ('"raster-program"', '"onnx"', "not a raster program"),
+        ('"version": 1,', '"version":\xa01,', r"line 3, column 13: .*xa0"),
         ("[-1]", "[-1,]", r"line \d+, .* trailing comma"),
         ('"count": 80', '"count": "80"', r"buffers\[\d\]: .*'table' must be an integer, not '80'"),
         ('"count": 80', '"count": 79', r"steps\[1\]: .* outside buffer 'table' of 79"),

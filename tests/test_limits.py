@@ -8,6 +8,7 @@ import tracemalloc
 import pytest
 
 import raster as rs
+from raster.ir.json_limits import check_counts
 from raster.plan.facts import Target
 from raster.plan.planner import make_plan
 
@@ -46,6 +47,53 @@ def test_a_refusal_takes_little_memory(message):
         assert tracemalloc.get_traced_memory()[1] < 4 << 20
     finally:
         tracemalloc.stop()
+
+
+def listed(item, count):
+    return "[" + ",".join([item] * count) + "]"
+
+
+FLOODS = {
+    "empty steps": ("limit of 100,000", lambda: listed("{}", 400_000)),
+    "empty commands": ("100,000 commands", lambda: listed(f'{{"commands": {listed("{}", 1000)}}}', 400)),
+    "lists": ("limit of 100,000", lambda: listed("[0]", 400_000)),
+    "axes": ("limit of 64", lambda: f'[{{"dst": {{"size": {listed("1.5", 400_000)}}}}}]'),
+    "lookups": ("limit of 100,000", lambda: f'[{{"dst": {{"lookups": {listed("{}", 400_000)}}}}}]'),
+    "nesting": ("nested brackets", lambda: '[{"lookups": ' * 100_000),
+    "registered ops": ("limit of 100,000", lambda: listed('{"dst": {}, "definition": {}}', 100_001)),
+}
+
+
+@pytest.mark.parametrize("name", FLOODS)
+def test_a_flood_of_json_is_refused_unparsed(name, monkeypatch):
+    message, steps = FLOODS[name]
+    text = f'{{"format": "raster-program", "version": 1, "buffers": [], "steps": {steps()}}}'
+    monkeypatch.delattr(json, "loads")
+    with pytest.raises(ValueError, match=message):
+        rs.Program.from_json(text)
+
+
+def test_json_at_every_limit_is_not_taken_for_a_flood():
+    odd = rs.Buffer('\\"' + "[{" * 40 + "," * 200_000 + "é\\", 1, "int8").view((1,) * 64)
+    program = rs.Program([rs.Region(odd, 0)] * 6)
+    assert rs.Program.from_json(program.to_json()) == program
+    data = json.loads(rs.Program([CLEAR]).to_json())
+    buffers = listed(json.dumps(data["buffers"][0]), 100_001)
+    commands = listed(json.dumps(data["steps"][0]), 100_000)
+    for steps in commands, f'[{{"commands": []}}, {{"commands": {commands}}}]':
+        check_counts(f'{{"buffers": {buffers}, "steps": {steps}}}')
+
+
+def test_a_trace_counts_the_commands_in_all_its_loops(monkeypatch):
+    @rs.jit
+    def endless(x):
+        for _ in range(100):
+            for i in rs.loop(4):
+                x[i] = 0
+
+    monkeypatch.setattr("raster.notation.trace.MAX_COMMANDS", 10)
+    with pytest.raises(ValueError, match="past 10 commands"):
+        endless.executor(rs.zeros(4))
 
 
 def chain(commands, elements=4096, iterations=10):

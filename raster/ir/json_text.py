@@ -5,11 +5,11 @@ import re
 from typing import Any
 
 from raster.errors import RasterTypeError, RasterValueError
-from raster.ir.checks import MAX_COMMANDS, MAX_JSON_BYTES, brief
+from raster.ir.checks import brief
+from raster.ir.json_limits import MAX_DEPTH, check_counts, check_size
 
-_MAX_DEPTH = 32  # a program needs 19
 _MAX_DIGITS = 400  # the largest float has 309
-_COMMAND = '"dst":'  # each has this key once, and no string can hold it unescaped
+_SPACE = " \t\r\n"  # JSON allows no other, such as a no-break space
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"\s*+:?|[{}\[\]]|[0-9]++')
 
 
@@ -17,22 +17,9 @@ class _Irregular(Exception):
     """Python's parser met something that it cannot give a position for."""
 
 
-def check_size(nbytes: int) -> None:
-    if nbytes > MAX_JSON_BYTES:
-        raise RasterValueError(f"the JSON has {nbytes:,} bytes; the limit is {MAX_JSON_BYTES >> 20} MiB")
-
-
-def _check_length(text: str) -> None:
-    """Refuse too many commands without the seconds that parsing them would take."""
-    if text.count(_COMMAND) > MAX_COMMANDS and '"definition"' not in text:  # whose commands do not count
-        raise RasterValueError(
-            f"the JSON has {text.count(_COMMAND):,} commands; the limit is {MAX_COMMANDS:,}"
-        )
-
-
 def parse(source: str | bytes) -> Any:
     text = _decode(source).removeprefix("\ufeff")
-    _check_length(text)
+    check_counts(text)
     try:
         return json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
@@ -66,7 +53,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _explain(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].lstrip()
+    before, after = error.doc[: error.pos].rstrip(_SPACE), error.doc[error.pos :].lstrip(_SPACE)
     if not after or error.msg.startswith("Unterminated"):
         return "the text ends too early" if before else "the text is empty"
     if after.startswith(("//", "/*", "#")):
@@ -82,8 +69,8 @@ def _find_irregularity(text: str) -> tuple[int, str]:
         token = match[0]
         if token in "{[":
             keys.append(set())
-            if len(keys) > _MAX_DEPTH:
-                return match.start(), f"brackets are nested more than {_MAX_DEPTH} deep"
+            if len(keys) > MAX_DEPTH:
+                return match.start(), f"brackets are nested more than {MAX_DEPTH} deep"
         elif token in "}]":
             keys.pop()
         elif token.endswith(":"):

@@ -13,6 +13,7 @@ from raster.ir import json_text
 from raster.ir.checks import MAX_COMMANDS, MAX_NESTING, MAX_RANK, brief, suggest
 from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Source, Unary
 from raster.ir.dtypes import NAMES, SPELLINGS, Scalar
+from raster.ir.json_limits import MAX_BUFFERS, check_size
 from raster.ir.program import Loop, Program, Step
 from raster.ir.tables import DamagedError, at, entries, table
 from raster.ir.views import Buffer, Iota, Lookup, View
@@ -42,7 +43,7 @@ def to_json(program: Program) -> str:
         f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n'
         f'  "buffers": {_lines(buffers, "  ")},\n  "steps": {_lines(steps, "  ")}\n}}\n'
     )
-    json_text.check_size(len(text))  # what could not be read back is not written
+    check_size(len(text))  # what could not be read back is not written
     return text
 
 
@@ -89,7 +90,7 @@ def from_json(text: str | bytes) -> Program:
 def _program(data: Any, reader: "_Reader") -> Program:
     _check_version(data)
     data = table(data, "the program", ("format", "version", "buffers", "steps"))
-    for value, path in entries(data["buffers"], "buffers", 10 * MAX_COMMANDS):
+    for value, path in entries(data["buffers"], "buffers", MAX_BUFFERS):
         reader.declare(value, path)
     steps = entries(data["steps"], "steps")
     _check_command_count([value for value, _ in steps])

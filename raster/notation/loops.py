@@ -112,7 +112,7 @@ class _Iterations:
         _compare_states(trace, *states)
         _compare_commands(trace, first, second)
         if first.commands:
-            trace.steps.append(Loop(self.count, first.commands, self.parallel, limit))
+            trace.add_step(Loop(self.count, first.commands, self.parallel, limit))
 
 
 def _state(frame: FrameType) -> State:

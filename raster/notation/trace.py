@@ -19,7 +19,7 @@ from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import MAX_COMMANDS, Shape
 from raster.ir.commands import Command, ScalarOverflowError
 from raster.ir.dtypes import DType
-from raster.ir.program import Step
+from raster.ir.program import Step, commands_of
 from raster.ir.views import Buffer, View
 from raster.notation.layouts import ArgumentLayout
 from raster.runtime.binding import Input
@@ -75,6 +75,7 @@ class Trace:
         self.assembly: Assembly | None = None  # the latest, until anything older is written
         self.label: str | None = None  # what `rs.label` puts in place of the user's line
         self._names: set[str] = set()
+        self._finished = 0  # commands in `steps`, with those of its loops
 
     def refuse(self, message: str, origin: str | None = None) -> TraceError:
         """The error to raise. It is raised again at the end, in case the function swallows it."""
@@ -97,16 +98,23 @@ class Trace:
         except ScalarOverflowError as error:  # it names a temporary, which means nothing to the user
             problem = str(error).rpartition(": ")[2]
             raise ScalarOverflowError(f"{self.origin()}: {problem}; widen the array with .astype") from None
-        steps: list[Any] = self.steps if self.current_pass is None else self.current_pass.commands
-        if len(steps) >= MAX_COMMANDS:
+        in_pass = [] if self.current_pass is None else self.current_pass.commands
+        if self._finished + len(in_pass) >= MAX_COMMANDS:
             raise RasterValueError(
                 f"{command.origin}: the trace is past {MAX_COMMANDS:,} commands; a Python loop is unrolled, "
                 "so write a long one with rs.loop"
             )
-        steps.append(command)
+        if self.current_pass is None:
+            self.add_step(command)
+        else:
+            in_pass.append(command)
         if self.assembly is not None and command.dst.buffer not in self.assembly.newer:
             self.assembly = None
         self.writes[command.dst.buffer.name] += 1
+
+    def add_step(self, step: Step) -> None:
+        self.steps.append(step)
+        self._finished += len(commands_of(step))
 
     def scratch(self, shape: Shape, dtype: DType) -> View:
         self.scratch_count += 1

@@ -14,7 +14,7 @@ from raster.ir.dtypes import BFLOAT16, DTYPES
 from raster.runtime import dlpack
 from raster.runtime.calls import Calls, Recipe
 from raster.runtime.kinds import describe
-from raster.runtime.transfer import view_of
+from raster.runtime.views import view_of
 
 
 @pytest.fixture

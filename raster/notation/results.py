@@ -21,7 +21,7 @@ from raster.notation.trees import builder_of, items_of, nodes
 from raster.runtime.binding import Args, Kwargs, Span
 from raster.runtime.keys import Path, fetch
 from raster.runtime.kinds import is_array
-from raster.runtime.transfer import view_of
+from raster.runtime.views import view_of
 
 # From the call's arguments and its freshly allocated results to one part of its return value.
 Getter = Callable[[Args, Kwargs, tuple[Any, ...]], Any]

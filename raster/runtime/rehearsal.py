@@ -24,7 +24,7 @@ from raster.runtime.images import image_allocator
 from raster.runtime.operands import Operand
 from raster.runtime.prepared import Prepared
 from raster.runtime.runner import temporary
-from raster.runtime.transfer import _copy
+from raster.runtime.transfer import copy_within
 
 _MOST_PASSES, _MOST_DISPATCHES = 9, 1024  # in one timing, if it has more than one pass
 _LOOP_DISPATCHES = 128  # of a longer loop only so many run, and stand for the rest
@@ -82,7 +82,7 @@ def _copied(device: str, operands: Sequence[Operand]) -> tuple[Any, int]:
         unit = min((x.dtype for x in operands), key=lambda dtype: dtype.itemsize)  # kompute has no bytes
         count, first = (high - low) // unit.itemsize, start + low % ARENA_ALIGNMENT
         copy = Operand(device, first, (count,), (unit.itemsize,), unit, owner)
-    _copy(copy, copy._replace(address=low))
+    copy_within(copy, copy._replace(address=low))
     return copy.owner, copy.address - low
 
 

@@ -1,4 +1,4 @@
-"""Copies between devices, and views of any kind of array."""
+"""Copies within a device and between devices."""
 
 from functools import lru_cache
 from math import prod
@@ -18,7 +18,6 @@ from raster.runtime.arrays import DeviceArray, empty, host_empty
 from raster.runtime.faults import faults_of
 from raster.runtime.images import image_allocator
 from raster.runtime.kinds import TENSOR, describe
-from raster.runtime.memory import allocated
 from raster.runtime.operands import Operand, Shape, host_operand
 from raster.runtime.runner import Runner
 
@@ -31,11 +30,13 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
         source = source._replace(device=choose_device(device, [("the array", source)]))
     if storage == "image":
         result = image_allocator(source.shape, source.dtype, device)()
-        _copy(describe(result), source if source.device == device else describe(to_device(array, device)))
+        copy_within(
+            describe(result), source if source.device == device else describe(to_device(array, device))
+        )
         return result
     result = empty(source.shape, source.dtype, device)
     if source.device == device or (source.on_host and device in HOSTS):
-        _copy(describe(result), source)
+        copy_within(describe(result), source)
     elif device in HOSTS:
         _download(describe(result).bits(), source)
     elif source.size and not _moved_on_card(result, source):
@@ -47,24 +48,6 @@ def to_numpy(array: Any) -> NDArray[Any]:
     return _host_copy(describe(array))
 
 
-def view_of(array: Any, shape: Shape, strides: Shape, offset: int, read_only: bool = False) -> Any:
-    """A view of the array's memory, in elements from its first; a copy if its kind cannot hold one."""
-    whole = describe(array)
-    kind, itemsize = whole.kind or TENSOR, whole.dtype.itemsize
-    view = whole._replace(
-        address=whole.address + offset * itemsize,
-        shape=tuple(shape),
-        strides=tuple(stride * itemsize for stride in strides),
-        frozen="read-only" if read_only else whole.frozen,
-    )
-    result = kind.view(array, view)
-    if result is not None:
-        return result
-    result = allocated(kind, whole.device, kind.allocator(view.shape, view.dtype, whole.device))
-    _copy(describe(result), view)
-    return kind.adopt(result, array)
-
-
 def _dense_on_host(array: Any, source: Operand) -> NDArray[Any]:
     if type(array) is np.ndarray and array.flags.c_contiguous:  # the usual case, and the cheapest test
         return array
@@ -74,7 +57,7 @@ def _dense_on_host(array: Any, source: Operand) -> NDArray[Any]:
 def _host_copy(source: Operand) -> NDArray[Any]:
     result = host_empty(source.shape, source.dtype)
     if source.on_host:
-        _copy(host_operand(result), source)
+        copy_within(host_operand(result), source)
     else:
         _download(result, source)
     return result
@@ -95,7 +78,7 @@ def _packed(source: Operand) -> Operand:
     if source.kind is TENSOR and source.is_dense:
         return source
     packed = describe(empty(source.shape, source.dtype, source.device))
-    _copy(packed, source)
+    copy_within(packed, source)
     return packed
 
 
@@ -113,7 +96,7 @@ def _bytes(dense: NDArray[Any]) -> NDArray[Any]:
     return dense.ravel().view(UINT8)
 
 
-def _copy(dense: Operand, source: Operand) -> None:
+def copy_within(dense: Operand, source: Operand) -> None:
     """Within one device, or on the host."""
     if source.on_host:
         dense.bits()[...] = source.bits()

@@ -13,7 +13,8 @@ from node_interpreter import check_plan
 
 import raster as rs
 from raster.codegen.generate import generate
-from raster.plan import liveness
+from raster.ir import bounds
+from raster.plan import hoisting, liveness
 from raster.plan.facts import Target
 from raster.plan.nodes import Expr
 from raster.plan.planner import make_plan
@@ -107,3 +108,27 @@ plan = make_plan(rs.Program([rs.MatMul(y, a, b)]), Target("cuda", capability=80)
 assert "aligned copy" in str(plan) and "ml_dtypes" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_hoisting_records_the_state_once_for_each_product(monkeypatch):
+    spilt, spill = [], hoisting.spill
+    monkeypatch.setattr(hoisting, "spill", lambda *arguments: spilt.append(arguments) or spill(*arguments))
+    h, rng = view("h", 8, 8), np.random.default_rng(0)
+    rows = [rs.View(rs.Buffer(f"y{k}", 3 * 64, "float32"), (8, 8), (8, 1), step=64) for k in range(12)]
+    body = [rs.Binary("add", h, h.T, 1), *(rs.MatMul(row, h, view("w", 8, 8)) for row in rows)]
+    program = rs.Program([rs.Loop(3, body)])
+    arrays = {x.name: rng.integers(-3, 4, x.count).astype(x.dtype) for x in program.arguments}
+    check_plan(program, arrays, H100)
+    assert len(spilt) == len(rows)
+
+
+def test_indices_that_nested_lookups_share_are_proved_once(monkeypatch):
+    proved, reach = [], bounds.reach
+    monkeypatch.setattr(bounds, "reach", lambda box, iterations: proved.append(box) or reach(box, iterations))
+    table = rs.Buffer("table", 100, "int32")
+    level = [rs.View(table, (), (), k) for k in range(8)]
+    for _ in range(4):
+        lookups = [rs.Lookup(indices, 1, 2) for indices in level]
+        level = [rs.View(table, (), (), k, lookups=lookups) for k in range(8)]
+    rs.Program([rs.Region(view("y", 1), level[0])])
+    assert len(proved) == 2 + 4 * 8

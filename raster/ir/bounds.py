@@ -27,14 +27,16 @@ def prove_inside(operands: Iterable[object], iterations: int) -> None:
     """Raise ValueError unless these operands, and the indices that they look up, stay in bounds."""
     for operand in operands:
         if isinstance(operand, View):
-            _prove_view(operand, iterations)
+            _prove_view(operand, iterations, set())
         elif isinstance(operand, Iota):
             low, high = reach(operand, iterations) or (0, 0)
             if low < INT64_MIN or high > INT64_MAX:
                 raise RasterValueError(f"{operand} runs from {low} to {high}, which int64 does not hold")
 
 
-def _prove_view(view: View, iterations: int) -> None:
+def _prove_view(view: View, iterations: int, proved: set[int]) -> None:
+    """Nested lookups may share their views, so each is proved once, by its id, and not once for each path."""
+    proved.add(id(view))
     low, high = reach(view, iterations) or (0, -1)
     if low < 0 or high >= view.buffer.count:
         parts = [f"size {view.size}, strides {view.strides}, offset {view.offset}"]
@@ -45,6 +47,6 @@ def _prove_view(view: View, iterations: int) -> None:
             f"a view reaches elements {low} to {high}, outside buffer {view.buffer.name!r} "
             f"of {view.buffer.count} elements ({', '.join(parts)})"
         )
-    if view.lookups and 0 not in view.size:
-        for indices in {id(lookup.indices): lookup.indices for lookup in view.lookups}.values():
-            _prove_view(indices, iterations)
+    for lookup in view.lookups if 0 not in view.size else ():
+        if id(lookup.indices) not in proved:
+            _prove_view(lookup.indices, iterations, proved)

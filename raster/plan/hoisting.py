@@ -4,8 +4,10 @@ One that needs no earlier iteration goes before the loop. One that no later iter
 Elementwise work stays: it costs less where it is than a trip through memory would.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from math import prod
 from typing import NamedTuple
 
@@ -114,60 +116,63 @@ def after(
 ) -> tuple[list[Node], list[Node]]:
     """The nodes that stay in the loop, and those that can run after it on records of its state."""
     best: tuple[list[Node], list[Node]] = list(body), []
-    chosen: set[int] = set()
-    for position in reversed(range(len(body) if len(body) <= _MAX_NODES else 0)):
+    if len(body) > _MAX_NODES:
+        return best
+    search, chosen = _Search(body, count), set[int]()
+    for position in reversed(range(len(body))):
         if body[position].folded and position not in chosen:
-            more = _with_dependants(body, chosen | {position})
-            parted = _parted(body, more, count) if len(more) < len(body) else None
+            more = chosen | search.dependants(position)
+            parted = search.parted(more) if len(more) < len(body) else None
             if parted and batchable(parted[1]):
                 best, chosen = parted, more
     return best
 
 
-def _with_dependants(body: Sequence[Node], chosen: set[int]) -> set[int]:
-    """These positions in the body, and those of every node that touches what they write."""
-    while True:
-        written = {memory(body[position].store.storage) for position in chosen}
-        more = {
-            position
-            for position, node in enumerate(body)
-            if memory(node.store.storage) in written or written & _read_by(node.exprs)
-        }
-        if more == chosen:
-            return chosen
-        chosen = more
+class _Search:
+    """Tries sets of nodes, given by their positions in the body, as those that leave the loop."""
+
+    def __init__(self, body: Sequence[Node], count: int) -> None:
+        self.body = body
+        self.writes = [memory(node.store.storage) for node in body]
+        self.reads = [frozenset(_read_by(node.exprs)) for node in body]
+        self.users: dict[Hashable, set[int]] = defaultdict(set)
+        for position, (written, read) in enumerate(zip(self.writes, self.reads, strict=True)):
+            for key in (written, *read):
+                self.users[key].add(position)
+        self.on_records = cache(partial(_on_records, count=count))
+
+    def dependants(self, position: int) -> set[int]:
+        """The node, every node that touches what it writes, and so on."""
+        found, waiting = {position}, [position]
+        while waiting:
+            more = self.users[self.writes[waiting.pop()]] - found
+            found |= more
+            waiting += more
+        return found
+
+    def parted(self, chosen: set[int]) -> tuple[list[Node], list[Node]] | None:
+        """As `after`, if these nodes leave. None where recording would be about as much work as they are."""
+        state = {key for position, key in enumerate(self.writes) if position not in chosen}
+        staying, records, late = list[Node](), list[Node](), list[Node]()
+        for position, node in enumerate(self.body):
+            if position in chosen:
+                *recording, node = self.on_records(node, self.reads[position] & state)
+                staying += recording
+                records += recording
+            (late if position in chosen else staying).append(node)
+        leaving = {self.writes[position] for position in chosen}
+        if any(leaving & _read_by(record.exprs) for record in records):
+            return None
+        saved, added = (sum(prod(node.sizes) for node in nodes) for nodes in (late, records))
+        kept = history_bytes((record.store.storage for record in records), 1)
+        return (staying, late) if saved > 2 * added and kept <= MAX_HISTORY_BYTES else None
 
 
-def _parted(body: Sequence[Node], chosen: set[int], count: int) -> tuple[list[Node], list[Node]] | None:
-    """As `after`, if the chosen nodes leave. None where recording would be about as much work as they are."""
-    state = {memory(node.store.storage) for position, node in enumerate(body) if position not in chosen}
-    leaving = {memory(body[position].store.storage) for position in chosen}
-    staying: list[Node] = []
-    late: list[Node] = []
-    records: list[Node] = []
-    for position, node in enumerate(body):
-        if position not in chosen:
-            staying.append(node)
-            continue
-        while load := next((e for e in node.exprs if _is_load_of(e, state)), None):
-            if leaving & _read_by(walk([load])):
-                return None
-            record, node = _recorded(node, load)
-            staying.append(record)
-            records.append(record)
-        late.append(node)
-    storages = [record.store.storage for record in records]
-    saved, added = (sum(prod(node.sizes) for node in nodes) for nodes in (late, records))
-    if saved <= 2 * added or history_bytes(storages, count) > MAX_HISTORY_BYTES:
-        return None
-    nodes = _with_history([*staying, *late], storages, count)
-    return nodes[: len(staying)], nodes[len(staying) :]
-
-
-def _is_load_of(expr: Expr, memories: Collection[Hashable]) -> bool:
-    return isinstance(expr, Load) and memory(expr.access.storage) in memories
-
-
-def _recorded(node: Node, load: Expr) -> tuple[Node, Node]:
-    record, recalled = spill(node, load, "history")
-    return record, with_replaced(node, load, recalled)
+def _on_records(node: Node, state: Collection[Hashable], count: int) -> list[Node]:
+    """Nodes that record what this one reads of the state in each iteration; then it, reading the records."""
+    records = []
+    while load := next((x for x in map(Load, node.reads) if memory(x.access.storage) in state), None):
+        record, recalled = spill(node, load, "history")
+        records.append(record)
+        node = with_replaced(node, load, recalled)
+    return _with_history([*records, node], [record.store.storage for record in records], count)

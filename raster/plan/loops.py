@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import combinations
 from math import prod
 
@@ -36,9 +37,15 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
     )
     body = [node for node in items if isinstance(node, Node)]
     bounded = _is_bounded(loop, body)
+    scattered_bytes = cache(partial(_scattered_bytes, loop, private))  # hoisting asks about a node many times
 
     def batchable(nodes: Sequence[Node]) -> bool:
-        return bounded and _batchable(loop, nodes, private)
+        if not bounded:
+            return False
+        # Once batched, each iteration has its own scratch, and a copy of any product that it must scatter.
+        each = hoisting.history_bytes(private & {node.store.storage for node in nodes}, 1)
+        each += sum(map(scattered_bytes, nodes))
+        return each * loop.count <= hoisting.MAX_HISTORY_BYTES and _independent(loop, nodes, private)
 
     if loop.count == 1 or batchable(body):
         return _all_at_once(loop, body, private)
@@ -52,11 +59,6 @@ def plan_loop(loop: LoweredLoop, read_later: set[Storage]) -> list[Item]:
 def _is_bounded(loop: LoweredLoop, body: Sequence[Node]) -> bool:
     """A batch visits every iteration, even past the limit. So they must be few, or step through an array."""
     return not loop.limit or loop.count <= MANY or any(x.step for n in body for x in n.accesses)
-
-
-def _batchable(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> bool:
-    fits = _bytes_for_each_iteration(loop, body, private) * loop.count <= hoisting.MAX_HISTORY_BYTES
-    return fits and _independent(loop, body, private)
 
 
 def _all_at_once(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> list[Item]:
@@ -75,14 +77,11 @@ def _private_scratch(body: Sequence[Node], read_later: set[Storage]) -> set[Stor
     return written - read_later - inherited(body)
 
 
-def _bytes_for_each_iteration(loop: LoweredLoop, body: Sequence[Node], private: set[Storage]) -> int:
-    """Once batched, each has its own scratch, and its own copy of a product that it must scatter."""
-    total = hoisting.history_bytes(private & {node.store.storage for node in body}, 1)
-    for node in body:
-        shared_product = node.folded and node.store.storage not in private
-        if shared_product and spelt_out(_batched(node, loop, {})) is None:
-            total += prod(node.outer) * node.value.dtype.itemsize
-    return total
+def _scattered_bytes(loop: LoweredLoop, private: set[Storage], node: Node) -> int:
+    """The size of one iteration's results, if the node is a product whose destinations would repeat."""
+    if not node.folded or node.store.storage in private or spelt_out(_batched(node, loop, {})):
+        return 0
+    return prod(node.outer) * node.value.dtype.itemsize
 
 
 def _promised(loop: LoweredLoop, storage: Storage) -> bool:

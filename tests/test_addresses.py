@@ -11,8 +11,8 @@ from harness import FULL
 from raster.ir.geometry import dense_strides
 from raster.plan.axes import Remap, split
 from raster.plan.compose import Box, fits, locate
-from raster.plan.fuse import fuse
-from raster.plan.layouts import without_layouts
+from raster.plan.fusion.fuse import fuse
+from raster.plan.lowering.layouts import without_layouts
 from raster.plan.nodes import Access, Load, Node, Storage
 from raster.plan.overlap import colliding_axes, footprint, meet, meet_across
 from raster.plan.simplify import simplified

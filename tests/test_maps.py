@@ -13,8 +13,8 @@ from raster.codegen.generate import generate
 from raster.codegen.gpu import launch as gpu_launch
 from raster.devices.registry import open_device
 from raster.ir.program import as_program
-from raster.plan import folds
 from raster.plan.facts import Placement, Target
+from raster.plan.folds import choices as folds
 from raster.plan.planner import make_plan
 from raster.plan.schedule import candidates
 
@@ -166,7 +166,7 @@ def test_a_tile_holds_each_of_its_gathered_matrices(axes, device):
 
 @pytest.mark.parametrize("shape", [(3, 1000), (2, 7, 5, 11, 3)])
 def test_a_fold_past_the_step_limit_goes_in_stages(shape, device, monkeypatch):
-    monkeypatch.setattr(folds, "_MAX_STEPS", 12)
+    monkeypatch.setattr(folds, "MAX_STEPS", 12)
     x = view("x", (*shape[:-1], shape[-1] + 1), "int32")[..., 1:]
     sums = rs.View(rs.Buffer("y", shape[0], "int32"), shape, (1,) + (0,) * (len(shape) - 1))
     program = rs.Region(sums, x, accumulate="add")
@@ -176,7 +176,7 @@ def test_a_fold_past_the_step_limit_goes_in_stages(shape, device, monkeypatch):
 
 
 def test_ordered_stores_past_the_step_limit_go_in_parts(gpu, monkeypatch):
-    monkeypatch.setattr(folds, "_MAX_STEPS", 16)
+    monkeypatch.setattr(folds, "MAX_STEPS", 16)
     lookup = rs.Lookup(view("ids", (100, 1), "int32"), stride=4, extent=5)
     rows = rs.View(rs.Buffer("y", 20, "float32"), (100, 4), (0, 1), lookups=[lookup])
     rng = np.random.default_rng(3)

@@ -14,8 +14,8 @@ from node_interpreter import check_plan
 import raster as rs
 from raster.codegen.generate import generate
 from raster.ir import bounds
-from raster.plan import hoisting, liveness
 from raster.plan.facts import Target
+from raster.plan.loops import hoisting, liveness
 from raster.plan.nodes import Expr
 from raster.plan.planner import make_plan
 from raster.plan.products import choices

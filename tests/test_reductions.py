@@ -10,9 +10,10 @@ from node_interpreter import check_plan
 import raster as rs
 from raster.codegen.generate import generate
 from raster.devices.registry import open_device
-from raster.plan import folds, slabs
 from raster.plan.facts import Options, Target
+from raster.plan.folds import choices as folds
 from raster.plan.planner import make_plan
+from raster.plan.scatters import slabs
 from raster.plan.schedule import candidates
 
 HOPPER = Target("cuda", processors=132, capability=90, most_shared_bytes=227 << 10)
@@ -309,7 +310,7 @@ def test_a_large_fold_fills_the_device(shape, axis):
 
 @pytest.mark.parametrize("steps", [2, 3, 5, 40])
 def test_stages_keep_every_thread_within_its_limit(steps, monkeypatch):
-    monkeypatch.setattr(folds, "_MAX_STEPS", steps)
+    monkeypatch.setattr(folds, "MAX_STEPS", steps)
     for name in FOLDS:
         program, arrays, tolerance = traced(*FOLDS[name])
         for target in (Target("vulkan", max_threads=128), Target("cpu")):

@@ -11,12 +11,12 @@ from math import prod
 from raster.ir.geometry import dense_strides
 from raster.plan.axes import Remap, picking
 from raster.plan.compose import Box, Split, access_axes, locate, split_to_fit, with_strides
-from raster.plan.destinations import spelt_out
 from raster.plan.facts import Placement
-from raster.plan.fuse import Item, nodes_of
+from raster.plan.fusion.fuse import Item, nodes_of
 from raster.plan.nodes import Access, Load, Mode, Node, Repeat, Storage
 from raster.plan.overlap import memory, stores_distinctly
 from raster.plan.rewriting import with_accesses
+from raster.plan.scatters.destinations import spelt_out
 from raster.plan.scratch import spill, temporary, without_fold_axes
 from raster.plan.texels import LANES, extent, keeps_lanes, pitch, quads, texel_strides
 

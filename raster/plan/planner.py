@@ -16,13 +16,13 @@ from raster.plan.arena import lay_out_arena
 from raster.plan.collector import collector_paused
 from raster.plan.constants.folding import with_constants_folded
 from raster.plan.constants.packings import with_packings
-from raster.plan.destinations import resolved
 from raster.plan.facts import Options, Placement, Target
-from raster.plan.folds import in_stages
-from raster.plan.fuse import Item, fuse, fuse_epilogues, nodes_of
-from raster.plan.liveness import inherited
-from raster.plan.loops import LoweredLoop, plan_loop
-from raster.plan.lower import Bindings, Lowering
+from raster.plan.folds.stages import in_stages
+from raster.plan.fusion.fuse import Item, fuse, fuse_epilogues, nodes_of
+from raster.plan.fusion.rows import in_row_chains
+from raster.plan.loops.batching import LoweredLoop, plan_loop
+from raster.plan.loops.liveness import inherited
+from raster.plan.lowering.commands import Bindings, Lowering
 from raster.plan.nests_loops import in_one_kernel
 from raster.plan.nodes import Apply, Node, Repeat, Storage
 from raster.plan.onto_images import onto_images
@@ -32,13 +32,13 @@ from raster.plan.persistent.choices import as_one_kernel
 from raster.plan.products import choices as product_choices
 from raster.plan.products import cublas
 from raster.plan.report import Plan
-from raster.plan.rows import in_row_chains
 from raster.plan.scans import choices as scans
 from raster.plan.scans.node import Scan
 from raster.plan.scans.recognition import with_scans
+from raster.plan.scatters.destinations import resolved
+from raster.plan.scatters.slabs import in_slabs
 from raster.plan.schedule import launches as scheduled
 from raster.plan.simplify import simplified
-from raster.plan.slabs import in_slabs
 from raster.plan.windows import blocks as window_blocks
 
 

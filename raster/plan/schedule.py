@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from raster.plan import folds, maps, nests_products
+from raster.plan import nests_products
 from raster.plan.alike import OnceForAlike
 from raster.plan.decisions import decide, position
 from raster.plan.facts import Options, Target
+from raster.plan.folds import choices as folds
 from raster.plan.launches import Launch, Piece, Schedule
+from raster.plan.maps import choices as maps
+from raster.plan.maps.sharing import independent_groups, shared_launch
 from raster.plan.nodes import Node
 from raster.plan.products import choices as product_choices
-from raster.plan.sharing import independent_groups, shared_launch
 from raster.plan.windows import blocks as window_blocks
 
 

@@ -12,8 +12,8 @@ from raster.codegen.gpu.points import Points, RunPoints
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
 from raster.plan.lanes import CHUNK, alignment
+from raster.plan.maps.tiles import Stage
 from raster.plan.nodes import Access, Storage
-from raster.plan.tiles import Stage
 
 _SMALL_BYTES = 4096
 

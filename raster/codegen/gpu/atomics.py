@@ -10,7 +10,7 @@ from raster.codegen.gpu.text import Body
 from raster.codegen.gpu.values import Values
 from raster.ir.dtypes import DType, is_integer
 from raster.plan.facts import Target
-from raster.plan.maps import adds_vectors
+from raster.plan.maps.choices import adds_vectors
 from raster.plan.nodes import Node
 
 

@@ -9,7 +9,7 @@ from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.kernel import PART, Word
 from raster.plan.facts import Target
-from raster.plan.folds import Serial
+from raster.plan.folds.choices import Serial
 from raster.plan.nodes import Mode, Node
 
 

@@ -31,19 +31,19 @@ from raster.errors import UnsupportedError
 from raster.plan.convolutions.tensor_cores import TensorConvolution
 from raster.plan.convolutions.tiles import TiledConvolution
 from raster.plan.facts import Target
-from raster.plan.folds import Serial
+from raster.plan.folds.choices import Serial
+from raster.plan.folds.reductions import Reduction, Rows
 from raster.plan.launches import GpuSchedule, Launch
-from raster.plan.linear import Linear
-from raster.plan.loops import over_iterations
+from raster.plan.loops.batching import over_iterations
+from raster.plan.maps.linear import Linear
+from raster.plan.maps.tiles import Tiled
 from raster.plan.nodes import Access, Mode, Node, Storage
 from raster.plan.overlap import reach
 from raster.plan.products.direct import DirectProduct
 from raster.plan.products.tensor_cores import TensorTiles
 from raster.plan.products.tiles import TiledProduct
 from raster.plan.products.wgmma import Wgmma
-from raster.plan.reductions import Reduction, Rows
 from raster.plan.scans.schedules import Sweep, Walk
-from raster.plan.tiles import Tiled
 from raster.plan.windows.blocks import WindowBlocks
 
 # For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.

@@ -16,7 +16,7 @@ from raster.codegen.sources import kernel_file
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch, Piece
-from raster.plan.loops import over_iterations
+from raster.plan.loops.batching import over_iterations
 from raster.plan.nodes import Access, Fold, Load, Mode, Node
 from raster.plan.overlap import memory
 from raster.plan.persistent.images import Image

@@ -12,9 +12,9 @@ from raster.codegen.gpu.text import Affine, Body, Row
 from raster.codegen.gpu.values import Values
 from raster.plan.arithmetic import round_up
 from raster.plan.facts import Target
-from raster.plan.linear import Linear, item_counts
+from raster.plan.maps.linear import Linear, item_counts
+from raster.plan.maps.tiles import Stage, Tiled
 from raster.plan.nodes import Mode, Node
-from raster.plan.tiles import Stage, Tiled
 
 
 def linear(node: Node, schedule: Linear, row: Row, target: Target) -> str:

@@ -48,10 +48,10 @@ def at_position(body: Body, patch: Patch, position: Affine) -> Coordinates:
 
 
 def is_output(body: Body, patch: Patch, axis: int, coordinate: Affine) -> str:
-    return f"{body.index(coordinate)} < {size_of(body, patch, axis)}"
+    return f"{body.index(coordinate)} < {_size_of(body, patch, axis)}"
 
 
-def size_of(body: Body, patch: Patch, axis: int) -> str:
+def _size_of(body: Body, patch: Patch, axis: int) -> str:
     """The outermost size is an argument, so that a new batch size seldom compiles anything."""
     size = patch.convolution.product.node.sizes[axis]
     return body.let("Index", body.row.number(size, "outermost") if axis == 0 else f"«{size}»")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.plan.lanes import Block, Lanes, Run
-from raster.plan.linear import item_counts
+from raster.plan.maps.linear import item_counts
 from raster.plan.nodes import Access, Node
 
 Coordinates = dict[int, Affine]  # by axis

@@ -10,9 +10,9 @@ from raster.codegen.gpu.text import Affine, Body, Row, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.plan.facts import Target
-from raster.plan.linear import item_counts
+from raster.plan.folds.reductions import Reduction
+from raster.plan.maps.linear import item_counts
 from raster.plan.nodes import Fold, Node
-from raster.plan.reductions import Reduction
 
 
 def reduction(node: Node, schedule: Reduction, row: Row, target: Target) -> str:

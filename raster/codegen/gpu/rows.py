@@ -14,9 +14,9 @@ from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.plan.exprs import varying_axes
 from raster.plan.facts import Target
+from raster.plan.folds.reductions import Rows
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Expr, Fold, Load, Node, walk
-from raster.plan.reductions import Rows
 
 
 def row_chain(node: Node, schedule: Rows, row: Row, target: Target) -> str:

@@ -14,7 +14,7 @@ from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.plan.facts import Target
 from raster.plan.lanes import Block, single
-from raster.plan.linear import item_counts
+from raster.plan.maps.linear import item_counts
 from raster.plan.nodes import Expr, Load, Node
 from raster.plan.scans.node import Output, Scan, State
 from raster.plan.scans.running import Running

@@ -6,7 +6,7 @@ from math import prod
 
 from raster.plan.constants.derived import Step, derived_scratch, is_constant
 from raster.plan.exprs import cost, loads_under, varying_axes
-from raster.plan.fuse import Item, nodes_of
+from raster.plan.fusion.fuse import Item, nodes_of
 from raster.plan.lanes import by_stride
 from raster.plan.nodes import Access, Apply, Expr, Load, Node, Repeat, Storage, walk
 from raster.plan.rewriting import with_accesses, with_replaced

@@ -10,7 +10,8 @@ from raster.plan.convolutions.recognise import Convolution, as_convolution
 from raster.plan.convolutions.tensor_cores import TensorConvolution
 from raster.plan.convolutions.tiles import TiledConvolution
 from raster.plan.facts import Target
-from raster.plan.folds import in_parts, serial
+from raster.plan.folds.choices import serial
+from raster.plan.folds.stages import in_parts
 from raster.plan.nodes import Node
 from raster.plan.products.recognise import Product, as_product, remembered
 

@@ -16,7 +16,7 @@ from raster.plan.axes import reordered
 from raster.plan.convolutions.patches import Patch
 from raster.plan.facts import Fragment, Layout, Target
 from raster.plan.lanes import CHUNK
-from raster.plan.layouts import without_layouts
+from raster.plan.lowering.layouts import without_layouts
 from raster.plan.nodes import Access, Load, Mode, Node, Storage
 from raster.plan.products.tensor_cores import fragment_for
 from raster.plan.rewriting import with_replaced

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from raster.plan import launches
 from raster.plan.arithmetic import ceil_div
 from raster.plan.decisions import decide
-from raster.plan.destinations import resolved
 from raster.plan.exprs import cost
 from raster.plan.facts import Options, Target
 from raster.plan.limits import mostly_idle, unlimited
@@ -20,6 +19,7 @@ from raster.plan.persistent.slices import dealt, sliced
 from raster.plan.persistent.stepwise import stepwise
 from raster.plan.persistent.sums import with_bare_folds
 from raster.plan.persistent.team import WARP, Kind, Team, units
+from raster.plan.scatters.destinations import resolved
 
 COOPERATIVE = "cooperative"  # a feature: a launch can ask for all of its workgroups to run at once
 _MAX_READS, _MAX_CODE = 256, 4096  # in a body, to bound the time to plan and to compile it

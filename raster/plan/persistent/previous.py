@@ -18,13 +18,14 @@ def with_own_state(body: Sequence[Node], count: int) -> tuple[list[Node], list[N
     """
     before, nodes = list[Node](), list(body)
     for key in uses(body):
-        found = _kept(nodes, uses(nodes)[key], count)
-        if found:
+        writer = _row_writer(uses(nodes)[key], count)
+        if writer and (found := _with_state(nodes, writer)):
             before, nodes = [*before, found[0]], found[1]
     return before, nodes
 
 
-def _kept(body: Sequence[Node], users: Sequence[Use], count: int) -> tuple[Node, list[Node]] | None:
+def _row_writer(users: Sequence[Use], count: int) -> Use | None:
+    """The one store, if it fills a new row in each iteration and every read sees only the latest row."""
     writer, *others = (use for use in users if use.writes)
     row, sizes = writer.access, writer.node.sizes
     box = Box.of(row, sizes) if stores_everywhere(writer.node) else None
@@ -42,8 +43,13 @@ def _kept(body: Sequence[Node], users: Sequence[Use], count: int) -> tuple[Node,
             return None
     low, high = reach(row, sizes)
     inside = row.storage.low <= low - row.step and high - row.step <= row.storage.high
-    if not inside or not any(map(row_offset, users)):
-        return None
+    return writer if inside and any(map(row_offset, users)) else None
+
+
+def _with_state(body: Sequence[Node], writer: Use) -> tuple[Node, list[Node]] | None:
+    """The node that gives the state its first value, and the body using the state in place of the row."""
+    row = writer.access
+    low, high = reach(row, writer.node.sizes)
     state = Storage(row.storage.name, row.storage.dtype, 0, high - low)
 
     def moved(access: Access, offset: int) -> Access:

@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from raster.plan.compose import Box
-from raster.plan.hoisting import MAX_HISTORY_BYTES, history_bytes
+from raster.plan.loops.hoisting import MAX_HISTORY_BYTES, history_bytes
 from raster.plan.nodes import Access, Expr, Load, Mode, Node, Storage
 from raster.plan.persistent.images import stores_everywhere
 from raster.plan.persistent.slices import Use, crossed, uses

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from raster.plan.fuse import fuse
+from raster.plan.fusion.fuse import fuse
 from raster.plan.nodes import Node, Storage
 from raster.plan.scratch import with_fold_spilt
 from raster.plan.simplify import simplified

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from raster.plan.convolutions import choices as convolutions
 from raster.plan.facts import Options, Target
-from raster.plan.folds import in_parts, in_stages, serial
+from raster.plan.folds.choices import serial
+from raster.plan.folds.stages import in_parts, in_stages
 from raster.plan.launches import Schedule
 from raster.plan.nodes import Node
 from raster.plan.products import cublas, tensor_cores, wgmma

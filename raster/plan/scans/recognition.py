@@ -8,15 +8,15 @@ from operator import mul
 
 from raster.plan.axes import reordered, split
 from raster.plan.compose import Box, access_axes, fits
-from raster.plan.destinations import stored_value
 from raster.plan.exprs import constant
 from raster.plan.facts import Options, Target
-from raster.plan.fuse import MAX_EXPRS, MAX_READS, Item, nodes_of
+from raster.plan.fusion.fuse import MAX_EXPRS, MAX_READS, Item, nodes_of
 from raster.plan.nodes import Access, Const, Expr, Index, Load, Node, Repeat, Storage, rewriter, walk
 from raster.plan.overlap import Footprint, colliding_axes, footprint, meet, memory
 from raster.plan.rewriting import joined_origins
 from raster.plan.scans.choices import ways
 from raster.plan.scans.node import Carry, Output, Scan, State
+from raster.plan.scatters.destinations import stored_value
 
 _MAX_BODY = 16  # nodes
 _MAX_LAG = 4  # steps that a loop may look back along its own output
@@ -31,7 +31,7 @@ def with_scans(items: Sequence[Item], target: Target) -> list[Item]:
     read: set[Storage] = set()
     for position, item in reversed(list(enumerate(items))):
         if isinstance(item, Repeat):
-            scan = scan_of(item, items[max(position - _LOOK_BACK, 0) : position], read)
+            scan = _scan_of(item, items[max(position - _LOOK_BACK, 0) : position], read)
             if scan and ways(scan, target, Options()):
                 item = scan
         elif isinstance(item, Node) and _is_fill(item) and not _wanted(item.store.storage, read):
@@ -41,7 +41,7 @@ def with_scans(items: Sequence[Item], target: Target) -> list[Item]:
     return kept[::-1]
 
 
-def scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage]) -> Scan | None:
+def _scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage]) -> Scan | None:
     """The loop as a scan, if each point of its body depends only on that same point in earlier steps."""
     if not 0 < len(repeat.body) <= _MAX_BODY or any(map(_is_irregular, repeat.body)):
         return None

@@ -11,7 +11,7 @@ from raster.plan.exprs import constant, cost, loop_trips
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Block, Run, block_for, per_chunk, single, store_bytes, store_run
 from raster.plan.launches import Piece
-from raster.plan.linear import describe_lanes, item_counts
+from raster.plan.maps.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Lookup, Mode, Node, Storage
 from raster.plan.scans.node import Scan
 from raster.plan.scratch import clearing

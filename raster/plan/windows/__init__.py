@@ -1,1 +1,5 @@
-"""Folds over a window that slides: depthwise convolutions and pooling, and on the CPU every convolution."""
+"""Folds over a window that slides: depthwise convolutions and pooling, and on the CPU every convolution.
+
+`recognise` finds the window and `sweeps` its rows and columns. `blocks` is the GPU's kernel, and `patches`
+the CPU's.
+"""

@@ -8,7 +8,7 @@ from math import gcd, prod
 from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
-from raster.plan.folds import serial
+from raster.plan.folds.choices import serial
 from raster.plan.lanes import CHUNK, SECTOR
 from raster.plan.nodes import Node, walk
 from raster.plan.overlap import memory

@@ -14,11 +14,11 @@ from raster.plan.axes import Remap, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
 from raster.plan.exprs import addressing, apply, cast, constant, varying_axes, where
 from raster.plan.facts import Target
-from raster.plan.fuse import is_allowed
+from raster.plan.folds.reductions import resident
+from raster.plan.fusion.fuse import is_allowed
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter
 from raster.plan.overlap import colliding_axes, footprint, meet, stores_collide
 from raster.plan.products.recognise import as_product
-from raster.plan.reductions import resident
 from raster.plan.rewriting import joined_origins, with_replaced
 from raster.plan.simplify import simplified
 

@@ -1,74 +1,21 @@
-"""The schedules of folds and ordered stores, and the stages into which a long fold is cut."""
+"""Cutting a long fold into partial folds and a fold of their results."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from math import prod
 
-from raster.plan import nests_products, reductions
+from raster.plan import nests_products
 from raster.plan.arithmetic import ceil_div
 from raster.plan.axes import Remap, picking, reordered
-from raster.plan.exprs import cost, loop_trips
+from raster.plan.exprs import cost
 from raster.plan.facts import Target
+from raster.plan.folds import choices, reductions
 from raster.plan.nests import Nest
 from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node, walk
 from raster.plan.scratch import temporary, with_fold_spilt
 from raster.plan.simplify import simplified
 
-# Some Vulkan drivers silently end a thread's loops after 65,535 trips in all. The same bound keeps the
-# rounding error of a long float32 sum small.
-_MAX_STEPS = 16_384
-_SMALL, _FEW_STEPS = 4096, 64  # points, and terms to an output: within both, the plainest kernel does as well
+_FEW_OUTPUTS = 4096  # whose epilogue is not worth a launch of its own
 _CHEAP_EPILOGUE, _TERMS_TO_AN_OP = 4, 32  # instructions; and the terms that a CPU folds in the time of one
 _GRANULE = 16  # elements: a GPU's runs of terms are multiples of it, which keeps their loads wide
-
-
-@dataclass(frozen=True)
-class Serial:
-    """The plain schedule: one thread walks the fold axes of each output."""
-
-    threads: int
-    steps: int  # in each part
-    parts: int
-    kernel = "fold"
-    shared_bytes = 0
-
-    def groups(self, node: Node) -> int:
-        return ceil_div(prod(node.outer), self.threads)
-
-    def describe(self, node: Node) -> str:
-        walk = "stores in order" if node.mode is Mode.ORDERED else "terms"
-        parts = f", in {self.parts} parts" if self.parts > 1 else ""
-        return f"{node.fold_steps} {walk} to a thread{parts}"
-
-
-def serial(node: Node, target: Target) -> Serial:
-    steps = min(node.fold_steps, _max_steps(node, target))
-    return Serial(min(128, target.max_threads), steps, ceil_div(node.fold_steps, steps))
-
-
-def _max_steps(node: Node, target: Target) -> int:
-    # An epilogue runs only once.
-    trips = loop_trips(walk(node.folds) or node.exprs) if target.kind == "vulkan" else 0
-    return max(_MAX_STEPS // trips, 2) if trips else _MAX_STEPS
-
-
-def _most_terms(node: Node, target: Target) -> int:
-    """For one of a team's threads. Each unaligned load holds a loop, whose trips count too."""
-    return max(_max_steps(node, target) // (1 + len(node.reads) // 4), 2)
-
-
-def candidates(node: Node, target: Target) -> Iterator[Serial | reductions.Reduction]:
-    """For a GPU, best first."""
-    if node.mode is Mode.ROWS:
-        yield from reductions.resident(node, target)
-        return
-    plain = serial(node, target)
-    if not node.folds or (prod(node.sizes) < _SMALL and node.fold_steps <= _FEW_STEPS and plain.parts == 1):
-        yield plain
-    if node.folds:
-        yield from reductions.streaming(node, target, _most_terms(node, target))
-        if plain.parts == 1:
-            yield plain
 
 
 def in_stages(node: Node, target: Target) -> list[Node]:
@@ -79,9 +26,9 @@ def in_stages(node: Node, target: Target) -> list[Node]:
     if on_cpu and _finishes_slowly(node, target):
         return list(map(simplified, with_fold_spilt(node, "folds")))
     if on_cpu:
-        parts = ceil_div(node.fold_steps, _MAX_STEPS)
+        parts = ceil_div(node.fold_steps, choices.MAX_STEPS)
     else:
-        parts = reductions.parts_wanted(node, target, _most_terms(node, target))
+        parts = reductions.parts_wanted(node, target, choices.most_terms(node, target))
     if parts <= 1:
         return [node]
     return [stage for part in in_parts(node, parts, on_cpu) for stage in in_stages(part, target)]
@@ -90,9 +37,9 @@ def in_stages(node: Node, target: Target) -> list[Node]:
 def _finishes_slowly(node: Node, target: Target) -> bool:
     """Whether a CPU's vectors would run along the fold, and leave a costly epilogue one lane at a time."""
     price = cost(node.exprs) - cost(walk(node.folds))
-    if price <= _CHEAP_EPILOGUE or node.fold_steps > min(_TERMS_TO_AN_OP * price, _MAX_STEPS):
+    if price <= _CHEAP_EPILOGUE or node.fold_steps > min(_TERMS_TO_AN_OP * price, choices.MAX_STEPS):
         return False
-    if prod(node.outer) < _SMALL:
+    if prod(node.outer) < _FEW_OUTPUTS:
         return False
     best = next(iter(nests_products.candidates(node, target)))
     return isinstance(best, Nest) and best.inner is not None and best.inner >= len(node.outer)

@@ -12,7 +12,7 @@ from raster.plan.arithmetic import ceil_div
 from raster.plan.compose import Box
 from raster.plan.lanes import CHUNK, Block, alignment
 from raster.plan.launches import Launch, Piece, Weave
-from raster.plan.linear import Linear
+from raster.plan.maps.linear import Linear
 from raster.plan.nodes import Node
 
 _NARROW = 512  # bytes in the average region's row

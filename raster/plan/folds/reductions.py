@@ -10,7 +10,7 @@ from raster.plan.arithmetic import ceil_div, power_above, power_below, round_up
 from raster.plan.exprs import cost, loads_under, touched_bytes, varying_axes
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Block, block_for, by_stride, single
-from raster.plan.linear import item_counts
+from raster.plan.maps.linear import item_counts
 from raster.plan.nodes import Load, Mode, Node
 
 _THREADS, _ROW_THREADS = 256, 128  # a chain waits at barriers, which small workgroups hide from one another

@@ -11,12 +11,12 @@ from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, Run
 from raster.plan.launches import Launch, Piece
-from raster.plan.linear import Linear
+from raster.plan.maps.linear import Linear
+from raster.plan.maps.tiles import Tiled
+from raster.plan.maps.weave import woven
 from raster.plan.nodes import Access, Apply, Argument, Const, Index, Mode, Node
 from raster.plan.overlap import Footprint, footprint, meet, memory, reach
 from raster.plan.texels import keeps_lanes
-from raster.plan.tiles import Tiled
-from raster.plan.weave import woven
 
 _MAX_PIECES = 256
 _MAX_CODE = 2048  # rough instructions of arithmetic in one kernel, to bound its compile time

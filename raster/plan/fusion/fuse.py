@@ -7,9 +7,8 @@ from math import prod
 
 from raster.plan.axes import Remap
 from raster.plan.compose import Box, Split, access_axes, fits, locate, split_to_fit, with_strides
-from raster.plan.destinations import spelt_out
-from raster.plan.epilogues import with_epilogue
 from raster.plan.exprs import cost
+from raster.plan.fusion.epilogues import with_epilogue
 from raster.plan.nodes import Access, Expr, Load, Node, Repeat, Storage, walk
 from raster.plan.overlap import (
     Footprint,
@@ -21,6 +20,7 @@ from raster.plan.overlap import (
     stores_collide,
 )
 from raster.plan.rewriting import joined_origins
+from raster.plan.scatters.destinations import spelt_out
 from raster.plan.simplify import simplified
 
 Item = Node | Repeat

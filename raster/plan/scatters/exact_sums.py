@@ -15,7 +15,7 @@ from raster.ir.dtypes import FLOAT64, fold_dtype
 from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import apply, cast, constant, where
 from raster.plan.nodes import Expr, Load, Mode, Node
-from raster.plan.shadows import smallest_shadow, twin
+from raster.plan.scatters.shadows import smallest_shadow, twin
 
 MAX_TERMS = 1 << 26  # to one destination; with more one grid would be coarser than float32
 _PRECISION = 52  # bits of a float64 below its first

@@ -9,10 +9,10 @@ from raster.ir.ops import LOOPING, OPS, signature
 from raster.ir.program import Program
 from raster.ir.views import Buffer, Iota, View
 from raster.plan.axes import picking
-from raster.plan.convolution import convolution
 from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
 from raster.plan.facts import Placement
-from raster.plan.layouts import without_layouts
+from raster.plan.lowering.convolution import convolution
+from raster.plan.lowering.layouts import without_layouts
 from raster.plan.nodes import Access, Argument, Expr, Fold, Index, Load, Lookup, Node, Storage
 from raster.plan.overlap import racing_reads
 from raster.plan.scratch import spill, temporary, without_fold_axes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from raster.plan.arithmetic import ceil_div, round_up
 from raster.plan.exprs import varying_axes
 from raster.plan.lanes import CHUNK, SECTOR, Block, Lanes, Run, by_stride, per_chunk, run_axes
-from raster.plan.linear import describe_lanes, item_counts
+from raster.plan.maps.linear import describe_lanes, item_counts
 from raster.plan.nodes import Access, Load, Node
 from raster.plan.texels import row_axes
 

@@ -5,13 +5,13 @@ from math import prod
 
 from raster.ir.dtypes import fold_dtype, is_float
 from raster.plan.axes import reordered
-from raster.plan.exact_sums import MAX_TERMS, exact_sums
 from raster.plan.exprs import apply, cast, constant, identity, varying_axes, where
 from raster.plan.facts import Options, Target
 from raster.plan.nodes import Expr, Fold, Load, Mode, Node
 from raster.plan.overlap import colliding_axes, stores_distinctly
+from raster.plan.scatters.exact_sums import MAX_TERMS, exact_sums
+from raster.plan.scatters.shadows import owners, smallest_shadow
 from raster.plan.scratch import spill, without_fold_axes
-from raster.plan.shadows import owners, smallest_shadow
 
 # An ordered walk does well if it is this short, or if this many threads each take one.
 _SHORT_WALK, _MANY_WALKERS = 128, 1 << 15

@@ -8,13 +8,13 @@ from itertools import combinations
 from math import prod
 
 from raster.ir.dtypes import BOOL, fold_dtype, is_float, promote
-from raster.plan import hoisting
-from raster.plan.destinations import spelt_out
-from raster.plan.fuse import Item, fuse, fuse_epilogues
+from raster.plan.fusion.fuse import Item, fuse, fuse_epilogues
 from raster.plan.limits import MANY, limited
-from raster.plan.liveness import inherited
+from raster.plan.loops import hoisting
+from raster.plan.loops.liveness import inherited
 from raster.plan.nodes import Access, Expr, Index, Load, Mode, Node, Repeat, Storage
 from raster.plan.overlap import Footprint, footprint, meet_across, memory, stores_distinctly
+from raster.plan.scatters.destinations import spelt_out
 
 _MAX_PAIRS = 20_000  # of accesses compared for one loop; past it the loop just runs in order
 

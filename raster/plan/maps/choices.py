@@ -19,10 +19,10 @@ from raster.plan.lanes import (
     store_bytes,
     store_run,
 )
-from raster.plan.linear import Linear
+from raster.plan.maps.linear import Linear
+from raster.plan.maps.tiles import Tiled, TileSize, tiled
 from raster.plan.nodes import Load, Mode, Node
 from raster.plan.texels import owns_texels, row_axes, texel_block
-from raster.plan.tiles import Tiled, TileSize, tiled
 
 _THREADS = 256
 _SMALL = 4096  # points; below it a launch costs more than its work, and the plainest kernel is reused most

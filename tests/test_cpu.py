@@ -112,6 +112,19 @@ RAGGED = {
     ),
     "sums of rows": folded((7, 101), (1, 0)),
     "maxima of columns": folded((7, 149), (0, 1), "maximum"),
+    "short rows": rs.Binary(
+        "add",
+        dense("y", (9, 7), "float16"),
+        dense("a", (9, 7), "float16")[:, ::-1],
+        dense("b", (9, 1), "int8"),
+    ),
+    "short rows in place": rs.Binary("add", dense("y", (5, 27)), dense("y", (5, 27)), dense("x", (27,))),
+    "gathered short rows": copy_of(nine_of("x", (23, 3), (0, 1), 3, ROW_IDS, "raise")),
+    "sums of short rows": folded((7, 13), (1, 0)),
+    "sums of a few long columns": folded((131, 19), (0, 1)),
+    "minima of bytes": rs.Region(
+        dense("y", (3, 1), "int8").broadcast_to((3, 141)), dense("x", (3, 141), "int8"), "minimum"
+    ),
     "product": rs.MatMul(dense("y", (2, 5, 37)), dense("a", (2, 5, 43)), dense("b", (43, 37))),
     "pieces": pieces([3, 50, 1, 50, 17, 50]),
     "limit": limited_rows(),
@@ -169,6 +182,13 @@ def test_an_op_named_by_a_numpy_string_prints_as_any_other():
 def test_pieces_of_one_structure_share_their_code():
     (few,), (many,) = kernels(pieces([50] * 2)), kernels(pieces([50] * 100))
     assert few.source == many.source
+
+
+@pytest.mark.parametrize("columns", [5, 64])
+def test_the_parts_of_a_long_fold_take_vectors_along_memory(columns):
+    plan = make_plan(as_program(folded((1 << 18, columns), (0, 1))), Target("cpu"))
+    node, nest = next(plan.distinct_launches()).pieces[0]
+    assert node.sizes[nest.inner] == columns and nest.lanes >= 5
 
 
 def test_only_large_launches_wake_threads():
@@ -289,16 +309,30 @@ def test_a_repeated_call_takes_the_short_cut(convert, monkeypatch):
         assert np.array_equal(twice(convert(x)[start : start + 6]), 2 * x[start : start + 6])
 
 
+def guarded_page():
+    """Bytes with an unreadable page on either side."""
+    page = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    for start in (0, 2 * page):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + start), page, 0) == 0
+    return pages[page : 2 * page]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_prefetching_reads_no_index_past_the_last():
+    ids, table = guarded_page().view(np.int32)[-40:], guarded_page().reshape(-1, 16)[:, 3:]
+    ids[:] = np.arange(-20, 20)
+    gather = rs.jit(lambda table, ids: table[ids])
+    assert "prefetched rows" in str(gather.executor(table, ids).plan)
+    table[:] = np.arange(len(table))[:, None]
+    np.testing.assert_array_equal(gather(table, ids), table[ids])
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize("step", [2, 3, -3])
 def test_wide_loads_stay_inside_the_array(step):
-    """The array has an unreadable page on either side."""
-    page = mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
-    x = pages[page : 2 * page]
-    x[:] = np.arange(page) % 251
-    for start in (0, 2 * page):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + start), page, 0) == 0
+    x = guarded_page()
+    x[:] = np.arange(len(x)) % 251
     for edge in (x[: 127 * abs(step) + 1], x[-127 * abs(step) - 1 :]):
         y = np.empty(128, np.uint8)
         rs.Executor(copy_of(dense("x", edge.shape, "uint8")[::step]), device="cpu")(x=edge, y=y)

@@ -93,6 +93,34 @@ def test_every_candidate_of_a_product(program, target):
         check(program, arrays_for(program), "cpu", choice=choice)
 
 
+BLOCKS = {
+    "dots": ("dots nest", product("float32", 6, 77, 70, "b", bias=view("bias", (70,), "float32"))),
+    "narrow dots": ("dots nest", product("int16", 3, 64, 3, "b", (2,), accumulate="add")),
+    "widened rows": ("product nest", product("float16", 13, 21, 83, batch=(2,))),
+    "a strip of one column": ("product nest", product("float32", 6, 3, 65, accumulate="add")),
+}
+
+
+@pytest.mark.parametrize("features", [set(), {nests.WIDE_VECTORS}], ids=["narrow", "wide"])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_blocks_of_sums_with_the_vectors_of_any_processor(name, features, target, monkeypatch):
+    kernel, program = BLOCKS[name]
+    target = replace(target, features=target.features | features)
+    monkeypatch.setattr(open_device("cpu"), "target", target)
+    assert kernel in str(make_plan(program, target))
+    check(program, arrays_for(program), "cpu")
+
+
+def test_uneven_slices_of_a_fold_s_columns(target):
+    h, x = view("h", (20,), "int32"), rows(view("x", (3, 70, 20), "int32"), 0)
+    total = view("total", (20,), "int32")
+    commands = [rs.Binary("bitwise_xor", total.broadcast_to((70, 20)), x, h, "add"), rs.Region(h, total)]
+    program = as_program(rs.Loop(3, commands))
+    *_, loop = make_plan(program, target).distinct_launches()
+    assert loop.rounds == 3
+    check(program, arrays_for(program), "cpu")
+
+
 def test_only_large_plain_products_go_to_the_library(target):
     def kernel(program, **options):
         (launch,) = make_plan(program, target, options=Options(**options)).distinct_launches()
@@ -100,6 +128,8 @@ def test_only_large_plain_products_go_to_the_library(target):
 
     large = product("float32", 256, 256, 256)
     assert kernel(large) == "blas"
+    wide = replace(target, features=target.features | {nests.WIDE_VECTORS})
+    assert "blas" not in str(make_plan(large, wide))
     assert kernel(large, deterministic=True) == "patch nest"
     assert kernel(product("float32", 16, 16, 16, batch=(999,))) == "product nest"
     assert kernel(product("float32", 256, 256, 256, batch=(3,), gathers=True)) == "product nest"

@@ -1,24 +1,41 @@
-"""Schedules for the CPU: which loop goes innermost, how wide its vectors are, and how units are cut."""
+"""Choosing the CPU's nests: which loop goes innermost, how wide its vectors are, and how units are cut."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
+import numpy as np
+
+from raster.ir.dtypes import is_integer
 from raster.ir.ops import OPS
+from raster.plan.exprs import cast, identity
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
-from raster.plan.nests_accesses import SHORT, axes_by_expr, reads_destination, scattered, staged_loads
+from raster.plan.nests_accesses import (
+    SHORT,
+    axes_by_expr,
+    looked_up_rows,
+    reads_destination,
+    scattered,
+    staged_loads,
+)
+from raster.plan.nests_schedules import Nest, RowsNest, ScanNest
 from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
 
+WIDE_VECTORS = "avx512"  # a feature of a Target with 32 registers of 64 bytes
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
 _LINE_BYTES = 64
 _BLOCK = 4096  # points of the inner axis in one unit
+_FIXED, _FIXED_COLUMNS = 32, 64  # an inner axis this short is compiled in, as are so few columns of a fold
 _SCANNED = 2048  # lines whose states one unit holds
 _TILE_SIDE = 256
 _TILE_BYTES = 128 << 10  # for all of a nest's tiles, on the stack: long runs matter more than staying in L1
 _LONG_RUN_BYTES = 1024  # from here on, the order of the runs does not matter
 _STREAMS = 8  # that a processor's prefetcher follows at once
+_NEAREST_CACHE_BYTES = 32 << 10
+_PREFETCHED_BYTES = 2048  # on their way at once
 _UNCACHED_BYTES = 8 << 20  # a result this large will have left the cache before anything reads it
+_CHEAP = 8  # instructions for each point, up to which memory is the limit
 _MOST_UNROLLED = 64  # expressions
 # Terms of a chain: that stay in the cache, if they are neighbours or a line each; and that fit on the stack.
 _CACHED_ROW, _CACHED_COLUMN, _KEPT_ROW = 1 << 18, 256, 1 << 14
@@ -26,80 +43,35 @@ _MOST_TERMS = 16_384  # to one lane, which keeps a float32 sum's rounding error 
 _WORK_A_THREAD = 1 << 17  # calling in a thread takes about as long as moving this many bytes
 
 
-@dataclass(frozen=True)
-class Nest:
-    """Threads share the points of `grid`, each a unit of work; the other loops run inside a unit."""
-
-    grid: tuple[int, ...]  # parallel axes, outermost first
-    work: int  # roughly the bytes that could be moved in the same time
-    inner: int | None = None  # the axis that vectors run along; it may be a fold axis
-    lanes: int = 1
-    blocks: tuple[tuple[int, int], ...] = ()  # (axis, length): the grid steps these a block at a time
-    across: int | None = None  # a second blocked axis, along which another operand is fast
-    staged: bool = False  # such operands are first turned into tiles
-    tile: tuple[int, int] = (1, 1)  # the room for a tile or a row of totals; no block is longer
-    unrolled: int | None = None  # a short axis inside the inner one
-    interleaved: bool = False  # the two together are one run of the destination
-    uncached: bool = False  # stores go around the cache, which saves reading each line first
-    row_of_totals: bool = False  # the fold axes go outside the inner axis
-    parts = 1
-
-    @property
-    def kernel(self) -> str:
-        return "nest" if self.across is None else "tiled nest"
-
-    def describe(self, node: Node) -> str:
-        words = [f"{self.lanes} lanes along axis {self.inner}" if self.lanes > 1 else "scalar"]
-        if self.blocks:
-            words.append("blocks of " + " x ".join(str(min(n, node.sizes[axis])) for axis, n in self.blocks))
-        if self.unrolled is not None:
-            words.append(f"axis {self.unrolled} unrolled")
-        if self.uncached:
-            words.append("uncached stores")
-        return ", ".join(words)
-
-    def counts(self, node: Node) -> list[int]:
-        blocks = dict(self.blocks)
-        return [-(-node.sizes[axis] // blocks.get(axis, 1)) for axis in self.grid]
-
-    def units(self, node: Node) -> int:
-        return prod(self.counts(node))
-
-
-class ScanNest(Nest):
-    @property
-    def kernel(self) -> str:
-        return "scan"
-
-    def describe(self, node: Node) -> str:
-        return f"{node.sizes[-1]} steps, {super().describe(node)}"
-
-
-@dataclass(frozen=True)
-class RowsNest(Nest):
-    """For Mode.ROWS: a unit finishes its rows while they are in the cache."""
-
-    kept: tuple[Expr, ...] = ()  # costly values that a fold leaves on the stack for later passes
-
-    @property
-    def kernel(self) -> str:
-        return "rows"
-
-    def describe(self, node: Node) -> str:
-        return f"{len(node.folds)} fold{'s' * (len(node.folds) > 1)}, {super().describe(node)}"
-
-
 def candidates(node: Node, target: Target) -> list[Schedule]:
     """Best first. The thread count changes only how units are cut, and so never a result's bits."""
-    nests = _Nests(node, target)
+    nests = _Nests(narrowed(node), target)
     if node.mode is Mode.ROWS:
         return list(nests.rows())
-    folds = any(isinstance(expr, Fold) for expr in node.exprs)
-    return list(dict.fromkeys([*(nests.folds() if folds else nests.maps()), nests.scalar()]))
+    found = [*(nests.folds() if node.folds else nests.maps()), nests.scalar()]
+    return list(dict.fromkeys(nests.prefetching(nests.in_whole_rows(nest)) for nest in found))
 
 
 def scan_candidates(node: Node, target: Target) -> list[Nest]:
     return list(dict.fromkeys(_Nests(node, target).scans()))
+
+
+def register_bytes(target: Target) -> int:
+    return 64 if WIDE_VECTORS in target.features else 32
+
+
+def narrowed(node: Node) -> Node:
+    """The node with each minimum or maximum of small integers taken before they are widened, not after."""
+
+    def change(expr: Expr) -> Expr:
+        match expr:
+            case Fold("minimum" | "maximum" as op, _, Apply("cast", (term,), wide)) if (
+                is_integer(term.dtype) and is_integer(wide) and np.can_cast(term.dtype, wide)
+            ):
+                return cast(Fold(op, identity(op, term.dtype), term), wide)
+        return expr
+
+    return node.rewritten(change) if node.mode is Mode.DISTINCT and node.folds else node
 
 
 def _cost(node: Node) -> int:
@@ -132,7 +104,52 @@ class _Nests:
         self.axes = tuple(range(len(node.outer)))
         self.itemsizes = [access.storage.dtype.itemsize for access in (node.store, *node.reads)]
         self.cost, self.work = _cost(node), work_of(node)
-        self.threads = threads_for(self.work, target)
+        self.threads, self.register_bytes = threads_for(self.work, target), register_bytes(target)
+
+    def in_whole_rows(self, nest: Nest) -> Nest:
+        """The nest without cuts in an inner axis that is short, where they would cost as much as the work."""
+        node, inner = self.node, nest.inner
+        if inner is None:
+            return nest
+        size, in_columns = node.sizes[inner], bool(node.folds) and inner in self.axes
+        # Axis 0 is as a rule the outermost, whose size must not choose the kernel.
+        if size > dict(nest.blocks).get(inner, size) or (inner == 0 and not self._has_few_columns(inner)):
+            return nest
+        fixed = nest.lanes > 1 and size <= (_FIXED_COLUMNS if in_columns else _FIXED)
+        return replace(
+            nest,
+            grid=tuple(axis for axis in nest.grid if axis != inner),
+            blocks=tuple(block for block in nest.blocks if block[0] != inner),
+            lanes=size if fixed and size <= self._register_lanes(inner) else nest.lanes,
+            fixed=fixed,
+        )
+
+    def prefetching(self, nest: Nest) -> Nest:
+        """The processor cannot guess where the next of a table's rows lies, and would wait for each."""
+        node, inner = self.node, nest.inner
+        loops = [*nest.grid, *range(len(self.axes), len(node.sizes))]
+        is_plain = not node.folds and nest.across is None and nest.unrolled is None
+        if inner is None or not is_plain or not loops or loops[-1] == inner:
+            return nest
+        rows = looked_up_rows(node, inner, loops[-1])
+        if not rows:
+            return nest
+        length = min(node.sizes[inner], dict(nest.blocks).get(inner, _BLOCK))
+        nbytes = min(length * max(x.storage.dtype.itemsize for x in rows), _PREFETCHED_BYTES // 2)
+        return replace(nest, ahead=(loops[-1], _PREFETCHED_BYTES // max(nbytes, 2 * _LINE_BYTES), nbytes))
+
+    def _register_lanes(self, axis: int) -> int:
+        """Beyond one register, LLVM handles well only the vectors whose length is a power of two."""
+        exprs = [expr for expr in self.node.exprs if axis in self.varying[expr]]
+        widths = [
+            max(e.dtype.itemsize, 4 * (isinstance(e, Apply) and e.dtype.kind not in "biu")) for e in exprs
+        ]
+        return self.register_bytes // max([self.itemsizes[0], *widths])
+
+    def _has_few_columns(self, axis: int) -> bool:
+        """Whether this is a short inner axis of an array whose long outer one is folded."""
+        node = self.node
+        return bool(node.folds) and node.sizes[axis] <= _FIXED_COLUMNS < node.fold_steps and axis in self.axes
 
     def scalar(self) -> Nest:
         return replace(self._along(self.axes[-1]), lanes=1) if self.axes else Nest((), self.work)
@@ -144,41 +161,64 @@ class _Nests:
         if self.node.mode is Mode.ORDERED and self.node.store.strides[last] != 1:
             yield Nest(self.axes, self.work)  # each row is best finished before the next is begun
         short = last > 0 and sizes[last] <= SHORT and len(self.node.exprs) <= _MOST_UNROLLED
+        nests = [self._along(last)]
         if short and (last == 1 or sizes[last - 1] >= sizes[last]):
-            yield from self._blocked(self._along(last - 1, unrolled=last))
-        yield from self._blocked(self._along(last))
+            nests.insert(self._has_rows_apart(), self._along(last - 1, unrolled=last))
+        for nest in nests:
+            yield from self._blocked(nest)
+
+    def _has_rows_apart(self) -> bool:
+        """Whether each short row is one vector in memory, while a vector across rows must be gathered."""
+        *_, across, last = self.axes
+        reads = self.node.reads
+        apart = any(scattered(x, across, self.varying) or abs(x.strides[across]) > SHORT for x in reads)
+        dense = self._vectors_pay(last, False) and all(abs(x.strides[last]) <= 1 for x in reads)
+        return apart and dense and self.cost <= _CHEAP
 
     def folds(self) -> Iterator[Nest]:
         node = self.node
         fold_axes = range(len(self.axes), len(node.sizes))
-        choices = [*self.axes[-1:], *reversed(fold_axes)]
+        choices = [*self.axes[-1:], *reversed(fold_axes), *reversed(self.axes[:-1])]
+        widest = max([*self.itemsizes[1:], *(fold.dtype.itemsize for fold in node.folds)])
         for axis in sorted(choices, key=self._step_cost)[:2]:
-            lanes = self._fitted(4 * _VECTOR_BYTES // max(4, *self.itemsizes), axis)  # four sums in flight
+            lanes = self._fitted(4 * _VECTOR_BYTES // widest, axis)  # four sums in flight
             if axis in fold_axes:
                 yield Nest(self.axes, self.work, axis, lanes)
                 continue
-            nest = replace(self._along(axis), lanes=lanes if self._vectors_pay(axis, False) else 1)
-            in_row = replace(self._along(axis), row_of_totals=True, tile=(1, _BLOCK))
-            yield from (in_row, nest) if axis == 0 or node.sizes[axis] > 4 * lanes else (nest, in_row)
+            nest = self._along(axis)
+            nest = replace(nest, lanes=lanes if nest.lanes > 1 else 1)
+            in_row = replace(nest, row_of_totals=True, tile=(_STREAMS // 2, _BLOCK))
+            yield from (nest, in_row) if self._passes_are_cheap(nest) else (in_row, nest)
+
+    def _passes_are_cheap(self, nest: Nest) -> bool:
+        """Whether totals in registers, which go over the terms once for each vector, find them at hand."""
+        node, inner = self.node, nest.inner
+        assert inner is not None
+        if node.fold_steps <= _STREAMS:
+            return True
+        if inner == 0 and not self._has_few_columns(inner):
+            return False
+        size = node.sizes[inner]
+        is_one_pass = size == nest.lanes or size <= self._register_lanes(inner)
+        return is_one_pass or size * node.fold_steps * max(self.itemsizes) <= _NEAREST_CACHE_BYTES
 
     def rows(self) -> Iterator[RowsNest]:
         """None unless the best way to fold would find its terms in the cache again."""
         node, terms = self.node, self.node.fold_steps
-        for nest in (nest for nest in self.folds() if not nest.row_of_totals):
+        for nest in (self.in_whole_rows(nest) for nest in self.folds() if not nest.row_of_totals):
             along = nest.inner not in self.axes
             if terms > (min(_CACHED_ROW, _MOST_TERMS * nest.lanes) if along else _CACHED_COLUMN):
                 return
             kept = _reused(node) if along and node.folded == 1 and terms <= _KEPT_ROW else ()
-            yield RowsNest(
-                nest.grid, nest.work, nest.inner, nest.lanes, nest.blocks, tile=(1, _KEPT_ROW), kept=kept
-            )
+            shape = (nest.grid, nest.work, nest.inner, nest.lanes, nest.blocks)
+            yield RowsNest(*shape, tile=(1, _KEPT_ROW), fixed=nest.fixed, kept=kept)
 
     def scans(self) -> Iterator[Nest]:
         """Time is the last axis. Vectors run across lines of it, unless memory runs along them."""
         line_by_line = ScanNest(self.axes, self.work)
         if self.axes:
             last, strides = self.axes[-1], self.node.store.strides
-            if 0 < abs(strides[-1]) < abs(strides[last]) and self.cost <= 8:
+            if 0 < abs(strides[-1]) < abs(strides[last]) and self.cost <= _CHEAP:
                 yield line_by_line
             nest = self._along(last)
             length = min(nest.blocks[0][1], _SCANNED if strides[last] == 1 else 2 * _STREAMS)
@@ -191,15 +231,20 @@ class _Nests:
         steps = (lanes if scattered(x, axis, self.varying) else abs(x.strides[axis]) for x in self.node.reads)
         # A short stride, as in pooling, takes whole vectors and a shuffle.
         loads = sum(1 if step <= 1 else 2 * (min(step, lanes) if step <= SHORT else lanes) for step in steps)
-        finish = 0 if axis in self.axes else 8 / self.node.fold_steps
+        if axis not in self.axes:
+            finish = 8 / self.node.fold_steps
+        else:  # a store that is not dense goes a lane at a time
+            finish = 0 if axis == self.axes[-1] else 4 / self.node.fold_steps
         return (1 + loads) / lanes + finish
 
     def _along(self, inner: int, unrolled: int | None = None) -> Nest:
         grid = tuple(axis for axis in self.axes if axis != unrolled)
         interleaved = unrolled is not None and self._interleaves(inner, unrolled)
-        lanes = _VECTOR_BYTES // max(min(self.itemsizes), max(self.itemsizes) // 4)
-        if self.cost > 8:
-            lanes = min(lanes, 16)
+        computes = self.cost > _CHEAP or self.node.folds  # a copy gains nothing from the widest vectors
+        nbytes = self.register_bytes if computes else _VECTOR_BYTES
+        lanes = nbytes // max(min(self.itemsizes), max(self.itemsizes) // 4)
+        if computes:
+            lanes = min(lanes, nbytes // 2)
         lanes = self._fitted(lanes, inner) if self._vectors_pay(inner, interleaved) else 1
         # A node with few units, such as one row of a long fold, is cut finer so that every thread has one.
         others = prod(self.node.sizes[axis] for axis in grid if axis != inner)
@@ -229,9 +274,9 @@ class _Nests:
 
     def _vectors_pay(self, axis: int, interleaved: bool) -> bool:
         node = self.node
-        if self.cost > 8 and node.store.strides[axis]:
+        if self.cost > _CHEAP and node.store.strides[axis]:
             return True
-        dense = interleaved or node.store.strides[axis] == 1
+        dense = interleaved or node.store.strides[axis] == 1 or (bool(node.folds) and node.fold_steps > SHORT)
         return dense and not any(scattered(a, axis, self.varying) for a in (node.store, *node.reads))
 
     def _interleaves(self, inner: int, unrolled: int) -> bool:
@@ -255,7 +300,9 @@ class _Nests:
                 break
             run = node.sizes[inner] * access.storage.dtype.itemsize
             if steps[inner] and steps[nearest] < steps[rows[-1]] and run < _LONG_RUN_BYTES:
-                yield self._in_blocks(nest, {rows[-1]: _STREAMS, inner: _BLOCK}, access)
+                yield self._in_blocks(
+                    nest, {rows[-1]: max(_STREAMS, 2 * _LINE_BYTES // run), inner: _BLOCK}, access
+                )
                 break
         yield nest
 

@@ -57,6 +57,20 @@ def staged_loads(node: Node, inner: int | None, across: int) -> list[Load]:
     return loads[:_MOST_STAGED]
 
 
+def looked_up_rows(node: Node, inner: int, along: int) -> list[Access]:
+    """The accesses that are dense along `inner`, in rows that plain indices pick along another axis."""
+    varying = axes_by_expr(node)
+    return [
+        access
+        for access in dict.fromkeys((node.store, *node.reads))
+        if access.strides[inner] == 1
+        and access.layout is None
+        and scattered(access, along, varying)
+        and not scattered(access, inner, varying)
+        and all(isinstance(x.index, Load) and not x.index.access.lookups for x in access.lookups)
+    ]
+
+
 def _may_be_destination(access: Access, node: Node) -> bool:
     return memory(access.storage) == memory(node.store.storage)
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from raster.plan import nests
 from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
-from raster.plan.launches import Launch, Piece
+from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.limits import mostly_idle
-from raster.plan.nests_products import nest_candidates
+from raster.plan.nests_products import DotsNest, ProductNest, nest_candidates
+from raster.plan.nests_schedules import Nest
 from raster.plan.nodes import Node, Repeat
 from raster.plan.persistent.slices import sliced
 
@@ -32,12 +33,22 @@ def in_one_kernel(body: Sequence[Node], loop: Repeat, target: Target, options: O
         body, width = (nodes, nodes[0].sizes[0]) if depth else (body, 1)
     if work > _HEAVY * width and not must:
         return None
-    choices = (nest_candidates(_typical_slice(node) if width > 1 else node, target) for node in body)
+    slices = min(width, nests.threads_for(work * count, target))
+    choices = (_for_slices(x, slices, target) if width > 1 else nest_candidates(x, target) for x in body)
     pieces = (Piece(x, decide("nest", [x], each, options)) for x, each in zip(body, choices, strict=True))
-    return Launch(
-        tuple(pieces), min(width, nests.threads_for(work * count, target)), count=count, limit=loop.limit
-    )
+    return Launch(tuple(pieces), slices, count=count, limit=loop.limit)
 
 
-def _typical_slice(node: Node) -> Node:
-    return replace(node, sizes=(-(-node.sizes[0] // _TYPICAL_THREADS), *node.sizes[1:]))
+def _for_slices(node: Node, slices: int, target: Target) -> list[Schedule]:
+    """Ranked for a typical slice. Only a block of sums, whose shape changes no bit, fits the real ones."""
+    typical, real = (nest_candidates(_slice(node, count), target) for count in (_TYPICAL_THREADS, slices))
+    blocks: dict[type, Schedule] = {type(x): x for x in real if isinstance(x, ProductNest | DotsNest)}
+    # Slices share their code, so none may have its length compiled in.
+    return [
+        replace(nest, fixed=False) if isinstance(nest, Nest) and nest.inner == 0 else nest
+        for nest in (blocks.get(type(nest), nest) for nest in typical)
+    ]
+
+
+def _slice(node: Node, slices: int) -> Node:
+    return replace(node, sizes=(-(-node.sizes[0] // slices), *node.sizes[1:]))

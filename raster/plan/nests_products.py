@@ -1,23 +1,29 @@
 """Products on the CPU: a nest that keeps a block of sums in registers, or NumPy's BLAS."""
 
 from dataclasses import dataclass
+from itertools import product as combinations
 from math import prod
 
 from raster.ir.dtypes import FLOAT32, FLOAT64
 from raster.plan import nests
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
-from raster.plan.nests import Nest
+from raster.plan.nests_schedules import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.cublas import Cublas, plain_calls
-from raster.plan.products.recognise import Product, as_product
+from raster.plan.products.recognise import Axes, Product, Side, as_product
 from raster.plan.windows import patches
+from raster.plan.windows.patches import evenly
 
 BLAS = "blas"  # a feature of a Target that may use all the cores, as the library will
-_ROW_BYTES = 64  # of sums: two of AVX2's sixteen registers
-_HEIGHTS = (6, 5, 4)
-_PANEL_BYTES = 128 << 10  # on the stack
-_ROWS, _COLUMNS = 120, 64  # in one unit
+_REGISTERS = {64: 32, 32: 16}  # by their bytes
+_MOST_ROWS, _MOST_VECTORS = 8, 4  # of sums; each row also takes a register for its address
+_SUMS_IN_FLIGHT = 8  # fewer take no less time, since each waits for its last term
+_FEW_TERMS = 8
+_DOTS = 4  # columns of sums, where vectors run along k
+_PANEL_BYTES, _WIDENED_BYTES = 256 << 10, 64 << 10  # on the stack
+_ROWS, _COLUMNS = 120, 256  # in one unit
+_DOT_ROWS, _DOT_COLUMNS = 32, 64
 _WORTH_TURNING = 8  # rows that share a panel which must be gathered an element at a time
 _BLAS_SIDE, _BLAS_WORK = 64, 1 << 22  # multiplications in each matrix
 
@@ -27,13 +33,31 @@ class ProductNest(Nest):
     """Vectors run along n, and `across` is m. If `staged`, each strip of b is first copied into a panel."""
 
     height: int = 1  # rows of sums in registers
+    vectors: int = 1  # in each row
+    widened: int = 0  # room for the unit's rows of a, if they are first converted to the dtype of the sums
 
     @property
     def kernel(self) -> str:
         return "product nest"
 
     def describe(self, node: Node) -> str:
-        return f"{self.height} x {self.lanes} sums in registers" + (", panels" if self.staged else "")
+        return f"{self.height} x {self.vectors * self.lanes} sums in registers" + ", panels" * self.staged
+
+
+@dataclass(frozen=True)
+class DotsNest(Nest):
+    """Where both sides are dense along k, vectors run that way. Only the results' vectors run along n."""
+
+    height: int = 1  # rows and columns of sums in registers, each a vector of `terms`
+    width: int = 1
+    terms: int = 1
+
+    @property
+    def kernel(self) -> str:
+        return "dots nest"
+
+    def describe(self, node: Node) -> str:
+        return f"{self.height} x {self.width} sums in registers, {self.terms} terms at a time"
 
 
 @dataclass(frozen=True)
@@ -59,7 +83,9 @@ def candidates(node: Node, target: Target) -> list[Schedule]:
 
 def is_for_blas(product: Product, target: Target) -> bool:
     sides = [size for axes in (product.m, product.n, product.k) for size in axes.sizes[-1:]]
-    return min(sides) >= _BLAS_SIDE and prod(sides) >= _BLAS_WORK and bool(_blas_calls(product, target))
+    is_large = min(sides) >= _BLAS_SIDE and prod(sides) >= _BLAS_WORK
+    # On wide vectors our own kernels keep up, and the library's idle threads would spin against ours.
+    return is_large and nests.WIDE_VECTORS not in target.features and bool(_blas_calls(product, target))
 
 
 def _blas_calls(product: Product, target: Target) -> list[Blas]:
@@ -72,35 +98,100 @@ def nest_candidates(node: Node, target: Target) -> list[Schedule]:
     others, product = nests.candidates(node, target), as_product(node)
     if product is None or not product.m.numbers or not product.n.numbers:
         return others
-    nest = _blocked(product)
-    rows = node.sizes[product.m.numbers[-1]]
-    pays = rows > 1 and nest.lanes >= 4 and (_along_n(product) or (nest.staged and rows >= _WORTH_TURNING))
-    return [nest, *others] if pays else [*others, nest]
+    nest, dots = _blocked(product, target), _dots(product, target)
+    rows, along_n = product.m.sizes[-1], _runs_along(product.b, product.n)
+    pays = rows > 1 and nest.lanes > 1 and (along_n or (nest.staged and rows >= _WORTH_TURNING))
+    if not pays:
+        return [*dots, *others, nest]
+    # Adding up a vector's lanes is paid for by the terms, and turning a panel by the rows that share it.
+    dots_lead = not along_n and product.k.size >= 2 * min(rows, _ROWS)
+    return [*dots, nest, *others] if dots_lead else [nest, *dots, *others]
 
 
-def _along_n(product: Product) -> bool:
-    n = product.n.numbers[-1]
-    return all(abs(x.access.strides[n]) <= 1 for x in walk([product.b.value]) if isinstance(x, Load))
+def _runs_along(side: Side, axes: Axes) -> bool:
+    loads = (expr for expr in walk([side.value]) if isinstance(expr, Load))
+    return all(abs(load.access.strides[axes.numbers[-1]]) <= 1 for load in loads)
 
 
-def _blocked(product: Product) -> ProductNest:
+def _dots(product: Product, target: Target) -> list[DotsNest]:
     node, m, n = product.node, product.m.numbers[-1], product.n.numbers[-1]
-    rows, width = node.sizes[m], product.fold.dtype.itemsize
-    lanes = min(_ROW_BYTES // width, 1 << node.sizes[n].bit_length() - 1)
-    height = rows if rows <= _HEIGHTS[0] else min(_HEIGHTS, key=lambda each: -(-rows // each) * (each + 2))
-    fits = node.folded == 1 and product.k.size * lanes * width <= _PANEL_BYTES
-    staged = fits and (rows > 3 * height or not _along_n(product))
-    # A last block of columns that is narrower than a vector would go an element at a time.
-    lengths = range(_COLUMNS, 2 * _COLUMNS, lanes)
-    columns = next((x for x in lengths if not 0 < node.sizes[n] % x < lanes), _COLUMNS)
+    nbytes, k = nests.register_bytes(target), product.k.sizes[-1]
+    terms = nbytes // product.fold.dtype.itemsize
+    is_long = k >= 4 * terms or (k >= 2 * terms and k % terms == 0)  # what is left goes a term at a time
+    if not (is_long and _runs_along(product.a, product.k) and _runs_along(product.b, product.k)):
+        return []
+    width = min(_DOTS, 1 << (node.sizes[n] - 1).bit_length())
+    most = _REGISTERS[nbytes] // 2 // _DOTS
+    return [
+        DotsNest(
+            grid=tuple(range(len(node.outer))),
+            work=_work(node),
+            inner=n,
+            lanes=min(terms, 1 << node.sizes[n].bit_length() - 1),
+            blocks=((m, _DOT_ROWS), (n, _DOT_COLUMNS)),
+            across=m,
+            tile=(_DOT_ROWS + most, _DOT_COLUMNS),
+            height=evenly(node.sizes[m], most),
+            width=width,
+            terms=terms,
+        )
+    ]
+
+
+def _blocked(product: Product, target: Target) -> ProductNest:
+    node, m, n = product.node, product.m.numbers[-1], product.n.numbers[-1]
+    rows, columns = node.sizes[m], node.sizes[n]
+    nbytes, itemsize = nests.register_bytes(target), product.fold.dtype.itemsize
+    lanes, along_n = min(nbytes // itemsize, columns), _runs_along(product.b, product.n)
+    room = _PANEL_BYTES // (product.k.size * lanes * itemsize) if node.folded == 1 else 0  # for vectors
+    most_vectors = _MOST_VECTORS if along_n else min(max(room, 1), _MOST_VECTORS)
+    height, vectors = _tile(rows, -(-columns // lanes), most_vectors, _REGISTERS[nbytes])
+    width, fixed = vectors * lanes, columns == lanes
+    lies_as_a_panel = columns <= width and product.b.dtype == product.fold.dtype
+    widened_rows = _widened_rows(product) // height * height
+    blocks = {m: min(_ROWS // height * height, widened_rows or _ROWS)}
+    if not fixed:
+        blocks[n] = _block_of_columns(columns, width, lanes)
     return ProductNest(
-        grid=tuple(range(len(node.outer))),
-        work=nests.work_of(node) // 16,
+        grid=tuple(axis for axis in range(len(node.outer)) if axis != n or not fixed),
+        work=_work(node),
         inner=n,
         lanes=lanes,
-        blocks=((m, _ROWS), (n, columns)),
+        blocks=tuple(blocks.items()),
         across=m,
-        staged=staged,
-        tile=(1 << (product.k.size - 1).bit_length(), lanes),
+        staged=vectors <= room and (not along_n or (rows > 3 * height and not lies_as_a_panel)),
+        tile=(_PANEL_BYTES // (width * itemsize), width),
+        fixed=fixed,
         height=height,
+        vectors=vectors,
+        widened=_WIDENED_BYTES // itemsize if widened_rows else 0,
     )
+
+
+def _widened_rows(product: Product) -> int:
+    """How many rows of a to convert ahead, where each element would be converted alone for every strip."""
+    dtype, terms = product.fold.dtype, product.k.size
+    pays = product.a.dtype != dtype and terms >= _FEW_TERMS and _runs_along(product.a, product.k)
+    return _WIDENED_BYTES // (terms * dtype.itemsize) if pays and product.node.folded == 1 else 0
+
+
+def _block_of_columns(columns: int, width: int, lanes: int) -> int:
+    """Whole strips. A last block that is narrower than a vector might go an element at a time."""
+    lengths = range(_COLUMNS // width * width, 2 * _COLUMNS, width)
+    return next((length for length in lengths if not 0 < columns % length < lanes), lengths[0])
+
+
+def _tile(rows: int, across: int, most_vectors: int, registers: int) -> tuple[int, int]:
+    """The rows and vectors of sums that are soonest done with so many rows, each `across` vectors long."""
+
+    def time(tile: tuple[int, int]) -> float:
+        height, vectors = tile
+        step = max(height * vectors, _SUMS_IN_FLIGHT) + (height + 2 * vectors) / 2  # and the loads
+        return -(-rows // height) * -(-across // vectors) * step
+
+    tiles = combinations(range(1, min(rows, _MOST_ROWS) + 1), range(1, min(across, most_vectors) + 1))
+    return min(((height, n) for height, n in tiles if (height + 1) * n < registers), key=time)
+
+
+def _work(node: Node) -> int:
+    return nests.work_of(node) // 16

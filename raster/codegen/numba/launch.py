@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping
 from raster.codegen.kernel import ZERO, Kernel, Word, storage_word
 from raster.codegen.numba.patches import PatchPrinter
 from raster.codegen.numba.printer import NestPrinter
-from raster.codegen.numba.products import ProductPrinter
+from raster.codegen.numba.products import DotsPrinter, ProductPrinter
 from raster.codegen.numba.rows import RowsPrinter
 from raster.codegen.numba.scans import ScanPrinter
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
-from raster.plan.nests import Nest, RowsNest, ScanNest, threads_for
-from raster.plan.nests_products import ProductNest
+from raster.plan.nests import narrowed, threads_for
+from raster.plan.nests_products import DotsNest, ProductNest
+from raster.plan.nests_schedules import Nest, RowsNest, ScanNest
 from raster.plan.nodes import Node, Storage
 from raster.plan.windows.patches import PatchNest
 
@@ -21,6 +22,7 @@ _PRINTERS: dict[type, type[NestPrinter]] = {
     RowsNest: RowsPrinter,
     ScanNest: ScanPrinter,
     ProductNest: ProductPrinter,
+    DotsNest: DotsPrinter,
     PatchNest: PatchPrinter,
 }
 _SHARES_A_THREAD = 16  # so that a thread that starts late or runs slowly leaves its work to the others
@@ -57,7 +59,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
 
 
 def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str, list[Word]]:
-    return _PRINTERS[type(nest)](node, nest, arena).print()
+    return _PRINTERS[type(nest)](narrowed(node), nest, arena).print()
 
 
 def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
@@ -74,6 +76,7 @@ def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
             body, table = _printed(_slice(node, number, launch.rounds), nest, arena)
             if number == 0:
                 calls.append(f"k.call(nest{nests.setdefault(body, len(nests))}, at + {len(words)}, 0, 1)")
+            assert body in nests, "slices share the first one's code"
             words += table
     driver = [
         "def kernel(k, first, last):",

@@ -1,13 +1,15 @@
 """One piece as a loop nest."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 
 from raster.codegen.kernel import Word
 from raster.codegen.numba.expressions import QUOTED, ExpressionPrinter
 from raster.ir.dtypes import NAMES
-from raster.plan.nests import Nest
-from raster.plan.nests_accesses import reads_destination, staged_loads
+from raster.plan.axes import picking
+from raster.plan.nests_accesses import axes_by_expr, looked_up_rows, reads_destination, staged_loads
+from raster.plan.nests_schedules import Nest
 from raster.plan.nodes import Fold, Load, Mode, Node, Storage, walk
 
 
@@ -27,11 +29,14 @@ class NestPrinter:
         nest = self.nest
         with self._units(), self._early_guard(), self._tile_rows():
             totals = self._fold_into_row(self.fold) if self.fold and nest.row_of_totals else None
-            with self._loops(self.fold_axes if self.node.mode is Mode.ORDERED else ()), self._inner_loop():
-                if self.fold:
-                    total = totals or self._fold_in_registers(self.fold)
-                    self.scopes.define("v", total, None, self.fold)
-                self._store()
+            with self._loops(self.fold_axes if self.node.mode is Mode.ORDERED else ()):
+                if nest.ahead:
+                    self._prefetch(*nest.ahead)
+                with self._inner_loop():
+                    if self.fold:
+                        total = totals or self._fold_in_registers(self.fold)
+                        self.scopes.define("v", total, None, self.fold)
+                    self._store()
         if nest.uncached:
             self.scopes.add("k.fence()")
         return self.scopes.text(), self.exprs.words
@@ -46,6 +51,10 @@ class NestPrinter:
         counts = ", ".join(self.exprs.number(count) for count in self.nest.counts(self.node))
         names = ", ".join(f"b{axis}" if axis in blocks else f"i{axis}" for axis in grid)
         header = f"for [{names}] in k.units([{counts}], share, shares)"
+        inner = self.nest.inner
+        if inner is not None and inner not in grid and inner not in self.fold_axes:
+            size = f"k.index({self.node.sizes[inner]})" if self.nest.fixed else self._size(inner)
+            self.scopes.add(f"lo{inner}, hi{inner} = k.index(0), {size}")
         with self.scopes.nested(header, (axis for axis in grid if axis not in blocks)):
             for axis, length in blocks.items():
                 block = f"k.block(b{axis}, {self.exprs.number(length)}, {self._size(axis)})"
@@ -67,6 +76,20 @@ class NestPrinter:
         self.guard = None
         with self.scopes.nested(f"with k.when({self.exprs.truth(guard)})"):
             yield
+
+    def _prefetch(self, axis: int, distance: int, nbytes: int) -> None:
+        """A prefetch touches nothing, so a stray index is left to be found in its turn."""
+        inner = self.nest.inner
+        assert inner is not None
+        later = picking(range(len(self.node.sizes)), ((axis, distance),))
+        with self.scopes.nested(f"with k.when(i{axis} + {distance} < {self._size(axis)})"):
+            for access in looked_up_rows(self.node, inner, axis):
+                quiet = tuple(lookup._replace(fault=None, when=None) for lookup in access.lookups)
+                row = later.expr(Load(access._replace(lookups=quiet)))
+                assert isinstance(row, Load)
+                self.exprs.varying |= axes_by_expr(replace(self.node, value=row))
+                array, offset, _, _ = self.exprs.place(row.access, without=inner)
+                self.scopes.add(f"{array}.prefetch({offset} + lo{inner}, {self.exprs.number(nbytes)})")
 
     @contextmanager
     def _tile_rows(self) -> Iterator[None]:
@@ -100,15 +123,15 @@ class NestPrinter:
     @contextmanager
     def _loops(self, axes: Sequence[int]) -> Iterator[None]:
         """One statement for all but the inner axis, since Python nests only 20 blocks."""
-        inner, lanes = self.nest.inner, self.nest.lanes
+        inner = self.nest.inner
         plain = [axis for axis in axes if axis != inner]
         with ExitStack() as loops:
             if plain:
                 names, sizes = ", ".join(f"i{axis}" for axis in plain), ", ".join(map(self._size, plain))
                 loops.enter_context(self.scopes.nested(f"for [{names}] in k.box([{sizes}])", plain))
             if inner is not None and inner in axes:
-                header = f"for i{inner}, lanes in k.vectors(0, {self._size(inner)}, {lanes})"
-                loops.enter_context(self.scopes.nested(header, [inner]))
+                ends = "" if self.nest.fixed else f"0, {self._size(inner)}"
+                loops.enter_context(self._vectors(inner, ends, overlap=False))
             yield
 
     @contextmanager
@@ -118,9 +141,12 @@ class NestPrinter:
             yield
             return
         overlap = not (accumulating or reads_destination(self.node))
-        header = f"for i{axis}, lanes in k.vectors(lo{axis}, hi{axis}, {self.nest.lanes}, overlap={overlap})"
-        with self.scopes.nested(header, [axis]):
+        with self._vectors(axis, f"lo{axis}, hi{axis}", overlap):
             yield
+
+    def _vectors(self, axis: int, ends: str, overlap: bool) -> AbstractContextManager[None]:
+        start = f"fixed_vectors({self.node.sizes[axis]}" if self.nest.fixed else f"vectors({ends}"
+        return self.scopes.nested(f"for i{axis}, lanes in k.{start}, {self.nest.lanes}, {overlap})", [axis])
 
     def _fold_in_registers(self, fold: Fold) -> str:
         """Each lane folds for an element of its own or, along a fold axis, a part of the same element."""
@@ -137,14 +163,23 @@ class NestPrinter:
         return f"{totals}.load(0, 1, {lanes})"
 
     def _fold_into_row(self, fold: Fold) -> str:
-        """The fold axes go outside the inner one, so that memory is read in long runs."""
-        inner = self.nest.inner
-        totals = self.scopes.define("t", f"k.buffer({NAMES[fold.dtype]!r}, {self.nest.tile[1]})")
-        place = f"i{inner} - lo{inner}, 1, lanes"
+        """The fold axes go outside the inner one, so that memory is read in long runs, a few at a time."""
+        inner, (*outer, last), name = self.nest.inner, self.fold_axes, repr(NAMES[fold.dtype])
+        rows, columns = self.nest.tile
+        totals = self.scopes.define("t", f"k.buffer({name}, {columns})")
+        held = self.scopes.define("t", f"k.buffer({name}, {self.nest.lanes})")
+        place, size = f"i{inner} - lo{inner}, 1, lanes", self._size(last)
         with self._inner_loop():
             self.scopes.add(f"{totals}.store({self.exprs.value(fold.start)}, {place})")
-        with self._loops(self.fold_axes), self._inner_loop(accumulating=True):
-            self._accumulate(fold, totals, place)
+        with (
+            self._loops(outer),
+            self.scopes.nested(f"for top in k.range(0, {size}, {rows})"),
+            self._inner_loop(accumulating=True),
+        ):
+            self.scopes.add(f"{held}.store({totals}.load({place}), 0, 1, lanes)")
+            with self.scopes.nested(f"for i{last} in k.range(top, k.least(top + {rows}, {size}))", [last]):
+                self._accumulate(fold, held, "0, 1, lanes")
+            self.scopes.add(f"{totals}.store({held}.load(0, 1, lanes), {place})")
         return f"{totals}.load({place})"
 
     def _accumulate(self, fold: Fold, totals: str, place: str) -> None:

@@ -7,7 +7,7 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.exprs import varying_axes
-from raster.plan.nests import RowsNest
+from raster.plan.nests_schedules import RowsNest
 from raster.plan.nodes import Expr, Fold, Load, walk
 
 

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from raster.plan import nests
 from raster.plan.facts import Target
-from raster.plan.nests import Nest
 from raster.plan.nests_accesses import SHORT
+from raster.plan.nests_schedules import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.recognise import Product
 from raster.plan.windows.recognise import as_window
 from raster.plan.windows.sweeps import Sweep, Swept, as_swept
 
-WIDE_VECTORS = "avx512"  # a feature of a Target with 32 registers of 64 bytes
 PATCH_BYTES, SUMS_BYTES, PANEL_BYTES = 192 << 10, 128 << 10, 48 << 10  # on the stack
 _TILES = {64: ((8, 3), (6, 4), (12, 2)), 32: ((6, 2), (4, 3))}  # filters and vectors, by a vector's bytes
 _FEW_FILTERS, _MANY_FILTERS, _MANY_PIXELS = 4, 16, 48
@@ -28,6 +27,7 @@ _FILTER_BLOCKS = (1, 2, 4, 8, 16, 32)
 _CACHED_BYTES = 24 << 10  # of a patch that few filters read, and that must then stay in the nearest cache
 # In the time of one multiply-add of vectors: to copy a row, each vector of it, and to fetch a weight.
 _ROW_TIME, _VECTOR_TIME, _WEIGHT_TIME, _UNIT_TIME = 16, 4, 0.5, 200
+_LATENESS = 0.25  # of a unit, by which the last thread finishes after the first
 
 
 class Tile(NamedTuple):
@@ -88,7 +88,7 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
     sweeps = (swept.filters, swept.rows, swept.columns)
     work = nests.work_of(node) // (16 if swept.filters.size >= _FEW_FILTERS else 4)
     images = prod(node.outer) // prod(sweep.size for sweep in sweeps)
-    vector_bytes = 64 if WIDE_VECTORS in target.features else 32
+    vector_bytes = nests.register_bytes(target)
     staged = swept.filters.size >= _FEW_FILTERS and not isinstance(swept.weight, Load)
     sizes = _Sizes(*sweeps, swept.depth, images, width, staged)
     return [
@@ -143,9 +143,9 @@ def _tiles(filters: int, vector_bytes: int, lanes: int) -> list[Tile]:
 
 def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
     filters, rows, columns, depth, _, itemsize, has_panel = sizes
-    widths = {_evenly(columns.size, _MOST_COLUMNS, tile.lanes)}
+    widths = {evenly(columns.size, _MOST_COLUMNS, tile.lanes)}
     widths |= {n * tile.pixels for n in (1, 2, 4) if n * tile.pixels < columns.size and not columns.halo}
-    heights = {_evenly(rows.size, most) for most in _ROWS}
+    heights = {evenly(rows.size, most) for most in _ROWS}
     shares = {_rounded(-(-filters.size // blocks), tile.filters) for blocks in _FILTER_BLOCKS}
     room = (PATCH_BYTES if filters.size >= _FEW_FILTERS else _CACHED_BYTES) // itemsize
     most = (
@@ -164,10 +164,10 @@ def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
             0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES
             and waiting * span * itemsize <= SUMS_BYTES
         ):
-            yield Patch(share, height, width, pitch, plane, span, _evenly(depth, channels))
+            yield Patch(share, height, width, pitch, plane, span, evenly(depth, channels))
 
 
-def _evenly(size: int, most: int, unit: int = 1) -> int:
+def evenly(size: int, most: int, unit: int = 1) -> int:
     """The length of the fewest equal blocks of at most `most`."""
     return min(_rounded(-(-size // -(-size // most)), unit), size)
 
@@ -186,4 +186,5 @@ def _time(sizes: _Sizes, tile: Tile, patch: Patch, threads: int) -> float:
     row = _ROW_TIME + _VECTOR_TIME * patch.pitch / tile.lanes
     copying = (depth * sizes.phases * (patch.rows + rows.halo) + patch.filters * patch.rows) * row
     units = images * prod(-(-x.size // n) for x, n in zip((filters, rows, columns), patch, strict=False))
-    return -(-units // threads) * (multiplying + copying + _UNIT_TIME)
+    turns = -(-units // threads) + _LATENESS * (threads > 1)
+    return turns * (multiplying + copying + _UNIT_TIME)

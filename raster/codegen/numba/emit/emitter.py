@@ -13,8 +13,10 @@ from raster.codegen.numba.emit.casts import convert, held_as, unpack
 from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack, when
 from raster.codegen.numba.emit.memory import Array, Number, UncachedArray
 from raster.codegen.numba.emit.primitives import compute
-from raster.codegen.numba.emit.values import I64, Value, greatest, least, llvm_type, ramp, select
+from raster.codegen.numba.emit.values import I64, Value, greatest, joined, least, llvm_type, ramp, select
 from raster.ir.dtypes import BOOL, INT64, UINT64, named
+
+_FEW_LANES = 8
 
 
 class Emitter:
@@ -101,17 +103,28 @@ class Emitter:
 
     def units(self, counts: Sequence[Value], share: Value, shares: Value) -> Iterator[list[Value]]:
         """The points of a box, in C order, that fall in one of so many equal shares."""
+        if not counts:
+            with when(share.equals(0)):
+                yield []
+            return
         total = self._number(1)
         for count in counts:
             total *= count
         start, stop = (total // shares * n + total % shares * n // shares for n in (share, share + 1))
-        digits, rest = [], start
+        digits, rest, left = [], start, Variable(stop - start)
         for count in reversed(counts):
             digits.append(Variable(rest % count))
             rest //= count
-        for _ in counted(start, stop):
-            yield [digit.get() for digit in reversed(digits)]
-            _advance(digits, counts[::-1])
+        # The last axis is a plain loop, from which LLVM lifts the others' part of each address.
+        with Loop(self._builder) as loop:
+            loop.only_while(left.get() > 0)
+            *outer, first = (digit.get() for digit in reversed(digits))
+            last = least(first + left.get(), counts[-1])
+            for i in counted(first, last):
+                yield [*outer, i]
+            left.set(left.get() - (last - first))
+            digits[0].set(0)
+            _advance(digits[1:], counts[-2::-1])
 
     def block(self, number: Value, length: Value, size: Value) -> tuple[Value, Value]:
         return number * length, least(number * length + length, size)
@@ -124,7 +137,7 @@ class Emitter:
     def vectors(
         self, start: Number, stop: Value, lanes: int, overlap: bool = False
     ) -> Iterator[tuple[Value, int]]:
-        """Each step's first coordinate and its lanes: whole vectors, then single elements.
+        """Each step's first coordinate and its lanes: whole vectors, then short ones, then single elements.
 
         With `overlap`, what is left is covered by one more vector, which repeats some elements.
         """
@@ -140,8 +153,24 @@ class Emitter:
                 resumed.only_while((cursor.get() < stop) & (start <= last) & overlap)
                 cursor.set(last)
             start = cursor.get()
+        if lanes >= 4 * _FEW_LANES and not overlap:
+            yield from self.vectors(start, stop, _FEW_LANES)
+            return
         for i in counted(start, stop):
             yield i, 1
+
+    def fixed_vectors(self, size: int, lanes: int, overlap: bool = False) -> Iterator[tuple[Value, int]]:
+        """The same for `0..size`, without single elements: what is left is one shorter vector."""
+        whole = size - size % lanes
+        if overlap and whole:
+            for i in self.range(0, size, lanes):
+                yield least(i, size - lanes), lanes
+            return
+        if whole:
+            for i in self.range(0, whole, lanes):
+                yield i, lanes
+        if size > whole:
+            yield self._number(whole), size - whole
 
     # Values, held as `casts` describes.
 
@@ -165,10 +194,20 @@ class Emitter:
         return a.intrinsic("fmuladd", b, c) if a.dtype.kind == "f" else a * b + c
 
     def reduce(self, op: str, dtype: str, x: Value) -> Value:
-        while x.lanes > 2:
-            half = x.lanes // 2
-            x = self.apply(op, dtype, x.shuffle(x, range(half)), x.shuffle(x, range(half, 2 * half)))
-        return x if x.lanes == 1 else self.apply(op, dtype, x.lane(0), x.lane(1))
+        if x.lanes == 1:
+            return x
+        half = 1 << (x.lanes - 1).bit_length() - 1
+        parts = x.part(0, half), x.part(half, x.lanes)
+        if 2 * half == x.lanes:
+            return self.reduce(op, dtype, self.apply(op, dtype, *parts))
+        return self.apply(op, dtype, *(self.reduce(op, dtype, part) for part in parts))
+
+    def totals(self, vectors: Sequence[Value]) -> Value:
+        """The sum of each, as the lanes of one vector. Their number and length are powers of two."""
+        x = joined(vectors)
+        while x.lanes > len(vectors):
+            x = x.shuffle(x, range(0, x.lanes, 2)) + x.shuffle(x, range(1, x.lanes, 2))
+        return x
 
     # Lookups.
 

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from llvmlite import ir
+
 from raster.codegen.numba.emit.control import Variable, counted, on_stack, when
-from raster.codegen.numba.emit.values import I32, I64, Value, least, llvm_type, ramp, vector_of
+from raster.codegen.numba.emit.values import I32, I64, Value, joined, least, llvm_type, ramp, vector_of
 from raster.ir.dtypes import INT64, DType
 
 Number = Value | int
 
+_LINE_BYTES = 64
+_PREFETCH = "llvm.prefetch.p0i8"  # a newer LLVM renames it for its untyped pointers
 _SHUFFLED = 4  # up to this stride, whole vectors are loaded and the wanted lanes picked out
 
 
@@ -61,9 +65,18 @@ class Array:
         if lanes == 1:
             self.store(vector_of(columns), offset, 1, count, valid)
             return
-        whole = _joined([column.spread(lanes) for column in columns])
+        whole = joined([column.spread(lanes) for column in columns])
         woven = whole.shuffle(whole, [n % count * lanes + n // count for n in range(count * lanes)])
         self.store(woven, offset, 1, count * lanes, valid)
+
+    def prefetch(self, offset: Value, nbytes: Value) -> None:
+        """Start fetching these bytes into the cache. They need not exist."""
+        byte, module = ir.IntType(8).as_pointer(), self.builder.module
+        kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
+        function = module.globals.get(_PREFETCH) or ir.Function(module, kind, _PREFETCH)
+        start = offset.made(self.builder.ptrtoint(self._at(offset), I64))
+        for line in counted(start & -_LINE_BYTES, start + nbytes, _LINE_BYTES):
+            self.builder.call(function, [self.builder.inttoptr(line.llvm, byte), I32(0), I32(3), I32(1)])
 
     def transpose_from(
         self, source: "Array", offset: Number, stride: Number, rows: Value, columns: Value, pitch: int
@@ -91,7 +104,7 @@ class Array:
         for _ in range(2 * side):
             runs.append(self._read(self._at(offset), side))
             offset += stride
-        vectors = [_joined([runs[n], runs[n + side]]) for n in range(side)]
+        vectors = [joined([runs[n], runs[n + side]]) for n in range(side)]
         half = side // 2
         low = [square + n // 2 + n % 2 * 2 * side for square in (0, side) for n in range(side)]
         high = [n + half for n in low]
@@ -105,7 +118,7 @@ class Array:
         """The last load steps back, so that nothing beyond the last lane's element is read."""
         back, last = stride - 1, (stride - 1) * lanes
         starts = [*range(0, last, lanes), last - back]
-        whole = _joined([self._read(self._at(offset + start), lanes) for start in starts])
+        whole = joined([self._read(self._at(offset + start), lanes) for start in starts])
         return whole.shuffle(whole, [n + back * (n >= last) for n in range(0, lanes * stride, stride)])
 
     def _each_lane(self, offset: Value, stride: Number, lanes: int, valid: Value | None) -> list[Any]:
@@ -150,11 +163,3 @@ class UncachedArray(Array):
                 store.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
             with unaligned:
                 super()._write(value, pointer)
-
-
-def _joined(vectors: list[Value]) -> Value:
-    """The vectors end to end, the last repeated up to a power of two."""
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [a.shuffle(b, range(2 * a.lanes)) for a, b in pairs]
-    return vectors[0]

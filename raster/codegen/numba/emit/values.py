@@ -70,6 +70,15 @@ class Value:
     def lane(self, number: int) -> Value:
         return self if self.lanes == 1 else self.made(self.builder.extract_element(self.llvm, I32(number)))
 
+    def padded(self, lanes: int, filler: float) -> Value:
+        """For a scalar, or a vector that has so many lanes already."""
+        if lanes == self.lanes:
+            return self
+        return self.made(self.builder.insert_element(self.like(filler).spread(lanes).llvm, self.llvm, I32(0)))
+
+    def part(self, start: int, stop: int) -> Value:
+        return self.lane(start) if stop - start == 1 else self.shuffle(self, range(start, stop))
+
     def shuffle(self, other: Value, numbers: Sequence[int]) -> Value:
         """The lanes with these numbers, counting on from this vector's into the other's."""
         return self.made(self.builder.shuffle_vector(self.llvm, other.llvm, lane_numbers(numbers)))
@@ -197,6 +206,14 @@ def vector_of(scalars: Sequence[Value]) -> Value:
     for number, scalar in enumerate(scalars):
         vector = first.builder.insert_element(vector, scalar.llvm, I32(number))
     return first.made(vector)
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """The vectors end to end, the last repeated up to a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [a.shuffle(b, range(2 * a.lanes)) for a, b in pairs]
+    return vectors[0]
 
 
 def ramp(start: Value, stride: Value | int, lanes: int) -> Value:

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import raster as rs
 from raster.runtime.operands import host_operand, placements
 
 
@@ -29,3 +30,12 @@ def test_the_columns_of_one_array_as_separate_arguments(writers):
         return calls_of(placements, columns, [k < writers for k in range(count)])
 
     assert calls(500) < 11 * calls(50)
+
+
+def test_tracing_many_results_and_captured_arrays():
+    def calls(count):
+        tables = [np.full(2, k) for k in range(count)]
+        function = rs.jit(lambda x: [x + table for table in tables], device="reference")
+        return calls_of(function.executor, np.zeros(2))
+
+    assert calls(500) < 12 * calls(50)

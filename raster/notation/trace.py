@@ -75,6 +75,7 @@ class Trace:
         self.assembly: Assembly | None = None  # the latest, until anything older is written
         self.label: str | None = None  # what `rs.label` puts in place of the user's line
         self._names: set[str] = set()
+        self._attempts: dict[str, int] = {}  # the latest number that each name was given
         self._finished = 0  # commands in `steps`, with those of its loops
 
     def refuse(self, message: str, origin: str | None = None) -> TraceError:
@@ -125,11 +126,12 @@ class Trace:
 
     def buffer(self, name: str, count: int, dtype: DType) -> Buffer:
         """A buffer that the call supplies, under this name or one like it."""
-        taken, attempt = name, 1
+        taken, attempt = name, self._attempts.get(name, 1)
         while taken in self._names or taken.startswith("%"):
             attempt += 1
             taken = f"{name.lstrip('%')}_{attempt}"
         self._names.add(taken)
+        self._attempts[name] = attempt
         return Buffer(taken, count, dtype)
 
     def freeze(self, array: Any) -> View:

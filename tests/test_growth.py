@@ -38,4 +38,5 @@ def test_tracing_many_results_and_captured_arrays():
         function = rs.jit(lambda x: [x + table for table in tables], device="reference")
         return calls_of(function.executor, np.zeros(2))
 
+    calls(2)  # the first call imports the planner
     assert calls(500) < 12 * calls(50)

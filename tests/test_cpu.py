@@ -395,3 +395,10 @@ def test_the_thread_count_can_be_set(monkeypatch):
         monkeypatch.setenv("RASTER_NUM_THREADS", bad)
         with pytest.raises(rs.RasterError, match=f"RASTER_NUM_THREADS.*{bad}"):
             cpu.open(0)
+
+
+def test_a_large_scan_stores_around_the_cache(three_threads):
+    x = np.arange(9 * 192, dtype=np.int32).reshape(9, 192)
+    scan = rs.jit(lambda x: rs.cumulative_sum(x, axis=0, dtype="int32"))
+    assert "uncached" in str(scan.executor(x).plan)
+    np.testing.assert_array_equal(scan(x), x.cumsum(0))

@@ -21,6 +21,7 @@ from raster.plan.nests_accesses import (
 )
 from raster.plan.nests_schedules import Nest, RowsNest, ScanNest
 from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
+from raster.plan.scans.node import Scan
 
 WIDE_VECTORS = "avx512"  # a feature of a Target with 32 registers of 64 bytes
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
@@ -222,7 +223,8 @@ class _Nests:
                 yield line_by_line
             nest = self._along(last)
             length = min(nest.blocks[0][1], _SCANNED if strides[last] == 1 else 2 * _STREAMS)
-            yield ScanNest(self.axes, self.work, last, nest.lanes, ((last, length),), tile=(1, _SCANNED))
+            shape = (self.axes, self.work, last, nest.lanes, ((last, length),))
+            yield ScanNest(*shape, tile=(1, _SCANNED), uncached=nest.uncached)
         yield line_by_line
 
     def _step_cost(self, axis: int) -> float:
@@ -250,6 +252,8 @@ class _Nests:
         others = prod(self.node.sizes[axis] for axis in grid if axis != inner)
         cuts = -(-self.threads // others)
         block = min(_BLOCK, -(-self.node.sizes[inner] // (cuts * _LINE_BYTES)) * _LINE_BYTES)
+        if self.node.store.lookups:  # a core also fetches the lines beside its own, from their owner
+            block = min(_BLOCK, max(block, _LONG_RUN_BYTES // self.itemsizes[0]))
         nest = Nest(grid, self.work, inner, lanes, ((inner, block),))
         uncached = lanes > 1 and self._fills_lines(inner, unrolled if interleaved else None)
         return replace(nest, unrolled=unrolled, interleaved=interleaved, uncached=uncached)
@@ -258,11 +262,11 @@ class _Nests:
         """Whether the node writes a large result in whole cache lines, and never reads them."""
         node, itemsize = self.node, self.node.store.storage.dtype.itemsize
         width = 1 if unrolled is None else node.sizes[unrolled]
-        steps = [node.store.strides[axis] for axis in self.axes if axis not in (inner, unrolled)]
+        steps = [step for axis, step in enumerate(node.store.strides) if axis not in (inner, unrolled)]
         edges = [*steps, node.sizes[inner] * width] if steps else []
         return (
             prod(node.sizes) * itemsize >= _UNCACHED_BYTES
-            and node.is_map
+            and (node.is_map or (isinstance(node, Scan) and all(steps)))
             and node.store.strides[inner] == width != 3
             and all(edge * itemsize % _LINE_BYTES == 0 for edge in edges)
             and not (node.store.lookups or reads_destination(node))

@@ -39,7 +39,7 @@ def moving_axes(access: Access, varying: Mapping[Expr, Axes]) -> Axes:
 
 
 def reads_destination(node: Node) -> bool:
-    return any(_may_be_destination(access, node) for access in node.reads)
+    return any(_may_be_destination(access, node) for access in node.sources)
 
 
 def staged_loads(node: Node, inner: int | None, across: int) -> list[Load]:

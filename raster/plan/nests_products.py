@@ -8,6 +8,7 @@ from raster.ir.dtypes import FLOAT32, FLOAT64
 from raster.plan import nests
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
+from raster.plan.nests_accesses import axes_by_expr, reads_destination, scattered
 from raster.plan.nests_schedules import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.cublas import Cublas, plain_calls
@@ -19,7 +20,8 @@ BLAS = "blas"  # a feature of a Target that may use all the cores, as the librar
 _REGISTERS = {64: 32, 32: 16}  # by their bytes
 _MOST_ROWS, _MOST_VECTORS = 8, 4  # of sums; each row also takes a register for its address
 _SUMS_IN_FLIGHT = 8  # fewer take no less time, since each waits for its last term
-_FEW_TERMS = 8
+_FEW_TERMS, _SHORT_SUM = 8, 64
+_SHORT_EPILOGUE = 4  # expressions
 _DOTS = 4  # columns of sums, where vectors run along k
 _PANEL_BYTES, _WIDENED_BYTES = 256 << 10, 64 << 10  # on the stack
 _ROWS, _COLUMNS = 120, 256  # in one unit
@@ -35,6 +37,7 @@ class ProductNest(Nest):
     height: int = 1  # rows of sums in registers
     vectors: int = 1  # in each row
     widened: int = 0  # room for the unit's rows of a, if they are first converted to the dtype of the sums
+    from_registers: bool = False  # the epilogue is repeated for each sum, and some results are stored twice
 
     @property
     def kernel(self) -> str:
@@ -165,7 +168,17 @@ def _blocked(product: Product, target: Target) -> ProductNest:
         height=height,
         vectors=vectors,
         widened=_WIDENED_BYTES // itemsize if widened_rows else 0,
+        from_registers=_finishes_at_once(product),
     )
+
+
+def _finishes_at_once(product: Product) -> bool:
+    """Whether the epilogue is so short, and so large a part of the work, that its loops would show."""
+    node, n = product.node, product.n.numbers[-1]
+    is_short = len(node.exprs) - len(walk([product.fold])) <= _SHORT_EPILOGUE
+    varying = axes_by_expr(node)
+    is_dense = node.store.strides[n] == 1 and not scattered(node.store, n, varying)
+    return is_short and is_dense and product.k.size <= _SHORT_SUM and not reads_destination(node)
 
 
 def _widened_rows(product: Product) -> int:

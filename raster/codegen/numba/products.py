@@ -73,8 +73,15 @@ class ProductPrinter(_BlockPrinter):
                         self.scopes.add(f"panel.store({self.exprs.value(self.b)}, {self._in_panel})")
                 with self._blocks_of_rows():
                     self._multiply()
-                    self._finish()
+                    if nest.from_registers:
+                        self._finish_unrolled()
+                    else:
+                        self._finish()
         return self.scopes.text(), self.exprs.words
+
+    @property
+    def _in_held(self) -> str:
+        return f"(row * {self.nest.vectors} + column) * lanes, 1, lanes"
 
     @property
     def _in_panel(self) -> str:
@@ -103,8 +110,7 @@ class ProductPrinter(_BlockPrinter):
             self.scopes.add(f"widened.store({self.exprs.value(self.a)}, {self._in_widened}, 1, lanes)")
 
     def _multiply(self) -> None:
-        nest = self.nest
-        held = f"(row * {nest.vectors} + column) * lanes, 1, lanes"
+        nest, held = self.nest, self._in_held
         with self._rows(), self._columns():
             self.scopes.add(f"held.store({self.exprs.value(self.start)}, {held})")
         with self._loops(self.fold_axes):
@@ -116,12 +122,17 @@ class ProductPrinter(_BlockPrinter):
                 a = f"widened.load({self._in_widened})" if nest.widened else self.exprs.value(self.a)
                 total = f"k.multiply_add({self.scopes.define('v', a, None)}, b, held.load({held}))"
                 self.scopes.add(f"for column, b in enumerate(bs): held.store({total}, {held})")
+
+    def _finish_unrolled(self) -> None:
         with self._rows(), self._columns():
-            place = f"row * {self._pitch} + i{self.n} - left + lanes"
-            self.scopes.add(f"results.store(held.load({held}), {place}, 1, lanes)")
+            self.scopes.define("v", f"held.load({self._in_held})", None, self.fold)
+            self._store()
 
     def _finish(self) -> None:
         nest, m, n = self.nest, self.m, self.n
+        with self._rows(), self._columns():
+            place = f"row * {self._pitch} + i{n} - left + lanes"
+            self.scopes.add(f"results.store(held.load({self._in_held}), {place}, 1, lanes)")
         overlap = not reads_destination(self.node)
         first = f"k.least(left, hi{n} - {nest.lanes})" if overlap else "left"
         with (

@@ -33,6 +33,8 @@ class ScanPrinter(NestPrinter):
             if recurrence.finals:
                 with self._step("[0]"):
                     self._store_all(recurrence.finals)
+        if self.nest.uncached:
+            self.scopes.add("k.fence()")
         return self.scopes.text(), self.exprs.words
 
     @contextmanager

@@ -28,6 +28,7 @@ class ScanPrinter(NestPrinter):
             with self._step(f"k.range(0, {self._size(time)})"):
                 for expr in scan.stepped:  # a store may replace what the step reads
                     self.exprs.value(expr)
+                self._prefetch_next_step()
                 self._store_all(recurrence.outputs)
                 self._keep([carry.update for carry in recurrence.carries])
             if recurrence.finals:
@@ -44,6 +45,18 @@ class ScanPrinter(NestPrinter):
             for state, row in zip(self.node.states, self._rows, strict=True):
                 self.scopes.define("v", f"{row}.load({self._here})", None, state)
             yield
+
+    def _prefetch_next_step(self) -> None:
+        """A unit's part of each step is too short a run for the processor to get ahead by itself."""
+        inner = self.nest.inner
+        if inner is None:
+            return
+        for access in self.node.sources:
+            if access.strides[inner] == 1 and access.strides[-1] and not (access.lookups or access.layout):
+                array, offset, _, _ = self.exprs.place(
+                    access._replace(offset=access.offset + access.strides[-1])
+                )
+                self.scopes.add(f"{array}.prefetch({offset})")
 
     def _keep(self, states: Sequence[Expr]) -> None:
         for state, row in zip(states, self._rows, strict=True):

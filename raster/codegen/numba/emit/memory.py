@@ -69,13 +69,14 @@ class Array:
         woven = whole.shuffle(whole, [n % count * lanes + n // count for n in range(count * lanes)])
         self.store(woven, offset, 1, count * lanes, valid)
 
-    def prefetch(self, offset: Value, nbytes: Value) -> None:
-        """Start fetching these bytes into the cache. They need not exist."""
+    def prefetch(self, offset: Value, nbytes: Value | None = None) -> None:
+        """Start fetching one element, or so many bytes, into the cache. They need not exist."""
         byte, module = ir.IntType(8).as_pointer(), self.builder.module
         kind = ir.FunctionType(ir.VoidType(), [byte, I32, I32, I32])
         function = module.globals.get(_PREFETCH) or ir.Function(module, kind, _PREFETCH)
         start = offset.made(self.builder.ptrtoint(self._at(offset), I64))
-        for line in counted(start & -_LINE_BYTES, start + nbytes, _LINE_BYTES):
+        lines = [start] if nbytes is None else counted(start & -_LINE_BYTES, start + nbytes, _LINE_BYTES)
+        for line in lines:
             self.builder.call(function, [self.builder.inttoptr(line.llvm, byte), I32(0), I32(3), I32(1)])
 
     def transpose_from(

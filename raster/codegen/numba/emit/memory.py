@@ -13,6 +13,7 @@ Number = Value | int
 
 _LINE_BYTES = 64
 _PREFETCH = "llvm.prefetch.p0i8"  # a newer LLVM renames it for its untyped pointers
+_TO_READ_SOON = I32(0), I32(2), I32(1)  # its options: for reading, into the second cache, as data
 _SHUFFLED = 4  # up to this stride, whole vectors are loaded and the wanted lanes picked out
 
 
@@ -77,7 +78,7 @@ class Array:
         start = offset.made(self.builder.ptrtoint(self._at(offset), I64))
         lines = [start] if nbytes is None else counted(start & -_LINE_BYTES, start + nbytes, _LINE_BYTES)
         for line in lines:
-            self.builder.call(function, [self.builder.inttoptr(line.llvm, byte), I32(0), I32(3), I32(1)])
+            self.builder.call(function, [self.builder.inttoptr(line.llvm, byte), *_TO_READ_SOON])
 
     def transpose_from(
         self, source: "Array", offset: Number, stride: Number, rows: Value, columns: Value, pitch: int

@@ -119,8 +119,8 @@ def _with_halo(node: Node, lanes: Lanes, tile: Sequence[int]) -> tuple[Lanes, li
 def _fuller(node: Node, lanes: Lanes, tile: list[int], quanta: Sequence[int], most: int) -> list[int]:
     """The tile, or one near it if too much of what the tiles stage lies past the node's edges or in halos."""
 
-    def filled(sides: Sequence[int]) -> float:
-        share, halos = 1.0, _with_halo(node, lanes, sides)[1]
+    def filled(sides: Sequence[int], with_halos: bool = True) -> float:
+        share, halos = 1.0, _with_halo(node, lanes, sides)[1] if with_halos else [0] * len(sides)
         for size, side, halo in zip(node.sizes, sides, halos, strict=True):
             share *= size / (ceil_div(size + halo, side) * (side + halo))
         return share
@@ -138,7 +138,9 @@ def _fuller(node: Node, lanes: Lanes, tile: list[int], quanta: Sequence[int], mo
         if prod(sides) > most:
             continue
         discount = prod([min(new / old, 1) for new, old in zip(sides, tile, strict=True)]) ** _SHORTENING_COST
-        if discount > best_worth and (worth := filled(sides) * discount) > best_worth:
+        if filled(sides, with_halos=False) * discount <= best_worth:
+            continue  # halos, which are slow to work out, could only make it worse
+        if (worth := filled(sides) * discount) > best_worth:
             best, best_worth = list(sides), worth
     return best
 

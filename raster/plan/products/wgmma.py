@@ -1,6 +1,6 @@
 """Large 16-bit products on Hopper, whose copy engine feeds its tensor cores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Expr, Node
 from raster.plan.overlap import reach, terms
 from raster.plan.products.matrices import Matrices, Matrix, as_matrices
-from raster.plan.products.recognise import Product
+from raster.plan.products.recognise import Product, remembered
 from raster.plan.products.results import store_width, total_of
 
 BOX = 64  # the side of the squares in which operands are fetched
@@ -100,7 +100,8 @@ def stack(matrix: Matrix, node: Node, batch: tuple[int, ...]) -> Stack:
     return Stack(low - matrix.access.offset, spacing, (high - 1 - low) // spacing + 1)
 
 
-def schedules(product: Product, target: Target) -> list[Wgmma]:
+@remembered
+def schedules(product: Product, target: Target) -> Sequence[Wgmma]:
     if target.capability != 90 or product.fold.dtype != FLOAT32:
         return []
     if product.a.dtype != product.b.dtype or not is_half(product.a.dtype):

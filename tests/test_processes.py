@@ -83,7 +83,7 @@ for function, size in (doubled, 1), (planning, 2):
 reached.wait()
 if os.fork() == 0:
     signal.alarm(100)
-    print(doubled(np.int32([1, 2, 3])), flush=True)
+    print(doubled(np.int32([1, 2, 3])), gc.isenabled(), flush=True)
     os._exit(0)
 forked.set()
 os.wait()
@@ -93,4 +93,4 @@ os.wait()
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_works_though_other_threads_were_tracing_and_planning_at_the_fork():
     run = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True, timeout=300)
-    assert run.stdout == "[2 4 6]\n", run.stderr
+    assert run.stdout == "[2 4 6] True\n", run.stderr

@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 import raster as rs
+from raster.codegen.generate import generate
+from raster.plan.facts import Target
+from raster.plan.planner import make_plan
 from raster.runtime.operands import host_operand, placements
 
 
@@ -40,3 +43,13 @@ def test_tracing_many_results_and_captured_arrays():
 
     calls(2)  # the first call imports the planner
     assert calls(500) < 12 * calls(50)
+
+
+@pytest.mark.parametrize("length", [390, 600])
+@pytest.mark.parametrize("kind", ["cpu", "cuda"])
+def test_a_loop_body_that_is_one_long_chain(kind, length):
+    views = [rs.Buffer(f"t{k}", 4, "float32", scratch=k > 0).view() for k in range(length)]
+    body = [rs.Unary("tanh", after, before) for before, after in itertools.pairwise([*views, views[0]])]
+    target = Target(kind, max_words=1 << 16) if kind == "cpu" else Target(kind)
+    plan = make_plan(rs.Program([rs.Loop(10, body)]), target)
+    assert plan.launches and all(generate(x, plan.arena, target).source for x in plan.distinct_launches())

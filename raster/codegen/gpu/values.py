@@ -86,7 +86,9 @@ class Values:
             width = expr.dtype.itemsize
             bits = self.body.let("u64" if width == 8 else "u32", self.bits(expr, lane).text(width))
             return scalars.decode(expr.dtype, bits)
-        args = [self.value(arg, lane) for arg in expr.args]
+        args = []
+        for arg in expr.args:  # a comprehension would take one more frame at each level of a long chain
+            args.append(self.value(arg, lane))
         if expr.op == "where":
             return "({} ? {} : {})".format(*args)
         if expr.op == "cast":

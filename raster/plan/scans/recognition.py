@@ -1,6 +1,6 @@
 """Finding scans: a Repeat's body is run once on expressions, with what it carries as State."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, combinations, pairwise
 from math import prod
@@ -27,11 +27,13 @@ def with_scans(items: Sequence[Item], target: Target) -> list[Item]:
     """The items with a Scan for each Repeat that is one, less the fills that only such a Repeat read."""
     if not any(isinstance(item, Repeat) for item in items):
         return list(items)
+    # Rewriting and printing a step recurse, and the CPU's printer takes the most frames for a level.
+    deepest = MAX_EXPRS if target.kind == "cpu" else 2 * MAX_EXPRS
     kept: list[Item] = []
     read: set[Storage] = set()
     for position, item in reversed(list(enumerate(items))):
         if isinstance(item, Repeat):
-            scan = _scan_of(item, items[max(position - _LOOK_BACK, 0) : position], read)
+            scan = _scan_of(item, items[max(position - _LOOK_BACK, 0) : position], read, deepest)
             if scan and ways(scan, target, Options()):
                 item = scan
         elif isinstance(item, Node) and _is_fill(item) and not _wanted(item.store.storage, read):
@@ -41,7 +43,7 @@ def with_scans(items: Sequence[Item], target: Target) -> list[Item]:
     return kept[::-1]
 
 
-def _scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage]) -> Scan | None:
+def _scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage], deepest: int) -> Scan | None:
     """The loop as a scan, if each point of its body depends only on that same point in earlier steps."""
     if not 0 < len(repeat.body) <= _MAX_BODY or any(map(_is_irregular, repeat.body)):
         return None
@@ -50,6 +52,8 @@ def _scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage]) -
         return None
     step = _Step([_with_time(node, repeat.count) for node in body])
     if not step.is_private():
+        return None
+    if _depth(step.written.values()) > deepest:
         return None
     carries = [Carry(_filled(start, step.sizes, before), update) for start, update in step.carries()]
     outputs, finals = step.outputs(read_later)
@@ -60,6 +64,13 @@ def _scan_of(repeat: Repeat, before: Sequence[Item], read_later: set[Storage]) -
     complete = _raising(scan.sources) == _raising(step.loads)
     fits_registers = len(scan.exprs) <= 2 * MAX_EXPRS and len(scan.reads) <= MAX_READS
     return scan.simplified() if complete and fits_registers else None
+
+
+def _depth(roots: Iterable[Expr]) -> int:
+    level, depth = set(roots), 0
+    while level:
+        level, depth = {child for expr in level for child in expr.children}, depth + 1
+    return depth
 
 
 def _is_irregular(node: Node) -> bool:

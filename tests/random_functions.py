@@ -153,6 +153,8 @@ class RandomFunction:
         name, x = self._array()
         key, advanced = self._key(x.shape)
         value, y = self._array()
+        if x.dtype == np.int8 and y.dtype.kind == "f":
+            raise TypeError  # past 127 raster saturates, and NumPy's result is undefined
         if self.rng.random() < 0.6:
             value = f"{value}[{self._key(y.shape)[0]}]"
         elif self.rng.random() < 0.4:

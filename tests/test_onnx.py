@@ -122,6 +122,39 @@ def test_all_that_is_missing_is_listed_at_once():
     assert not backend.is_compatible(model) and backend.is_compatible(LAYER)
 
 
+def test_what_a_body_that_depends_on_types_lacks_is_listed_too():
+    with pytest.raises(rs.UnsupportedError, match="RandomUniformLike; Det"):
+        backend.prepare(parsed("g (float[2, 3] x) => (float y) { a = Bernoulli(x)\n y = Det(a) }"))
+
+
+def test_a_newer_opset_is_refused_for_function_bodies_too():
+    with pytest.raises(rs.UnsupportedError, match="opset 99"):
+        backend.prepare(parsed("g (float[2, 3] x) => (float[2, 3] y) { y = Elu(x) }", 99))
+
+
+def test_an_input_that_a_function_is_not_given_is_absent_in_its_branches():
+    text = """g (float[2, 3] x) => (float[2, 3] y) { y = my.Bound(x) }
+        <domain: "my", opset_import: ["": 18]>
+        Bound (a, low) => (b) {
+            yes = Constant<value = bool {1}>()
+            b = If(yes) <then_branch = t () => (float[2, 3] c) { c = Clip(a, low) },
+                         else_branch = e () => (float[2, 3] c) { c = Neg(a) }>
+        }"""
+    assert backend.run_model(parsed(text), [X], "reference").y.tolist() == X.tolist()
+    with pytest.raises(ValueError, match="takes 2 inputs, but is given 3"):
+        backend.run_model(parsed(text.replace("Bound(x)", "Bound(x, x, x)")), [X], "reference")
+
+
+def test_a_file_that_is_not_the_whole_model_says_so(tmp_path):
+    path, whole = tmp_path / "model.onnx", LAYER.SerializeToString()
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    with pytest.raises(ValueError, match="git lfs pull"):
+        backend.prepare(path)
+    path.write_bytes(whole[: -onnx.ModelProto(opset_import=LAYER.opset_import).ByteSize()])
+    with pytest.raises(ValueError, match="cut short"):
+        backend.prepare(path)
+
+
 def test_a_shape_that_depends_on_data_is_refused():
     model = parsed("""g (float[2, 3] x) => (float[n] y) {
         largest = ArgMax<axis = 1, keepdims = 0>(x)
@@ -163,6 +196,9 @@ def test_bad_inputs_are_refused(inputs, error, message):
         ("s = Shape(x)\n y = Concat<axis = 0>(x, s)", "must have one dtype"),
         ("s = Shape<end = 1>(x)\n y = Tile(x, s)", "repeats .* do not fit"),
         ("i = ArgMax(x)\n y = ScatterElements(x, i, x)", "updates of shape"),
+        ("i = ArgMax<axis = 1>(x)\n r = ReduceMax(x)\n y = ScatterND(x, i, r)", "updates of shape"),
+        ("i = ArgMax(x)\n y = GatherND<batch_dims = 1>(x, i)", "do not have the batches"),
+        ("z = Relu(x)", "no node computes the output 'y'"),
     ],
 )
 def test_a_bad_model_is_refused_by_the_name_of_its_node(body, message):

@@ -207,3 +207,49 @@ def test_a_large_mean_does_not_cancel_the_variance(dtype, mean):
 
 def test_the_bounds_of_a_clip_add_no_axis():
     assert run_node("Clip", np.float32(3), np.float32([0]), np.float32([1])).tolist() == 1
+
+
+@pytest.mark.parametrize("attributes", [{"nearest_mode": "ceil"}, {"mode": "linear"}])
+def test_tensorflows_half_pixel_leaves_the_channels_alone(attributes):
+    inputs = [Draw(0).floats(2, 3, 4, 4), np.float32([]), np.float32([1, 1, 2, 2])]
+    attributes = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", **attributes}
+    assert_matches_onnx_runtime(("Resize", 11, inputs, attributes, 1), "reference")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ({"auto_pad": "SAME_UPPER"}, [0, 0, 1, 0, 0, 0, 2, 0]),
+        ({"auto_pad": "SAME_LOWER"}, [0, 1, 0, 0, 0, 2, 0, 0]),
+        ({"output_shape": [8]}, [1, 0, 0, 0, 2, 0, 0, 0]),
+    ],
+)
+def test_a_transposed_kernel_that_is_shorter_than_its_stride(attributes, expected):
+    y = run_node("ConvTranspose", np.float32([[[1, 2]]]), np.float32([[[1]]]), strides=[4], **attributes)
+    assert y.ravel().tolist() == expected
+
+
+def test_what_onnxs_own_function_bodies_get_wrong():
+    assert run_node("Celu", np.float32(2)).tolist() == 2
+    assert run_node("Shrink", np.int8([-4, 0, 1, 4]), bias=1.5).tolist() == [-2, 0, 0, 2]
+    cropped = run_node("CenterCropPad", np.float32([[1, 2, 3, 4]]), np.int32([2, 1]))
+    assert cropped.tolist() == [[2], [0]]
+
+
+def test_the_norm_of_integers_keeps_their_digits():
+    assert run_node("ReduceL2", np.int32([2**24 + 1, 0])).tolist() == [2**24 + 1]
+
+
+def test_a_range_of_floats_stops_short_of_its_limit():
+    assert len(run_node("Range", *np.float32([0, 1, 0.04]))) == 25
+
+
+def test_an_empty_list_of_axes_squeezes_none():
+    assert run_node("Squeeze", np.float32([[1]]), np.int64([])).shape == (1, 1)
+
+
+def test_a_sequence_of_no_steps_keeps_its_initial_state():
+    x, w = np.ones((1, 2, 1), np.float32), np.zeros((1, 1, 1), np.float32)
+    model = model_of("RNN", 14, [x, w, w, None, np.int32([0, 1]), x * 5], {"hidden_size": 1}, 2)
+    y, last = raster.onnx.run_model(model, [x], "reference")
+    assert (y.ravel().tolist(), last.ravel().tolist()) == ([0, 0], [5, 0])

@@ -25,6 +25,7 @@ from raster.runtime.transfer import to_numpy
 
 Model = onnx.ModelProto | str | os.PathLike[str]
 Known = tuple[tuple[str, bytes], ...]  # the contents of the inputs that decide shapes
+_LFS = b"version https://git-lfs"  # what a clone holds in place of a model that it has not fetched
 
 
 class PreparedModel(BackendRep):
@@ -35,11 +36,9 @@ class PreparedModel(BackendRep):
         self._graph = Reader.of(model).graph(model.graph)
         self._declared = {x.name: Declared.of(x) for x in model.graph.input}
         for output in model.graph.output:
-            if (
-                output.type.WhichOneof("value") not in (None, "tensor_type")
-                or output.type.tensor_type.elem_type
-            ):
-                Declared.of(output)
+            is_tensor = output.type.WhichOneof("value") in (None, "tensor_type")
+            if not is_tensor or output.type.tensor_type.elem_type:
+                Declared.of(output)  # refuses a type that we lack; an output need not declare any
         # An input that is also an initialiser may be left out.
         self.inputs = tuple(x for name, x in self._declared.items() if name not in self._graph.constants)
         self.outputs = tuple(self._graph.outputs)
@@ -152,7 +151,10 @@ def _loaded(model: Model) -> onnx.ModelProto:
     try:
         loaded = onnx.load(model, format="protobuf")
     except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
-        raise RasterValueError(f"{os.fspath(model)} is not a usable ONNX model: {error}") from None
+        with open(model, "rb") as file:
+            is_pointer = file.read(len(_LFS)) == _LFS
+        reason = "it is a Git LFS pointer; run `git lfs pull`" if is_pointer else error
+        raise RasterValueError(f"{os.fspath(model)} is not a usable ONNX model: {reason}") from None
     if not loaded.HasField("graph"):
         raise RasterValueError(f"{os.fspath(model)} is not an ONNX model: it has no graph")
     return loaded

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -56,9 +57,24 @@ class Function:
             function = _standard_body(definition, self.node, types, self.reader.opsets[self.node.domain])
             defaults = {k: x.default_value for k, x in definition.attributes.items() if x.default_value.type}
         attributes = defaults | {x.name: x for x in self.node.attribute}
-        opsets = self.reader.opsets | opsets_of(function)
+        opsets = self.reader.opsets | _opsets_of(function)
         reader = Reader(opsets, self.reader.functions, attributes, self.reader.depth + 1)
         return Graph(function.input, function.output, {}, reader.nodes(function.node))
+
+    def check(self) -> None:
+        """Raise Missing now for what the body lacks, with usual types in place of the inputs' own."""
+        formal = self.definition.inputs if isinstance(self.definition, onnx.defs.OpSchema) else []
+        with suppress(_NoBody):
+            self.body([_usual_type(x) for x, _ in zip(formal, self.node.input, strict=False)])
+
+
+def _usual_type(formal: onnx.defs.OpSchema.FormalParameter) -> onnx.TypeProto:
+    code = onnx.TensorProto.FLOAT if "tensor(float)" in formal.types else onnx.TensorProto.INT64
+    return onnx.helper.make_tensor_type_proto(code, None)
+
+
+class _NoBody(UnsupportedError):
+    pass
 
 
 def _standard_body(
@@ -69,15 +85,17 @@ def _standard_body(
     if version in fixed:
         text = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     else:
-        text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            version, node.SerializeToString(), [x.SerializeToString() for x in types]
-        )
+        build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        try:
+            text = build(version, node.SerializeToString(), [x.SerializeToString() for x in types])
+        except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
+            raise _NoBody(f"ONNX cannot build its function body: {error}") from None
     if not text:
-        raise UnsupportedError("ONNX has no function body for these inputs and attributes")
+        raise _NoBody("ONNX has no function body for these inputs and attributes")
     return onnx.FunctionProto.FromString(text)
 
 
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+def _opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {_domain(x.domain): x.version for x in owner.opset_import}
 
 
@@ -110,7 +128,7 @@ class Reader:
 
     @classmethod
     def of(cls, model: onnx.ModelProto) -> Reader:
-        return cls(opsets_of(model), {(x.domain, x.name, x.overload): x for x in model.functions}, {})
+        return cls(_opsets_of(model), {(x.domain, x.name, x.overload): x for x in model.functions}, {})
 
     def graph(self, graph: onnx.GraphProto) -> Graph:
         nodes = self.nodes(graph.node)
@@ -180,11 +198,19 @@ class Reader:
             if self.depth > _DEEPEST:
                 raise RasterValueError(f"function {title} calls itself")
             function = Function(local, _with_attributes(proto, attributes), self)
-            function.body([])  # so that what it lacks is listed now
+            function.check()
             return function
+        return self._standard_op(proto, attributes, title)
+
+    def _standard_op(self, proto: onnx.NodeProto, attributes: Attributes, title: str) -> Op | Function:
+        domain, name = _domain(proto.domain), proto.op_type
         opset = self.opsets.get(domain, 0)
+        if not domain and not opset:
+            raise RasterValueError("the model imports no version of ONNX's opset; its file may be cut short")
+        if not domain and opset > NEWEST_OPSET:
+            raise Missing(f"opset {opset}, which is newer than {NEWEST_OPSET}")
         if not domain and name in OPS:
-            if not OPS[name].since <= opset <= NEWEST_OPSET:
+            if opset < OPS[name].since:
                 raise Missing(f"{title} in opset {opset}")
             return OPS[name]
         opset = max(opset, _BODY_SINCE.get(title, 0)) if opset >= 7 else opset
@@ -194,8 +220,7 @@ class Reader:
         if unknown := [x for x in attributes if x not in schema.attributes]:
             raise Missing(*(f"attribute {x!r} of {title}" for x in unknown))
         function = Function(schema, _with_attributes(proto, attributes), self)
-        if schema.has_function:  # type: ignore[attr-defined]
-            function.body([])
+        function.check()
         return function
 
     def _value(self, attribute: onnx.AttributeProto) -> Any:

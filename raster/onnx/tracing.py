@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ from numpy.typing import NDArray
 
 import raster as rs
 from raster.errors import RasterValueError, UnsupportedError
-from raster.onnx.graph import Function, Graph, Missing, Node
+from raster.onnx.graph import Function, Graph, Node
 from raster.onnx.ops.control import Body
 from raster.onnx.registry import OPS, Op
 from raster.onnx.tensors import code_of
 from raster.onnx.values import Source, Value
 
 Inputs = Sequence[Value | None]
-Scope = Mapping[str, Value]
+Scope = Mapping[str, Value | None]  # None for an input that a function's caller leaves out
 
 _SMALL = 256  # elements; larger work on constants is left to the program
 _MOST_DECIDING = 64  # elements in an input that may decide a shape
@@ -50,21 +51,22 @@ class Walker:
         # A model's layers repeat their shape arithmetic.
         self._folded: dict[bytes, Sequence[NDArray[Any]]] = {}
 
-    def graph(self, graph: Graph, inputs: Mapping[str, Value], outer: Scope, label: str = "") -> list[Value]:
+    def graph(self, graph: Graph, inputs: Scope, outer: Scope, label: str = "") -> list[Value]:
         """`label` is that of the function call that the graph stands for."""
         constants = {name: Value(array) for name, array in graph.constants.items()}
-        scope = ChainMap({**constants, **inputs}, outer)  # type: ignore[arg-type]
-        optional = {"", *graph.inputs}
+        scope = ChainMap({**constants, **inputs, "": None}, outer)  # type: ignore[arg-type]
         for node in graph.nodes:
             node = replace(node, label=label) if label else node
             with rs.label(node.label), _blaming(node.label):
-                given = [None if x in optional and x not in scope else _get(scope, x) for x in node.inputs]
+                given = [_get(scope, name) for name in node.inputs]
                 names = [name for name in node.outputs if name or isinstance(node.op, Op)]
                 results = self._node(node, given, scope, label)
                 if len(results) < len(names):
                     raise UnsupportedError(f"only {len(results)} of its {len(names)} outputs are supported")
             scope.update({name: value for name, value in zip(names, results, strict=False) if name})
-        return [_get(scope, name) for name in graph.outputs]
+        if absent := [name for name in graph.outputs if scope.get(name) is None]:
+            raise RasterValueError(f"no node computes the output {absent[0]!r}")
+        return [x for name in graph.outputs if (x := scope[name])]
 
     def _node(self, node: Node, inputs: Inputs, scope: Scope, label: str) -> Sequence[Value]:
         if isinstance(node.op, Function):
@@ -91,7 +93,9 @@ class Walker:
             for x in inputs
         ]
         body = function.body(types)
-        given = {name: x for name, x in zip(body.inputs, inputs, strict=False) if x}
+        if len(inputs) > len(body.inputs):
+            raise RasterValueError(f"it takes {len(body.inputs)} inputs, but is given {len(inputs)}")
+        given = dict(zip_longest(body.inputs, inputs))
         # A body may not compute an output that the node leaves out.
         wanted = [inner for inner, outer in zip(body.outputs, node.outputs, strict=False) if outer]
         # A model's own functions are its modules, whose nodes have names worth showing.
@@ -194,7 +198,7 @@ def _needs(roots: Sequence[Value], value: Value) -> Exception:
     return NeedsValues(*(root.name for root in roots))
 
 
-def _get(scope: Scope, name: str) -> Value:
+def _get(scope: Scope, name: str) -> Value | None:
     if name not in scope:
         raise RasterValueError(f"tensor {name!r} is used before any node computes it")
     return scope[name]
@@ -209,4 +213,6 @@ def _blaming(label: str) -> Iterator[None]:
         if str(error).startswith(label):
             raise
         kind = type(error) if isinstance(error, rs.RasterError) else RasterValueError
-        raise (UnsupportedError if kind is Missing else kind)(f"{label}: {error}") from error
+        raise (UnsupportedError if issubclass(kind, UnsupportedError) else kind)(
+            f"{label}: {error}"
+        ) from error

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import raster as rs
-from raster.ir.dtypes import is_integer, widen
+from raster.ir.dtypes import is_integer
 from raster.notation.shapes import along, as_axis
 from raster.onnx.ops.common import positions
 from raster.onnx.registry import Array, Floats, Ints, Known, Like, op
@@ -53,10 +53,11 @@ def range_(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> 
     dtype = start.dtype
     if is_integer(dtype):
         return rs.arange(start.item(), limit.item(), delta.item(), dtype)
-    # The count is rounded as the inputs' own arithmetic would: 0.1 goes ten times into 1.
-    first, last, step = np.array([x.item() for x in (start, limit, delta)], widen(dtype))
+    # The count is rounded as in ONNX's function body: 0.04 goes 25 times into 1, and not a little more.
+    wide = dtype_of(stash_type) if dtype.itemsize == 2 else dtype
+    first, last, step = np.array([x.item() for x in (start, limit, delta)], wide)
     count = max(math.ceil((last - first) / step), 0)
-    return (rs.arange(count, dtype=widen(dtype)) * step + first).astype(dtype, copy=False)
+    return (rs.arange(count, dtype=wide) * step + first).astype(dtype, copy=False)
 
 
 @op("EyeLike")

@@ -109,6 +109,20 @@ def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
     return rs.clip(x, min, max).reshape(x.shape)  # exporters give bounds the shape (1,) too
 
 
+@op("Celu")
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    """ONNX's body turns a scalar into a vector."""
+    return rs.where(x > 0, x, alpha * rs.expm1(widened(x) / alpha)).astype(x.dtype, copy=False)
+
+
+@op("Shrink")
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    """ONNX's body rounds both attributes to an integer input's dtype."""
+    wide = widened(x) if is_float(x.dtype) else x.astype(FLOAT64)
+    y = rs.where(wide < -lambd, wide + bias, rs.where(wide > lambd, wide - bias, 0))
+    return y.astype(x.dtype, copy=False)
+
+
 @op("Where")
 def where(condition: Array, a: Array, b: Array) -> Array:
     return rs.where(condition, *alike(a, b))

@@ -46,6 +46,8 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 @op("GatherND")
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    if indices.shape[:batch_dims] != x.shape[:batch_dims]:
+        raise ValueError(f"indices of shape {indices.shape} do not have the batches of the data, {x.shape}")
     if not indices.shape[-1]:  # each empty tuple picks a whole batch
         spread = (*[slice(None)] * batch_dims, *[None] * (indices.ndim - 1 - batch_dims), ...)
         return rs.broadcast_to(x[spread], indices.shape[:-1] + x.shape[batch_dims:])
@@ -56,16 +58,21 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
-    if updates.shape != indices.shape:
-        raise ValueError(f"updates of shape {updates.shape} do not fit indices of shape {indices.shape}")
+    _check_updates(updates, indices.shape)
     return _scattered(x, _along_axis(x, indices, axis), updates, reduction)
 
 
 @op("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    _check_updates(updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
     if not indices.shape[-1]:
         return _scattered(x[None], (rs.zeros(indices.shape[:-1], "int64"),), updates, reduction)[0]
     return _scattered(x, _by_tuples(indices), updates, reduction)
+
+
+def _check_updates(updates: Array, shape: tuple[int, ...]) -> None:
+    if updates.shape != shape:
+        raise ValueError(f"updates of shape {updates.shape} do not fit the indices, which need {shape}")
 
 
 def _scattered(x: Array, key: tuple[Array, ...], updates: Array, reduction: str) -> Array:

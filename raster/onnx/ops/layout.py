@@ -100,6 +100,15 @@ def pad(
     return rs.pad(_cropped(x, widths), _positive(widths), mode)
 
 
+@op("CenterCropPad")
+def center_crop_pad(x: Array, shape: Ints, *, axes: Ints | None = None) -> Array:
+    """ONNX's body fails on a shape of int32."""
+    axes = range(x.ndim) if axes is None else axes
+    growth = [n - x.shape[as_axis(axis, x.ndim)] for axis, n in zip(axes, shape, strict=True)]
+    before = [int(n / 2) for n in growth]
+    return pad(x, [*before, *(n - k for n, k in zip(growth, before, strict=True))], None, axes)
+
+
 def _positive(widths: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return [(max(before, 0), max(after, 0)) for before, after in widths]
 

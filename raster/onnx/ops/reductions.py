@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import raster as rs
-from raster.ir.dtypes import BOOL, is_float
+from raster.ir.dtypes import BOOL, FLOAT64, is_float
 from raster.notation.shapes import along, as_axes, as_axis
 from raster.onnx.ops.common import as_float, positions, widened
 from raster.onnx.registry import Array, Ints, op
@@ -55,7 +55,7 @@ def _log_sum_exp_of_shifted(x: Array, axes: Axes) -> Array:
 def norm(x: Array, axes: Axes, p: int) -> Array:
     if p == 1:
         return _sum(abs(widened(x)), axes)
-    total = _sum(abs(as_float(x)) ** p, axes)
+    total = _sum(abs(widened(x) if is_float(x.dtype) else x.astype(FLOAT64)) ** p, axes)
     return rs.sqrt(total) if p == 2 else total ** (1 / p)
 
 

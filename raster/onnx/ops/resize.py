@@ -105,7 +105,7 @@ def _places(mode: str, old: int, new: int, scale: float, start: float, end: floa
         "half_pixel": centres,
         "half_pixel_symmetric": centres + old / 2 * (1 - new / (scale * old)),
         "pytorch_half_pixel": centres if new > 1 else i,
-        "tf_half_pixel_for_nn": (i + 0.5) / scale,
+        "tf_half_pixel_for_nn": i if scale == 1 else (i + 0.5) / scale,  # or channels would shift too
         "align_corners": i * last / max(new - 1, 1),
         "asymmetric": i / scale,
         "tf_crop_and_resize": cropped + start * last,

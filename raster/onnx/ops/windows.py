@@ -138,7 +138,8 @@ def conv_transpose(
         whole = (a.size - 1) * a.stride + a.span + extra
         if output_shape or auto_pad.startswith("SAME"):
             surplus = whole - (output_shape[k - len(axes)] if output_shape else a.size * a.stride)
-            before, after = _halves(surplus, auto_pad) if surplus > 0 else (0, surplus)
+            is_split = surplus > 0 or auto_pad.startswith("SAME")
+            before, after = _halves(surplus, auto_pad) if is_split else (0, surplus)
         starts.append(a.span - 1 - before)
         ends.append(a.span - 1 - after + extra)
     channels, filters, *taps = weight.shape

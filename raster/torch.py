@@ -45,14 +45,9 @@ def op(function: Callable[..., Any], name: str, mutates: Iterable[str] = ()) -> 
         raise RasterValueError(f"an op's name must look like 'namespace::name', not {brief(name)}")
     name = name if "::" in name else f"raster::{name}"
     body = _Body(function, name, (mutates,) if isinstance(mutates, str) else tuple(mutates))
-    compiled = jit(body.trace, **getattr(function, "_options", {}))
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        return compiled(*args, **kwargs)
-
-    kernel.__signature__ = body.signature  # type: ignore[attr-defined]
+    compiled = jit(body.signed(body.trace), **getattr(function, "_options", {}))
     try:
-        registered = torch.library.custom_op(name, kernel, mutates_args=body.mutates)
+        registered = torch.library.custom_op(name, body.signed(compiled), mutates_args=body.mutates)
     except (ValueError, NotImplementedError) as error:
         reason = str(error).partition(" The valid types")[0]  # which fill a screen
         raise RasterTypeError(f"PyTorch cannot describe {name}: {reason}") from error
@@ -76,7 +71,16 @@ class _Body:
                 f"mutates names {brief(unknown[0])}, but {name} takes {', '.join(self.signature.parameters)}"
             )
 
-    def trace(self, *args: Any, **kwargs: Any) -> Any:
+    def signed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """With the op's signature, from which PyTorch takes its schema and jit the names in its errors."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        call.__signature__ = self.signature  # type: ignore[attr-defined]
+        return call
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         writes = current().writes
         before = writes.copy()
         returned = self.function(*args, **kwargs)
@@ -114,7 +118,7 @@ class _Body:
                 f"{brief(returned)}; {_RETURNS}"
             )
 
-    def fake(self, *args: Any, **kwargs: Any) -> Any:
+    def fake(self, /, *args: Any, **kwargs: Any) -> Any:
         """Results of the right shapes, from a trace on stand-ins. Nothing is planned or run."""
         # A trace holds for one set of sizes, so int() makes torch.compile guard on each symbolic one.
         given = mapped(_concrete, (args, kwargs))

@@ -73,6 +73,12 @@ def test_results_are_dense_and_alias_nothing(tensor):
     assert torch.equal(best, x.argmax(0))
 
 
+def test_a_result_starts_its_own_storage():
+    """Inductor takes an op's results to be aligned."""
+    tail = op(rs.jit(lambda x: (x * 2)[1:]), "raster_tests::tail")(torch.ones(4))
+    assert (tail.tolist(), tail.storage_offset(), tail.data_ptr() % 16) == ([2, 2, 2], 0, 0)
+
+
 def test_the_fake_kernel_needs_no_data():
     y = AFFINE(torch.empty(1 << 30, 64, device="meta"), torch.empty(64, 8, device="meta").half())
     assert (y.shape, y.dtype, y.is_meta) == ((1 << 30, 8), torch.float32, True)
@@ -101,6 +107,8 @@ def test_an_undeclared_write_is_refused_before_it_happens(where):
 
 
 def test_mistakes_are_named():
+    with pytest.raises(ValueError, match="'dst' is written, but its array overlaps itself"):
+        ADD_TRANSPOSED(torch.zeros(1, 2).expand(2, 2), torch.ones(2, 2))
     with pytest.raises(ValueError, match="mutates names 'out', but raster_tests::a takes dst, src"):
         op(add_transposed, "raster_tests::a", mutates=["out"])
     with pytest.raises(ValueError, match="must look like"):

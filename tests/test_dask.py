@@ -3,7 +3,7 @@
 import os
 import random
 import signal
-from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +32,8 @@ def client():
 class InlineClient:
     """Runs each task at once, so that many loops can be tried on any number of workers."""
 
+    asynchronous, status = False, "running"
+
     def __init__(self, workers):
         self.workers = workers
 
@@ -39,12 +41,14 @@ class InlineClient:
         return {f"worker {k}": 1 for k in range(self.workers)}
 
     def scatter(self, arrays, **options):
-        return arrays
+        return list(map(finished, arrays))
 
-    def submit(self, task, *arrays, **options):
-        future = Future()
-        future.set_result(task(*arrays))
-        return future
+    def submit(self, task, *futures, **options):
+        return finished(task(*(future.result() for future in futures)))
+
+
+def finished(value):
+    return SimpleNamespace(result=lambda: value, release=lambda: None)
 
 
 def stepped(name, count, shape, dtype="float32"):
@@ -153,9 +157,22 @@ def test_a_failed_shard_leaves_every_array_as_it_was(client):
     arrays = arrays_for(gather())
     arrays["ids"][-1] = 500
     before = arrays["y"].copy()
-    with pytest.raises(IndexError, match="index 500 from 'ids'"):
+    with pytest.raises(IndexError, match="index 500 from 'ids'") as raised:
         raster.dask.run(gather(), client, "reference", **arrays)
     assert_matches(arrays["y"], before)
+    client.nthreads()  # a round trip, after which the client has dealt with each release
+    assert raised.tb and not client.futures
+
+
+def test_a_client_that_cannot_be_used_is_refused(client):
+    with distributed.Client(client.cluster, set_as_default=False) as closed:
+        pass
+    with pytest.raises(ValueError, match="client is closed"):
+        raster.dask.run(gather(), closed, **arrays_for(gather()))
+    awaited = InlineClient(2)
+    awaited.asynchronous = True
+    with pytest.raises(TypeError, match="asynchronous"):
+        raster.dask.run(gather(), awaited, **arrays_for(gather()))
 
 
 def test_bfloat16_travels_and_sums_stay_wide(client):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from raster.dask.boxes import Box, interval
-from raster.dask.cluster import Job, run_all, workers_of
+from raster.dask.cluster import Job, check_client, run_all, workers_of
 from raster.dask.joining import Write, joined
 from raster.dask.parts import Role, cannot_shard, parts_of
 from raster.dask.shards import Array, Shard, bits
@@ -78,8 +78,7 @@ def _checked_program(loop: Any, client: Any, device: Any) -> Program:
     for buffer in program.arguments:
         if buffer.name in ("loop", "client", "device"):
             raise cannot_shard(f"buffer {buffer.name!r} has the name of one of run's own parameters")
-    if not hasattr(client, "scatter"):
-        raise RasterTypeError(f"client must be a distributed.Client, not {brief(client)}")
+    check_client(client)
     if not isinstance(device, str):
         raise RasterTypeError(f"device must be a name that each worker can open, not {brief(device)}")
     return program

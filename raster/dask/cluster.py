@@ -6,7 +6,8 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 from raster.dask.shards import Array, Task
-from raster.errors import DeviceError
+from raster.errors import DeviceError, RasterTypeError, RasterValueError
+from raster.ir.checks import brief
 
 ATTEMPTS = 4
 WORKER_WAIT_SECONDS = 60
@@ -15,6 +16,15 @@ WORKER_WAIT_SECONDS = 60
 class Job(NamedTuple):
     task: Task
     inputs: Mapping[str, Hashable]  # for each buffer, a key that is equal where two jobs need the same data
+
+
+def check_client(client: Any) -> None:
+    if not hasattr(client, "scatter"):
+        raise RasterTypeError(f"client must be a distributed.Client, not {brief(client)}")
+    if client.asynchronous:
+        raise RasterTypeError("raster.dask.run blocks, so it cannot use an asynchronous client")
+    if client.status in ("closing", "closed"):
+        raise RasterValueError("the Dask client is closed")
 
 
 def workers_of(client: Any) -> list[str]:
@@ -29,30 +39,42 @@ def workers_of(client: Any) -> list[str]:
 def run_all(client: Any, jobs: Sequence[Job], data: Callable[[Any], Array]) -> list[dict[str, Array]]:
     """Dask cannot compute scattered data again, so what dies with a worker is sent again from here."""
     results: dict[int, dict[str, Array]] = {}
-    lost: BaseException | None = None
     for _ in range(ATTEMPTS):
-        futures: dict[int, Any] = {}
-        sent: dict[Hashable, Any] = {}
-        waiting = [k for k in range(len(jobs)) if k not in results]
-        try:
-            for k, worker in zip(waiting, cycle(workers_of(client))):
-                futures[k] = _submit(client, jobs[k], worker, sent, data)
-        except (OSError, KeyError) as error:  # the worker died while we sent to it
-            lost = error
-        for k, future in futures.items():
-            try:
-                outcome = future.result()
-            except Exception as error:  # a task returns its own errors
-                lost = error
-                continue
-            if isinstance(outcome, Exception):
-                raise outcome
-            results[k] = outcome
+        waiting = {k: job for k, job in enumerate(jobs) if k not in results}
+        done, lost = _attempt(client, waiting, data)
+        results |= done
         if len(results) == len(jobs):
             return [results[k] for k in range(len(jobs))]
     raise DeviceError(
         f"the Dask cluster lost a shard {ATTEMPTS} times; nothing was written: {lost}"
     ) from lost
+
+
+def _attempt(
+    client: Any, jobs: Mapping[int, Job], data: Callable[[Any], Array]
+) -> tuple[dict[int, dict[str, Array]], Exception | None]:
+    """The results of the jobs that finish, and why any other did not."""
+    futures: dict[int, Any] = {}
+    sent: dict[Hashable, Any] = {}
+    results: dict[int, Any] = {}
+    lost: Exception | None = None
+    try:
+        try:
+            for (k, job), worker in zip(jobs.items(), cycle(workers_of(client))):
+                futures[k] = _submit(client, job, worker, sent, data)
+        except (OSError, KeyError) as error:  # the worker died while we sent to it
+            lost = error
+        for k, future in futures.items():
+            try:
+                results[k] = future.result()
+            except Exception as error:  # a task returns its own errors
+                lost = error
+            if isinstance(results.get(k), Exception):
+                raise results[k]
+    finally:  # an error's traceback would keep the futures, and so their arrays on the workers
+        for future in (*futures.values(), *sent.values()):
+            future.release()
+    return results, lost
 
 
 def _submit(client: Any, job: Job, worker: str, sent: dict[Any, Any], data: Callable[[Any], Array]) -> Any:

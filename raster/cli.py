@@ -101,9 +101,7 @@ def _parser() -> argparse.ArgumentParser:
         "It shows each launch for dense arrays, and runs nothing.",
     )
     add_program(explainer)
-    explainer.add_argument(
-        "--inputs", type=Path, metavar="IN.npz", help="for a model, whose open sizes are otherwise 1"
-    )
+    model_files.add_inputs(explainer)
     runner = add(
         "run",
         run,

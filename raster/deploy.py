@@ -35,9 +35,7 @@ def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--constant", action="append", default=[], metavar="NAME", help="a buffer that it binds; may repeat"
     )
-    parser.add_argument(
-        "--inputs", type=Path, metavar="IN.npz", help="for a model, whose open sizes are otherwise 1"
-    )
+    model_files.add_inputs(parser)
     add_tune(parser)
 
 

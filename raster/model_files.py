@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 
 def is_model(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    """For a command that needs only a model's shapes."""
+    parser.add_argument(
+        "--inputs", type=Path, metavar="IN.npz", help="for a model, whose open sizes are otherwise 1"
+    )
 
 
 def prepared(path: Path, device: str, **options: Any) -> PreparedModel:

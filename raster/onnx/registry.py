@@ -22,12 +22,12 @@ Known: TypeAlias = Any
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 
-Function = Callable[..., Any]
+Definition = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Op:
-    function: Function
+    function: Definition
     signature: inspect.Signature
     since: int  # the oldest opset in which it means this
     computes: bool  # if not, it only makes views and constants, so it can take NumPy arrays as they are
@@ -51,11 +51,11 @@ def op(
     since: int = 1,
     computes: bool = True,
     limits: str = "",
-    attributes_of: Function | None = None,
-) -> Callable[[Function], Function]:
+    attributes_of: Definition | None = None,
+) -> Callable[[Definition], Definition]:
     """`attributes_of` is the function whose keywords the op's `**attributes` go to."""
 
-    def register(function: Function) -> Function:
+    def register(function: Definition) -> Definition:
         parameters = [x for x in _parameters(function) if x.kind is not x.VAR_KEYWORD]
         parameters += [x for x in _parameters(attributes_of) if x.kind is x.KEYWORD_ONLY]
         OPS.update(dict.fromkeys(names, Op(function, inspect.Signature(parameters), since, computes, limits)))
@@ -64,5 +64,5 @@ def op(
     return register
 
 
-def _parameters(function: Function | None) -> list[inspect.Parameter]:
+def _parameters(function: Definition | None) -> list[inspect.Parameter]:
     return list(inspect.signature(function).parameters.values()) if function else []

@@ -20,10 +20,11 @@ import raster as rs
 from raster.codegen.numba import generate
 from raster.devices import cpu
 from raster.devices.cpu import device as cpu_device
-from raster.devices.cpu import memory, threads
+from raster.devices.cpu import memory
 from raster.devices.cpu.crew import Step, crew
 from raster.devices.cpu.objects import Code
 from raster.devices.registry import open_device
+from raster.devices.vulkan import threads
 from raster.ir.program import as_program
 from raster.plan import nests, nests_loops
 from raster.plan.facts import Options, Target

@@ -5,10 +5,10 @@ import threading
 from collections import deque
 
 from raster.devices.base import Bytes
-from raster.devices.cpu.threads import share
 from raster.devices.vulkan.buffers import Buffer, Location
 from raster.devices.vulkan.context import Context
 from raster.devices.vulkan.queue import Queue
+from raster.devices.vulkan.threads import share
 
 # The host fills or empties one chunk while the device copies the others.
 CHUNK_BYTES = 8 << 20

@@ -1,4 +1,4 @@
-"""Sharing a long copy on the host among Python threads. Kernels go to the crew instead."""
+"""Sharing a long copy on the host among Python threads."""
 
 import os
 import sys

@@ -84,6 +84,17 @@ def _floats_only(function: Callable[[Array], Array]) -> Callable[[Array], Array]
     return lambda x: function(x) if is_float(x.dtype) else x
 
 
+def _circular(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """glibc's float64 forms lose up to 17 bits at a large argument that is nearly a multiple of pi / 2."""
+
+    def accurate(x: Array) -> Array:
+        result, large = np.array(function(x)), np.abs(x) > 2.0**26
+        result[large] = function(x[large].astype(np.longdouble))
+        return result
+
+    return accurate
+
+
 def _round_half_away(x: Array) -> Array:
     fraction, whole = np.modf(x)
     return np.copysign(np.abs(whole) + (np.abs(fraction) >= 0.5), x)
@@ -118,7 +129,7 @@ def _gelu_tanh(x: Array) -> Array:
 
 _AS_IN_NUMPY = """
     abs negative positive sign square sqrt reciprocal signbit isnan isinf isfinite bitwise_invert logical_not
-    exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
+    exp expm1 log log1p log2 log10 asin acos atan sinh cosh tanh asinh acosh atanh
     add subtract multiply divide minimum maximum floor_divide remainder fmod
     atan2 hypot copysign logaddexp logical_and logical_or logical_xor
     bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
@@ -129,6 +140,7 @@ _IN_OWN_PRECISION = ("nextafter", "trunc_divide", "squared_difference")
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
+    **{name: _circular(getattr(np, name)) for name in ("sin", "cos", "tan")},
     "floor": _floats_only(np.floor),
     "ceil": _floats_only(np.ceil),
     "trunc": _floats_only(np.trunc),

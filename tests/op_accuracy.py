@@ -1,5 +1,6 @@
 """How far each op may stray from the reference. Run this file for the table in docs/numbers.md."""
 
+import math
 from typing import NamedTuple
 
 import ml_dtypes
@@ -65,6 +66,27 @@ def table():
         ]
         rows.append(f"| {accuracy.units} | {accuracy.floor or ''} | {' | '.join(names)} |")
     return "\n".join(rows)
+
+
+def measured_table(measured):
+    """The worst errors in bench/accuracy.json: of both 16-bit dtypes, of float32 and of float64."""
+
+    def worst(device, op, *dtypes):
+        records = [device[dtype].get(op) for dtype in dtypes]
+        if not all(records):
+            return "?"  # the op is newer than this device's run
+        if failures := sum(record.get("failures", 0) for record in records):
+            return f"**{failures} wrong**"
+        return f"{math.ceil(10 * max(record.get('units', 0) for record in records)) / 10:.1f}"
+
+    def cell(device, op):
+        groups = ("float16", "bfloat16"), ("float32",), ("float64",)
+        return " / ".join(worst(device, op, *dtypes) for dtypes in groups)
+
+    rows = [["Op", "Units allowed", *measured], ["---", "--:", *["--:"] * len(measured)]]
+    for op in sorted((op for op in OPS if ACCURACY[op].units), key=lambda op: (ACCURACY[op].units, op)):
+        rows.append([f"`{op}`", str(ACCURACY[op].units), *(cell(device, op) for device in measured.values())])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 if __name__ == "__main__":

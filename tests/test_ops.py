@@ -1,6 +1,7 @@
 """Every op and every cast against the reference. A failure lists each op that is wrong, with its inputs."""
 
 import itertools
+import json
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -9,21 +10,21 @@ import numpy as np
 import pytest
 from conftest import devices_to_test
 from harness import FULL
-from op_accuracy import BIT_EXACT, acceptable, table
+from op_accuracy import BIT_EXACT, acceptable, measured_table, table
+from op_programs import BATCH, flushed, op_program, ops_on, results
 from op_values import cast_sources, operands
 
 import raster as rs
 from raster.codegen import scalars
 from raster.codegen.generate import generate
 from raster.devices.registry import open_device
-from raster.ir.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, is_float, widen
+from raster.ir.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, is_float
 from raster.ir.ops import OPS, signature
 from raster.ir.program import as_program
 from raster.plan.facts import Target
 from raster.plan.planner import make_plan
 
 COUNT = 30_000 if FULL else 3000  # random inputs, besides the edge values
-BATCH = 4000  # so few elements get one lane a thread, and many ops in one kernel then compile quickly
 THOROUGH = ("bool", "int8", "uint32", "int64", "float32", "float64")
 each_engine = pytest.mark.parametrize(
     "device", [x for x in devices_to_test() if x != "reference"], indirect=True
@@ -33,17 +34,6 @@ each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 def seeded(dtype):
     return np.random.default_rng(DTYPES.index(dtype))
-
-
-def ops_on(dtype):
-    """Each op that takes the dtype, with its result's dtype."""
-    found = {}
-    for name, op in OPS.items():
-        try:
-            found[name] = signature(name, (dtype,) * op.arity, dtype)[1]
-        except TypeError:
-            continue
-    return found
 
 
 def sampled_ops(dtype):
@@ -56,14 +46,6 @@ def sampled_ops(dtype):
     return {name: ops[name] for name in (*chosen, rng.choice(list(ops)))}
 
 
-def op_program(ops, dtype, count=BATCH):
-    a, b = (rs.Buffer(name, count, dtype).view() for name in "ab")
-    outputs = {name: rs.Buffer(name, count, result).view() for name, result in ops.items()}
-    return as_program(
-        [rs.Unary(op, y, a) if OPS[op].arity == 1 else rs.Binary(op, y, a, b) for op, y in outputs.items()]
-    )
-
-
 def cast_program(source, dtypes=DTYPES):
     a = rs.Buffer("a", BATCH, source).view()
     return as_program([rs.Region(rs.Buffer(dtype.name, BATCH, dtype).view(), a) for dtype in dtypes])
@@ -73,26 +55,6 @@ def round_trip(dtype, through):
     x, y = (rs.Buffer(name, BATCH, dtype).view() for name in ("a", "round trip"))
     between = rs.Buffer("between", BATCH, through, scratch=True).view()
     return as_program([rs.Region(between, x), rs.Region(y, between)])
-
-
-def results(program, inputs, device):
-    """What the program writes, called once for each buffer's worth of the inputs."""
-    total, batch = max(map(len, inputs.values())), max(buffer.count for buffer in program.arguments)
-    calls = -(-total // batch)
-    arrays = {
-        x.name: np.resize(inputs.get(x.name, np.zeros(1, x.dtype)), (calls, x.count))
-        for x in program.arguments
-    }
-    run = rs.Executor(program, device=device)
-    for call in range(calls):
-        run(**{name: array[call] for name, array in arrays.items()})
-    return {name: array.ravel()[:total] for name, array in arrays.items() if name in program.written}
-
-
-def flushed(x):
-    with np.errstate(invalid="ignore"):
-        tiny = np.abs(x.astype(FLOAT64)) < np.finfo(widen(x.dtype)).smallest_normal
-        return np.where(tiny, np.copysign(np.zeros_like(x), x), x)
 
 
 def assert_right(program, inputs, device):
@@ -236,5 +198,8 @@ def test_cuda_compiles(nvrtc, dtype):
                 assert nvrtc(source, arch).startswith(b"\x7fELF")
 
 
-def test_the_manual_gives_these_tolerances():
-    assert table() in (Path(__file__).parent.parent / "docs/numbers.md").read_text(encoding="utf-8")
+def test_the_manual_gives_these_tolerances_and_measurements():
+    root = Path(__file__).parent.parent
+    manual = (root / "docs/numbers.md").read_text(encoding="utf-8")
+    assert table() in manual
+    assert measured_table(json.loads((root / "bench/accuracy.json").read_text(encoding="utf-8"))) in manual

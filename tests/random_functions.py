@@ -43,12 +43,19 @@ def _dense(value):
     return np.array(value, order="C") if isinstance(value, np.ndarray) else value
 
 
+def _fold_at(ufunc, x, key, value):
+    """NumPy 2.4's `at` misreads a value that it has to broadcast into a vector."""
+    key = tuple(map(_dense, key))
+    ufunc.at(x, key, _dense(np.broadcast_to(value, x[key].shape)) if np.ndim(value) else _dense(value))
+
+
 NUMPY = {
     "rs": SimpleNamespace(
         **{**{name: getattr(np, name) for name in np.__all__ if name.islower()}, "loop": range}
     ),
     "np": np,
     "dense": _dense,
+    "fold_at": _fold_at,
 }
 RASTER = {"rs": rs, "np": np, "dense": lambda value: value}
 
@@ -165,10 +172,7 @@ class RandomFunction:
         if symbol and advanced:
             ufunc = {"+": "add", "-": "subtract", "*": "multiply"}[symbol]
             check = f"dense({name})[{key}] {symbol}= {value}"  # refuses what += refuses
-            return (
-                f"{check}; np.{ufunc}.at({name}, tuple(map(dense, np.s_[{key}])), dense({value}))",
-                statement + value,
-            )
+            return f"{check}; fold_at(np.{ufunc}, {name}, np.s_[{key}], {value})", statement + value
         return f"{name}[tuple(map(dense, np.s_[{key}]))] {symbol}= dense({value})", statement + value
 
     def _key(self, shape):

@@ -128,6 +128,14 @@ def test_a_cast_rounds_even_inside_a_fused_chain(device, dtype):
     assert_right(round_trip(FLOAT64, dtype), {"a": a}, device)
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="the reference needs a long double")
+def test_large_arguments_that_are_nearly_quarter_turns(device):
+    a = np.array([563416747700.2246, 2 * 563416747700.2246, 1.5986289000543612e74])
+    ops = dict.fromkeys(("sin", "cos", "tan"), FLOAT64)
+    for op, got in results(op_program(ops, FLOAT64, len(a)), {"a": a}, device).items():
+        assert acceptable(op, got, getattr(np, op)(a.astype(np.longdouble)).astype(FLOAT64)).all(), op
+
+
 @each_engine
 def test_fused_arithmetic_is_not_reassociated(device):
     x, big, y = (rs.Buffer(name, 4, FLOAT32).view() for name in ("a", "big", "y"))

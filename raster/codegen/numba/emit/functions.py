@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
 from raster.codegen.numba.emit.control import Variable, when
 from raster.codegen.numba.emit.values import Operand, Value, greatest, least, select, together, vector_of
@@ -29,11 +30,12 @@ _FORMATS = {
     FLOAT64: _Format(INT64, 52, 1023, 13, 10, (0.6931471803691238, 1.9082149292705877e-10)),
 }
 _HALF_PI = (1.5707963267341256, 6.077100506506192e-11)  # split like ln2
+_LONG_DOUBLES = {63: "x86_fp80", 112: "fp128"}  # by their bits of fraction
 _ERFC_ENDS = 10.25  # from here on it is 0 in float32
 
 
 def transcendental(name: str, *operands: Value) -> Value:
-    own = _ANY_WIDTH.get(name) or (_FLOAT32.get(name) if operands[0].dtype == FLOAT32 else None)
+    own = _ANY_WIDTH.get(name) or (_FLOAT32 if operands[0].dtype == FLOAT32 else _FLOAT64).get(name)
     return own(*operands) if own else _library(name, *operands)
 
 
@@ -148,6 +150,34 @@ def _sine(name: str, x: Value) -> Value:
     return select(x.equals(0), x, result.get()) if name == "sin" else result.get()
 
 
+class _LongDouble(ir.Type):
+    def _to_string(self) -> str:
+        return _LONG_DOUBLES[np.finfo(np.longdouble).nmant]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _LongDouble)
+
+    def __hash__(self) -> int:
+        return hash(_LongDouble)
+
+
+def _long_library(name: str, x: Value) -> Value:
+    builder, kind, symbol = x.builder, _LongDouble(), name + "l"
+    function = builder.module.globals.get(symbol)
+    function = function or ir.Function(builder.module, ir.FunctionType(kind, [kind]), symbol)
+    calls = (builder.call(function, [builder.fpext(x.lane(n).llvm, kind)]) for n in range(x.lanes))
+    return vector_of([x.made(builder.fptrunc(call, ir.DoubleType())) for call in calls])
+
+
+def _circular(name: str, x: Value) -> Value:
+    """glibc's float64 forms lose up to 17 bits at a large argument that is nearly a multiple of pi / 2."""
+    first = _library(name, x)
+    result, near = Variable(first), (abs(x) > 2.0**26) & ((abs(first) < 2.0**-26) | (abs(first) > 2.0**26))
+    with when(near.any(), likely=False):
+        result.set(select(near, _long_library(name, x), first))
+    return result.get()
+
+
 @cache
 def _erfcx_coefficients() -> list[float]:
     """exp(x * x) * erfc(x) * (x + 2), as a polynomial in (x - 2) / (x + 2)."""
@@ -204,4 +234,9 @@ _FLOAT32: dict[str, Callable[[Value], Value]] = {
     "cos": partial(_sine, "cos"),
     "erf": _erf,
     "erfc": _erfc,
+}
+_FLOAT64: dict[str, Callable[[Value], Value]] = {
+    name: partial(_circular, name)
+    for name in ("sin", "cos", "tan")
+    if np.finfo(np.longdouble).nmant in _LONG_DOUBLES
 }

@@ -7,7 +7,8 @@ import numpy as np
 
 from raster.errors import RasterIndexError, RasterMemoryError, RasterTypeError, RasterValueError
 from raster.ir.checks import Shape
-from raster.ir.commands import Command, Conv2d, MatMul, Region, Select, Source, kind_of
+from raster.ir.command_base import Source, kind_of
+from raster.ir.commands import Command, Conv2d, MatMul, Region, Select
 from raster.ir.custom import expanded
 from raster.ir.dtypes import BOOL, NAMES, DType, fold_dtype, promote
 from raster.ir.ops import signature

@@ -24,7 +24,7 @@ from test_random_plans import TARGETS
 import raster as rs
 from raster.devices.registry import open_device
 from raster.devices.vulkan.validation import validation_messages
-from raster.runtime.executor import forced_choice
+from raster.runtime.prepared import forced_choice
 
 PLANNER = "planner"  # in place of a device: interpret the plan's nodes, which is far quicker than compiling
 

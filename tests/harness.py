@@ -9,7 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import raster as rs
 from raster import reference
-from raster.ir.commands import kind_of
+from raster.ir.command_base import kind_of
 from raster.ir.dtypes import is_float, promote
 from raster.ir.program import as_program, commands_of
 
@@ -31,7 +31,7 @@ def check(program, arrays, device, *, tolerance=None, choice=0, **options):
     Integers, and programs that only copy, must match bit for bit. Float arithmetic is allowed `tolerance`,
     by default that of its narrowest dtype. `choice` forces a schedule; `options` go to the Executor.
     """
-    from raster.runtime.executor import forced_choice
+    from raster.runtime.prepared import forced_choice
 
     program = as_program(program)
     arrays = {name: np.asarray(array) for name, array in arrays.items()}

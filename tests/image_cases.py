@@ -11,7 +11,7 @@ import raster as rs
 from raster import reference
 from raster.devices.vulkan.images import DTYPES
 from raster.ir.program import as_program
-from raster.runtime.executor import forced_choice
+from raster.runtime.prepared import forced_choice
 
 
 def image(array):

@@ -10,7 +10,7 @@ from raster import reference
 from raster.ir.program import as_program
 from raster.plan.facts import Options, Target
 from raster.plan.planner import make_plan
-from raster.runtime.executor import forced_choice
+from raster.runtime.prepared import forced_choice
 
 H100 = Target(
     "cuda",

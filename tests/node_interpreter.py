@@ -16,7 +16,8 @@ from raster.plan.nodes import Apply, Argument, Const, Fold, Index, Load, Mode
 from raster.plan.planner import make_plan
 from raster.plan.scans.node import Scan
 from raster.reference_math import apply, convert, exact
-from raster.runtime.operands import host_operand, placements
+from raster.runtime.aliasing import placements
+from raster.runtime.operands import host_operand
 
 
 def check_plan(program, arrays, target, *, tolerance=None, constants=(), **options):

@@ -16,8 +16,10 @@ from numpy.lib.stride_tricks import as_strided
 
 import raster as rs
 from raster.devices.registry import open_device
-from raster.runtime.calls import Calls, Recipe
-from raster.runtime.operands import host_operand, overlaps_itself
+from raster.runtime.aliasing import overlaps_itself
+from raster.runtime.binding import Recipe
+from raster.runtime.calls import Calls
+from raster.runtime.operands import host_operand
 from raster.runtime.overwritten import overwritten
 from raster.runtime.staging import blocks_for
 

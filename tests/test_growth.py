@@ -13,7 +13,8 @@ import raster as rs
 from raster.codegen.generate import generate
 from raster.plan.facts import Target
 from raster.plan.planner import make_plan
-from raster.runtime.operands import host_operand, placements
+from raster.runtime.aliasing import placements
+from raster.runtime.operands import host_operand
 
 
 def calls_of(function, *arguments):

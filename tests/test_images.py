@@ -14,7 +14,7 @@ from test_operators import LIKE_NUMPY, assert_same, in_numpy, sample
 import raster as rs
 from raster.devices.registry import open_device
 from raster.ir.ops import OPS
-from raster.runtime.executor import forced_choice
+from raster.runtime.prepared import forced_choice
 
 pytestmark = pytest.mark.usefixtures("vulkan_images")
 

@@ -12,7 +12,8 @@ import pytest
 import raster as rs
 from raster.ir.dtypes import BFLOAT16, DTYPES
 from raster.runtime import dlpack
-from raster.runtime.calls import Calls, Recipe
+from raster.runtime.binding import Recipe
+from raster.runtime.calls import Calls
 from raster.runtime.kinds import describe
 from raster.runtime.views import view_of
 

@@ -15,7 +15,7 @@ from raster.plan.facts import Options, Target
 from raster.plan.persistent.barriers import Scope
 from raster.plan.persistent.choices import COOPERATIVE
 from raster.plan.planner import make_plan
-from raster.runtime.executor import forced_choice
+from raster.runtime.prepared import forced_choice
 
 GRIDS = Target.features | {COOPERATIVE}
 H100 = Target("cuda", features=GRIDS, processors=132, capability=90, most_shared_bytes=227 << 10)

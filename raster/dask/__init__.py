@@ -17,9 +17,9 @@ from raster.ir.checks import brief
 from raster.ir.commands import Region
 from raster.ir.program import Loop, Program
 from raster.ir.views import Buffer, View
+from raster.runtime.aliasing import alias_groups, share_bytes
 from raster.runtime.arguments import SCALARS, check_names, checked_operand
 from raster.runtime.executor import Executor
-from raster.runtime.operands import alias_groups, share_bytes
 from raster.runtime.transfer import to_numpy
 
 __all__ = ["run"]

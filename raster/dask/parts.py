@@ -9,7 +9,8 @@ from typing import NamedTuple
 from raster.dask.boxes import box_around, exact_box, interval
 from raster.errors import RasterValueError
 from raster.ir.bounds import reach
-from raster.ir.commands import Binary, Command, Unary, kind_of
+from raster.ir.command_base import kind_of
+from raster.ir.commands import Binary, Command, Unary
 from raster.ir.custom import RESULT
 from raster.ir.dtypes import BOOL, NAMES, DType, fold_dtype, is_float, is_integer, promote
 from raster.ir.ops import signature

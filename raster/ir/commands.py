@@ -6,23 +6,10 @@ from typing import Any, ClassVar
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.box import Box
 from raster.ir.checks import Shape, broadcasts, integer
-from raster.ir.command_base import CommandBase, ScalarOverflowError, Source, kind_of
+from raster.ir.command_base import CommandBase, Source, kind_of
 from raster.ir.dtypes import BOOL, promote
 from raster.ir.views import Iota, View
 from raster.ir.windows import Padding, Sweep, as_padding, as_pair, output_shape, sweeps
-
-__all__ = [
-    "Binary",
-    "Command",
-    "Conv2d",
-    "MatMul",
-    "Region",
-    "ScalarOverflowError",
-    "Select",
-    "Source",
-    "Unary",
-    "kind_of",
-]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

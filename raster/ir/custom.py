@@ -11,7 +11,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from raster.errors import RasterValueError
-from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Unary, kind_of
+from raster.ir.command_base import kind_of
+from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Unary
 from raster.ir.dtypes import BOOL, NAMES, DType, Scalar, promote
 from raster.ir.ops import OPS
 from raster.ir.program import Loop, Program, Step, commands_of

@@ -11,7 +11,8 @@ from typing import Any
 from raster.errors import RasterError
 from raster.ir import json_text
 from raster.ir.checks import MAX_COMMANDS, MAX_NESTING, MAX_RANK, brief, suggest
-from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Source, Unary
+from raster.ir.command_base import Source
+from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Unary
 from raster.ir.dtypes import NAMES, SPELLINGS, Scalar
 from raster.ir.json_limits import MAX_BUFFERS, check_size
 from raster.ir.program import Loop, Program, Step

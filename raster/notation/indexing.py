@@ -15,20 +15,11 @@ from raster.ir.dtypes import BOOL, INT64, NAMES, is_integer, promote
 from raster.ir.geometry import sliced_axis, unindexed_axes
 from raster.ir.ops import FOLDS
 from raster.ir.views import Lookup, View
-from raster.notation.compute import (
-    accumulate,
-    as_array,
-    as_value,
-    assign,
-    cast,
-    elementwise,
-    product,
-    promotes_as,
-    reassembled,
-    shape_of,
-)
+from raster.notation.arithmetic import elementwise, product
+from raster.notation.compute import accumulate, as_array, as_value, assign, cast, promotes_as, shape_of
 from raster.notation.masks import without_masks
 from raster.notation.numbers import Number
+from raster.notation.outputs import reassembled
 from raster.notation.shapes import as_int, broadcast
 from raster.notation.tensor import as_numpy
 from raster.notation.trace import Pass, current

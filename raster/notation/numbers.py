@@ -16,7 +16,8 @@ import numpy as np
 
 from raster.errors import RasterValueError
 from raster.ir.checks import brief
-from raster.ir.commands import Binary, Region, ScalarOverflowError, Source, Unary
+from raster.ir.command_base import ScalarOverflowError, Source
+from raster.ir.commands import Binary, Region, Unary
 from raster.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, DType, Scalar, is_float, is_integer
 from raster.ir.ops import OPS
 from raster.ir.views import Iota, View

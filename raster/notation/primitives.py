@@ -8,18 +8,11 @@ from typing import Any
 from raster.ir.dtypes import as_dtype
 from raster.ir.ops import OPS
 from raster.notation import indexing
-from raster.notation.compute import (
-    as_value,
-    assign,
-    cast,
-    deliver,
-    destination,
-    elementwise,
-    product,
-    shape_of,
-)
+from raster.notation.arithmetic import elementwise, product
+from raster.notation.compute import as_value, assign, cast, shape_of
 from raster.notation.library import Array, Operand, operator
 from raster.notation.operators import PRIMITIVES
+from raster.notation.outputs import deliver, destination
 
 
 def primitive(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,7 +17,8 @@ import numpy as np
 from raster.devices.registry import ANY_MANAGER
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import MAX_COMMANDS, Shape
-from raster.ir.commands import Command, ScalarOverflowError
+from raster.ir.command_base import ScalarOverflowError
+from raster.ir.commands import Command
 from raster.ir.dtypes import DType
 from raster.ir.program import Step, commands_of
 from raster.ir.views import Buffer, View

@@ -17,9 +17,9 @@ from raster.notation.bytecode import line_calls_print
 from raster.notation.layouts import ArgumentLayout
 from raster.notation.operators import PRIMITIVES, Arithmetic, Strided
 from raster.notation.trace import Pass, Trace, TraceError, contents_of, current, escaped, is_library, thread
+from raster.runtime.aliasing import overlaps_itself
 from raster.runtime.binding import Span
 from raster.runtime.keys import Path
-from raster.runtime.operands import overlaps_itself
 
 _CAPTURED = "to index an array that is not traced, write rs.copy(table)[i]"
 _ATTRIBUTES = "it has .shape .dtype .ndim .size .T .transpose .reshape .astype and .copy"

@@ -10,8 +10,9 @@ from raster.ir.checks import Shape, brief, integer
 from raster.ir.commands import Conv2d
 from raster.ir.dtypes import promote
 from raster.ir.windows import as_padding, as_pair, output_shape
-from raster.notation.compute import as_array, deliver, destination
+from raster.notation.compute import as_array
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import deliver, destination
 from raster.notation.trace import current
 from raster.ops.elementwise import clip
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from raster.errors import RasterValueError
-from raster.ir.commands import Region, ScalarOverflowError
+from raster.ir.command_base import ScalarOverflowError
+from raster.ir.commands import Region
 from raster.ir.dtypes import FLOAT32, FLOAT64, INT64, NAMES, as_dtype, is_float, is_integer, promote
 from raster.ir.views import Iota
 from raster.notation.compute import as_value, promotes_as

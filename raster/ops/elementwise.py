@@ -8,8 +8,10 @@ import numpy as np
 
 from raster.errors import RasterTypeError
 from raster.ir.dtypes import is_float, is_integer, promote, widen
-from raster.notation.compute import as_value, cast, deliver, elementwise, promotes_as, select, shape_of
+from raster.notation.arithmetic import elementwise, select
+from raster.notation.compute import as_value, cast, promotes_as, shape_of
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import deliver
 
 
 def _scaled(op: str, a: Any, b: Any, alpha: Any, out: Any) -> Array:

@@ -10,9 +10,9 @@ import numpy as np
 
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief
-from raster.notation.compute import apart_from, deliver, destination
 from raster.notation.indexing import resampled
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import apart_from, deliver, destination
 from raster.notation.shapes import as_int
 from raster.ops.creation import arange
 from raster.ops.joining import repeated

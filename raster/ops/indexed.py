@@ -9,8 +9,9 @@ from raster.ir.checks import brief, flag
 from raster.ir.ops import FOLDS
 from raster.ir.views import BOUNDS
 from raster.notation import compute, indexing
-from raster.notation.compute import as_value, deliver
+from raster.notation.compute import as_value
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import deliver
 from raster.notation.shapes import along, as_axis
 
 

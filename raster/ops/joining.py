@@ -11,8 +11,9 @@ import numpy as np
 from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.checks import Shape, brief
 from raster.ir.dtypes import promote
-from raster.notation.compute import Pieces, as_array, assembled, deliver, destination
+from raster.notation.compute import as_array
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import Pieces, assembled, deliver, destination
 from raster.notation.shapes import along, as_axis, as_ints, as_shape, replaced
 from raster.runtime.kinds import is_array
 

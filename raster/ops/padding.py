@@ -9,9 +9,10 @@ import numpy as np
 
 from raster.errors import RasterValueError
 from raster.ir.checks import brief
-from raster.notation.compute import Pieces, as_value, assembled
+from raster.notation.compute import as_value
 from raster.notation.indexing import resampled
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import Pieces, assembled
 from raster.notation.shapes import as_int
 from raster.ops.creation import arange
 from raster.ops.elementwise import clip

@@ -11,9 +11,11 @@ import numpy as np
 
 from raster.errors import RasterValueError
 from raster.ir.dtypes import BOOL, INT64, UINT64, UNSIGNED, DType, as_dtype, is_float, promote, widen
-from raster.notation.compute import accumulate, deliver, destination, elementwise, select
+from raster.notation.arithmetic import elementwise, select
+from raster.notation.compute import accumulate
 from raster.notation.library import Array, Operand, operator
 from raster.notation.loops import loop
+from raster.notation.outputs import deliver, destination
 from raster.notation.shapes import along, as_axes, as_axis, replaced
 from raster.notation.trace import current
 from raster.ops.creation import arange, full
@@ -38,14 +40,11 @@ def _fold(op: str, x: Array, axis: Axes, keepdims: bool, dtype: DType, out: Any 
 def _identity(op: str, dtype: DType) -> Any:
     if op in ("add", "multiply"):
         return int(op == "multiply")
-    low, high = (
-        (-math.inf, math.inf)
-        if is_float(dtype)
-        else (False, True)
-        if dtype == BOOL
-        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return high if op == "minimum" else low
+    if is_float(dtype):
+        return math.inf if op == "minimum" else -math.inf
+    if dtype == BOOL:
+        return op == "minimum"
+    return np.iinfo(dtype).max if op == "minimum" else np.iinfo(dtype).min
 
 
 def _summed_as(x: Array, dtype: Any, out: Any) -> tuple[Array, DType]:

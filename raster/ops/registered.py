@@ -18,9 +18,10 @@ from raster.ir.dtypes import FLOAT32, INT32, DType, Scalar, is_float, promote, w
 from raster.ir.ops import OPS
 from raster.ir.program import Program, commands_of
 from raster.ir.views import View
-from raster.notation.compute import as_array, as_value, cast, promotes_as, result_for, shape_of, sources_in
+from raster.notation.compute import as_array, as_value, cast, promotes_as, shape_of, sources_in
 from raster.notation.jit import Tracer
 from raster.notation.library import Array, Operand, operator
+from raster.notation.outputs import result_for
 from raster.notation.shapes import broadcast
 from raster.notation.trace import current
 

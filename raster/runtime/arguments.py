@@ -9,8 +9,9 @@ from raster.devices.registry import ANY_MANAGER, is_managed
 from raster.errors import RasterTypeError, RasterValueError, UnsupportedError
 from raster.ir.dtypes import BOOL, DType, is_float
 from raster.ir.views import Buffer
+from raster.runtime.aliasing import overlaps_itself
 from raster.runtime.kinds import describe
-from raster.runtime.operands import Operand, host_operand, overlaps_itself
+from raster.runtime.operands import Operand, host_operand
 
 SCALARS = (bool, int, float, np.generic)
 

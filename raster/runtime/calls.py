@@ -6,12 +6,10 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from raster.errors import RasterTypeError
-from raster.runtime.binding import Args, Binding, Kwargs
-from raster.runtime.binding import Recipe as Recipe
+from raster.runtime.binding import Args, Binding, Kwargs, Recipe
 from raster.runtime.bounded import Bounded
 from raster.runtime.fastpath import Entries, Entry, entries
 from raster.runtime.keys import TRACED, Keys
-from raster.runtime.keys import Path as Path
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor

@@ -11,18 +11,16 @@ from raster.ir.checks import flag
 from raster.ir.program import Program, as_program
 from raster.runtime.arguments import SCALARS, check_names, checked_operand, choose_device
 from raster.runtime.arrays import DeviceArray
-from raster.runtime.calls import Calls, Recipe
+from raster.runtime.binding import Recipe
+from raster.runtime.calls import Calls
 from raster.runtime.immutable import immutable_whole, shared_copy
 from raster.runtime.keys import BUFFERS
-from raster.runtime.prepared import forced_choice as forced_choice
 from raster.runtime.runner import Runner
 from raster.runtime.transfer import to_device
 
 if TYPE_CHECKING:
     from raster.plan.report import Plan
     from raster.runtime.profile import Profile
-
-__all__ = ["Executor", "supports"]
 
 
 class Executor:

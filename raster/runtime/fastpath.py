@@ -29,15 +29,17 @@ from raster.codegen.kernel import ARENA, FAULTS, FIRST_ARGUMENT
 from raster.devices.registry import HOSTS, open_device
 from raster.ir.dtypes import FLOAT32, FLOAT64
 from raster.ir.views import Buffer
+from raster.runtime.aliasing import placements
 from raster.runtime.arguments import scalar_array
 from raster.runtime.binding import Args, Binding, Kwargs, Span
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
 from raster.runtime.keys import PLAIN, Keys, Path, fetch, names_key
 from raster.runtime.kinds import Kind, kind_of_array
-from raster.runtime.operands import Operand, placements
+from raster.runtime.operands import Operand
 from raster.runtime.prepared import Prepared
-from raster.runtime.runner import bits_at, stream_kinds, temporary
+from raster.runtime.runner import bits_at, temporary
+from raster.runtime.streams import stream_kinds
 
 Entry = Callable[[Args, Kwargs], Any]
 

@@ -1,7 +1,7 @@
 """The general way to run a call: any arrays, any device. fastpath.py is the short cut for repeated ones."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from ctypes import string_at
 from functools import cached_property
 from typing import Any
@@ -11,18 +11,20 @@ from raster.devices.registry import HOSTS, open_device
 from raster.ir.dtypes import UINT8
 from raster.ir.program import Program
 from raster.plan.facts import Options, Placement
+from raster.runtime.aliasing import placements
 from raster.runtime.arguments import checked_operand
 from raster.runtime.arrays import DeviceArray, allocate, operand_of
 from raster.runtime.bounded import Bounded
 from raster.runtime.faults import faults_of
-from raster.runtime.frameworks import ForeignKind, TorchKind
+from raster.runtime.frameworks import ForeignKind
 from raster.runtime.kept import Kept
 from raster.runtime.kinds import Kind
 from raster.runtime.memory import allocated
-from raster.runtime.operands import Operand, placements
+from raster.runtime.operands import Operand
 from raster.runtime.overwritten import overwritten
 from raster.runtime.prepared import Prepared, current_options
 from raster.runtime.staging import Block, blocks_for
+from raster.runtime.streams import one_stream, wait_for
 
 _PLANS = 128  # kept for each executor
 
@@ -101,10 +103,10 @@ class Runner:
         wait = wait or writes_host or any(map(is_borrowed, operands))
         faults = faults_of(device)
         with faults.private() if wait else nullcontext(faults.address) as record:
-            with _one_stream(device, operands) as (kind, stream):
+            with one_stream(device, operands) as (kind, stream):
                 self._launch(prepared, operands, fresh, kind, stream, record, observe)
             if wait and device not in HOSTS:
-                _wait(device, stream)
+                wait_for(device, stream)
         if wait:
             faults.check()
 
@@ -188,37 +190,3 @@ def temporary(device: str, kind: Kind | None, nbytes: int) -> tuple[Any, int]:
         return array, kind.read(array, "scratch").address
     owner, address = allocate(device, nbytes + 256 * (device in HOSTS))
     return owner, address + -address % 256
-
-
-def stream_kinds(operands: Sequence[Operand]) -> list[Kind]:
-    """The kinds of the GPU arrays. The call runs on the first one's stream, which is PyTorch's if it is
-    there, so that its graph capture sees the launch."""
-    kinds = dict.fromkeys(operand.kind for operand in operands if operand.kind and not operand.on_host)
-    return sorted(kinds, key=lambda kind: (not kind.has_streams, not isinstance(kind, TorchKind)))
-
-
-@contextmanager
-def _one_stream(device: str, operands: Sequence[Operand]) -> Iterator[tuple[Kind | None, int]]:
-    """The leading framework and its stream, which follows the other arrays' streams and then leads them."""
-    kinds = stream_kinds(operands)
-    if not kinds or not kinds[0].has_streams:
-        yield None, 0
-        return
-    stream, *rest = (kind.stream_getter(device)() for kind in kinds)
-    others = set(rest) - {stream}
-    cuda: Any = open_device(device)
-    for other in others:
-        cuda.order(other, stream)
-    try:
-        yield kinds[0], stream
-    finally:
-        for other in others:
-            cuda.order(stream, other)
-
-
-def _wait(name: str, stream: int) -> None:
-    device: Any = open_device(name)
-    if device.target.kind == "cuda":
-        device.wait(stream)
-    else:
-        device.synchronize()

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from raster.devices.base import Bytes
 from raster.errors import UnsupportedError
 from raster.ir.dtypes import UINT8
+from raster.runtime.aliasing import alias_groups, share_bytes
 from raster.runtime.arrays import host_empty
-from raster.runtime.operands import Operand, alias_groups, dense_strides, share_bytes
+from raster.runtime.operands import Operand, dense_strides
 
 
 class Block(NamedTuple):

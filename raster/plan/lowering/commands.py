@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Select, Source, Unary, kind_of
+from raster.ir.command_base import Source, kind_of
+from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Select, Unary
 from raster.ir.dtypes import BOOL, INT64, UINT64, DType, Scalar, fold_dtype, is_float, promote
 from raster.ir.ops import LOOPING, OPS, signature
 from raster.ir.program import Program

@@ -38,6 +38,10 @@ FUNCTION fN remainder_fN(fN a, fN b) {
 // Python's and NumPy's: the quotient that goes with `remainder`, which floor(a / b) is not always.
 FUNCTION fN floor_divide_fN(fN a, fN b) {
     if (b == fN(0)) return divide_fN(a, b);
+    // A subnormal remainder might be flushed, and the quotient be off by one.
+    bool tiny = abs_fN(b) < two_to_fN(FRACTION_BITS_fN + 2 - BIAS_fN) && abs_fN(a) < fN(1);
+    a = tiny ? multiply_fN(a, two_to_fN(N)) : a;
+    b = tiny ? multiply_fN(b, two_to_fN(N)) : b;
     fN rest = fmod_fN(a, b);
     fN quotient = divide_fN(subtract_fN(a, rest), b);
     if (nonzero_fN(rest) && signbit_fN(rest) != signbit_fN(b)) quotient = subtract_fN(quotient, fN(1));

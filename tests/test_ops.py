@@ -152,6 +152,7 @@ KNOWN = [  # op, dtype, the sources, the result
     ("sin", "float64", [[1e22]], [-0.8522008497671888]),
     ("pow", "float32", [[-2, -2, -8, math.nan], [2, 3, 0.5, 0]], [4, -8, math.nan, 1]),
     ("maximum", "float32", [[math.nan, 1], [1, math.nan]], [math.nan, math.nan]),
+    ("floor_divide", "float32", [[-2.17e-38, 3.7e-38], [-1.18e-38, -1.4e-38]], [1, -3]),
     ("floor_divide", "int32", [[-7, 7, -(2**31)], [2, 0, -1]], [-4, 0, -(2**31)]),
     ("remainder", "int32", [[-7, 7, 7], [2, -2, 0]], [1, -1, 0]),
     ("bitwise_right_shift", "int8", [[-8, 8, -8], [8, 100, -1]], [-1, 0, -1]),

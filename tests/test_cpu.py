@@ -354,6 +354,19 @@ test_ops.check_ops(dict.fromkeys(("exp", "log", "sin", "erfc", "round"), FLOAT32
     subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such a long double")
+def test_a_long_double_in_software_as_on_arm(tmp_path):
+    script = """
+import numpy as np, raster as rs
+from raster.codegen.numba.emit import functions
+functions._LONG_DOUBLES[63] = "fp128"
+x = np.arange(4.0)
+np.testing.assert_allclose(rs.sin(x), np.sin(x), rtol=1e-15)
+"""
+    settings = {"RASTER_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+
+
 def test_large_blocks_are_reused_once_nothing_refers_to_them():
     blocks, size = memory.Blocks(limit=4 * memory.LARGE), 2 * memory.LARGE
     view = np.asarray(blocks.allocate(size))[5:]

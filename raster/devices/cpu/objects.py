@@ -40,6 +40,8 @@ def load(source: str) -> Code:
     symbol, _, code = object_code(source).partition(b"\0")
     if b"__svml" in code:  # Intel's vector functions, which Numba loads where they are installed
         import_module("numba")
+    if b"__extenddftf2" in code:  # ARM's long double is done in software, which LLVM would not find
+        llvm.load_library_permanently("libgcc_s.so.1")
     engine = _engine("")
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

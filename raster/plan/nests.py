@@ -8,6 +8,7 @@ import numpy as np
 
 from raster.ir.dtypes import is_integer
 from raster.ir.ops import OPS
+from raster.plan.arithmetic import ceil_div, power_below
 from raster.plan.exprs import cast, identity
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
@@ -250,8 +251,8 @@ class _Nests:
         lanes = self._fitted(lanes, inner) if self._vectors_pay(inner, interleaved) else 1
         # A node with few units, such as one row of a long fold, is cut finer so that every thread has one.
         others = prod(self.node.sizes[axis] for axis in grid if axis != inner)
-        cuts = -(-self.threads // others)
-        block = min(_BLOCK, -(-self.node.sizes[inner] // (cuts * _LINE_BYTES)) * _LINE_BYTES)
+        cuts = ceil_div(self.threads, others)
+        block = min(_BLOCK, ceil_div(self.node.sizes[inner], cuts * _LINE_BYTES) * _LINE_BYTES)
         if self.node.store.lookups:  # a core also fetches the lines beside its own, from their owner
             block = min(_BLOCK, max(block, _LONG_RUN_BYTES // self.itemsizes[0]))
         nest = Nest(grid, self.work, inner, lanes, ((inner, block),))
@@ -274,7 +275,7 @@ class _Nests:
 
     def _fitted(self, lanes: int, axis: int) -> int:
         """No wider than the axis, unless it is the outermost, whose size must not choose the kernel."""
-        return lanes if axis == 0 else min(lanes, 1 << self.node.sizes[axis].bit_length() - 1)
+        return lanes if axis == 0 else min(lanes, power_below(self.node.sizes[axis]))
 
     def _vectors_pay(self, axis: int, interleaved: bool) -> bool:
         node = self.node

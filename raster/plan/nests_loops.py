@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from raster.plan import nests
+from raster.plan.arithmetic import ceil_div
 from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
@@ -51,4 +52,4 @@ def _for_slices(node: Node, slices: int, target: Target) -> list[Schedule]:
 
 
 def _slice(node: Node, slices: int) -> Node:
-    return replace(node, sizes=(-(-node.sizes[0] // slices), *node.sizes[1:]))
+    return replace(node, sizes=(ceil_div(node.sizes[0], slices), *node.sizes[1:]))

@@ -6,6 +6,7 @@ from math import prod
 
 from raster.ir.dtypes import FLOAT32, FLOAT64
 from raster.plan import nests
+from raster.plan.arithmetic import ceil_div, power_above, power_below
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
 from raster.plan.nests_accesses import axes_by_expr, reads_destination, scattered
@@ -123,14 +124,14 @@ def _dots(product: Product, target: Target) -> list[DotsNest]:
     is_long = k >= 4 * terms or (k >= 2 * terms and k % terms == 0)  # what is left goes a term at a time
     if not (is_long and _runs_along(product.a, product.k) and _runs_along(product.b, product.k)):
         return []
-    width = min(_DOTS, 1 << (node.sizes[n] - 1).bit_length())
+    width = min(_DOTS, power_above(node.sizes[n]))
     most = _REGISTERS[nbytes] // 2 // _DOTS
     return [
         DotsNest(
             grid=tuple(range(len(node.outer))),
             work=_work(node),
             inner=n,
-            lanes=min(terms, 1 << node.sizes[n].bit_length() - 1),
+            lanes=min(terms, power_below(node.sizes[n])),
             blocks=((m, _DOT_ROWS), (n, _DOT_COLUMNS)),
             across=m,
             tile=(_DOT_ROWS + most, _DOT_COLUMNS),
@@ -148,7 +149,7 @@ def _blocked(product: Product, target: Target) -> ProductNest:
     lanes, along_n = min(nbytes // itemsize, columns), _runs_along(product.b, product.n)
     room = _PANEL_BYTES // (product.k.size * lanes * itemsize) if node.folded == 1 else 0  # for vectors
     most_vectors = _MOST_VECTORS if along_n else min(max(room, 1), _MOST_VECTORS)
-    height, vectors = _tile(rows, -(-columns // lanes), most_vectors, _REGISTERS[nbytes])
+    height, vectors = _tile(rows, ceil_div(columns, lanes), most_vectors, _REGISTERS[nbytes])
     width, fixed = vectors * lanes, columns == lanes
     lies_as_a_panel = columns <= width and product.b.dtype == product.fold.dtype
     widened_rows = _widened_rows(product) // height * height
@@ -200,7 +201,7 @@ def _tile(rows: int, across: int, most_vectors: int, registers: int) -> tuple[in
     def time(tile: tuple[int, int]) -> float:
         height, vectors = tile
         step = max(height * vectors, _SUMS_IN_FLIGHT) + (height + 2 * vectors) / 2  # and the loads
-        return -(-rows // height) * -(-across // vectors) * step
+        return ceil_div(rows, height) * ceil_div(across, vectors) * step
 
     tiles = combinations(range(1, min(rows, _MOST_ROWS) + 1), range(1, min(across, most_vectors) + 1))
     return min(((height, n) for height, n in tiles if (height + 1) * n < registers), key=time)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
+from raster.plan.arithmetic import ceil_div
 from raster.plan.nodes import Expr, Node
 
 
@@ -46,7 +47,7 @@ class Nest:
 
     def counts(self, node: Node) -> list[int]:
         blocks = dict(self.blocks)
-        return [-(-node.sizes[axis] // blocks.get(axis, 1)) for axis in self.grid]
+        return [ceil_div(node.sizes[axis], blocks.get(axis, 1)) for axis in self.grid]
 
     def units(self, node: Node) -> int:
         return prod(self.counts(node))

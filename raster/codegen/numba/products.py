@@ -7,6 +7,7 @@ from dataclasses import replace
 from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
+from raster.plan.arithmetic import power_below
 from raster.plan.exprs import cast
 from raster.plan.nests_accesses import reads_destination
 from raster.plan.nests_products import DotsNest, ProductNest
@@ -101,7 +102,7 @@ class ProductPrinter(_BlockPrinter):
             yield
 
     def _widen(self) -> None:
-        m, lanes = self.m, min(16, 1 << self.node.sizes[self.k].bit_length() - 1)
+        m, lanes = self.m, min(16, power_below(self.node.sizes[self.k]))
         with (
             self.scopes.nested(f"for i{m} in k.range(lo{m}, hi{m})", [m]),
             self._along_k(lanes),

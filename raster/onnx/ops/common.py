@@ -4,7 +4,7 @@ from typing import Any
 
 import raster as rs
 from raster.errors import UnsupportedError
-from raster.ir.dtypes import FLOAT32, is_float, widen
+from raster.ir.dtypes import FLOAT32, DType, is_float, widen
 from raster.notation.shapes import as_axis
 from raster.onnx.registry import Array
 
@@ -14,8 +14,8 @@ def widened(x: Array) -> Array:
     return x.astype(widen(x.dtype), copy=False) if is_float(x.dtype) else x
 
 
-def as_float(x: Array) -> Array:
-    return widened(x) if is_float(x.dtype) else x.astype(FLOAT32)
+def as_float(x: Array, for_integers: DType = FLOAT32) -> Array:
+    return widened(x) if is_float(x.dtype) else x.astype(for_integers)
 
 
 def alike(*arrays: Array) -> tuple[Array, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 import raster as rs
 from raster.errors import UnsupportedError
 from raster.ir.dtypes import FLOAT64, is_float, is_integer
-from raster.onnx.ops.common import alike, chosen, positions, widened
+from raster.onnx.ops.common import alike, as_float, chosen, positions, widened
 from raster.onnx.registry import Array, Like, op
 from raster.onnx.tensors import dtype_of
 
@@ -118,7 +118,7 @@ def celu(x: Array, *, alpha: float = 1.0) -> Array:
 @op("Shrink")
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     """ONNX's body rounds both attributes to an integer input's dtype."""
-    wide = widened(x) if is_float(x.dtype) else x.astype(FLOAT64)
+    wide = as_float(x, FLOAT64)
     y = rs.where(wide < -lambd, wide + bias, rs.where(wide > lambd, wide - bias, 0))
     return y.astype(x.dtype, copy=False)
 

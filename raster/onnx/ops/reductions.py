@@ -55,7 +55,7 @@ def _log_sum_exp_of_shifted(x: Array, axes: Axes) -> Array:
 def norm(x: Array, axes: Axes, p: int) -> Array:
     if p == 1:
         return _sum(abs(widened(x)), axes)
-    total = _sum(abs(widened(x) if is_float(x.dtype) else x.astype(FLOAT64)) ** p, axes)
+    total = _sum(abs(as_float(x, FLOAT64)) ** p, axes)
     return rs.sqrt(total) if p == 2 else total ** (1 / p)
 
 

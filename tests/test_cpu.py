@@ -280,18 +280,70 @@ def test_the_caller_takes_over_from_a_slow_helper_and_then_waits_for_it():
     pytest.fail("no helper came")
 
 
-def test_a_long_kernel_returns_to_python_on_its_way(three_threads, monkeypatch):
-    """Or a Ctrl-C would wait for its end."""
-    monkeypatch.setattr(cpu_device, "_UNINTERRUPTED_WORK", 1)
-    calls, run = [], crew._run
-    monkeypatch.setattr(crew, "_run", lambda *arguments: calls.append(run(*arguments)))
-    assert transposes_rightly(0) and len(calls) > 1
+ENDLESS = """
+import os, signal, threading
+import numpy as np, raster as rs
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in background jobs
+
+def whole_loop(h, steps):
+    for _ in rs.loop(steps):
+        h[...] = h[:, ::-1] + 1
+
+def scan(h, steps):
+    for _ in rs.loop(steps):
+        h[...] = rs.maximum(h, -h) + 1
+
+def interrupt_once_begun():
+    while not any(thread.name == "raster-call" for thread in threading.enumerate()):
+        pass
+    os.kill(os.getpid(), signal.SIGINT)
+
+for function in map(rs.jit, (whole_loop, scan)):
+    h = np.zeros((4, 64), np.int32)
+    assert all(stage.count == 1 for stage in function.executor(h, 1 << 44).plan.stages)
+    threading.Thread(target=interrupt_once_begun, daemon=True).start()
+    try:
+        function(h, 1 << 44)
+    except KeyboardInterrupt:
+        h[:] = 0
+        function(h, 300)
+        print((h == 300).all())
+    for thread in threading.enumerate():
+        if thread.name == "raster-call":
+            thread.join()
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends itself a signal")
+def test_ctrl_c_stops_a_loop_that_is_one_launch():
+    run = subprocess.run([sys.executable, "-c", ENDLESS], capture_output=True, text=True, timeout=300)
+    assert run.stdout == "True\nTrue\n", run.stderr
+
+
+def test_only_a_long_call_takes_a_thread_to_watch_it(three_threads, monkeypatch):
+    watched, run = [], crew.run_interruptibly
+    monkeypatch.setattr(crew, "run_interruptibly", lambda *arguments: watched.append(run(*arguments)))
+    monkeypatch.setattr(cpu_device, "_UNINTERRUPTED_WORK", 10_000)
+    h = dense("h", (8,), "int32")
+    loop = rs.Loop(1 << 40, [rs.Binary("add", h, h[::-1], 1)], limit=dense("limit", (), "int64"))
+    executor = rs.Executor(loop, "cpu")
+    for limit in (3, 100_000):
+        found = np.zeros(8, np.int32)
+        executor(h=found, limit=limit)
+        assert (found == limit).all() and len(watched) == (limit > 3)
+    assert transposes_rightly(0) and len(watched) == 2
 
 
 def test_many_launches_are_one_call(three_threads, monkeypatch):
     monkeypatch.setattr(nests_loops, "_MAX_NODES", 0)
-    calls, run = [], crew._run
-    monkeypatch.setattr(crew, "_run", lambda *arguments: calls.append(run(*arguments)))
+    calls, launcher = [], crew.launcher
+
+    def counting(steps):
+        launch = launcher(steps)
+        return lambda *arguments: calls.append(launch(*arguments))
+
+    monkeypatch.setattr(crew, "launcher", counting)
     y = rs.View(rs.Buffer("y", 21 * 300, "int32"), (300,), (1,), step=300)
     program = rs.Loop(20, [rs.Binary("add", replace(y, offset=300), y[::-1], y)])
     found = arrays_for(program)["y"].reshape(21, 300)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 ZERO = 0  # always 0
 ITERATION = 1  # of the Sequence that is running
 PART = 2  # which of a kernel's `parts` is running
+STOP = PART  # a CPU kernel has no parts: it gives up if another thread sets this while it runs
 ARENA = 3  # the address of the call's scratch, a multiple of 256
 FAULTS = 4  # the address of two 64-bit words, 16-byte aligned: a stray index's site (0: none) and its value
 FIRST_ARGUMENT = 5
@@ -68,6 +69,7 @@ class Kernel:
     tensor_maps: tuple[TensorMap, ...] = ()
     library_call: Cublas | None = None  # made in place of a launch, on the addresses in `words`
     work: int = 0  # CPU: roughly the bytes that one thread could move in the same time
+    limit: tuple[Word, int] | None = None  # CPU: an int64 there may cut short a loop of so many iterations
 
 
 class Fixed(int):

@@ -139,18 +139,23 @@ class _Writer:
             tests.append(f"{self._name(names_key)}({name}) == {self._name(names_key(value))}")
         elif isinstance(value, dict):  # the keywords
             tests.append(f"tuple({name}) == {self._name(tuple(value))}" if value else f"not {name}")
-        elif isinstance(value, list | tuple):
-            tests.append(f"len({name}) == {len(value)}")
-        elif (key := self.keys.of_value(value)) is not cls:
+        elif not isinstance(value, list | tuple) and (key := self.keys.of_value(value)) is not cls:
             by_key = f"{self._name(self.keys.of_value)}({name}) == {self._name(key)}"
             tests.append(f"{name} == {self._name(value)}" if cls in PLAIN else by_key)
         self._guard(" and ".join(tests))
         if isinstance(value, dict | list | tuple):
-            for part, item in value.items() if isinstance(value, dict) else enumerate(value):
-                inner = self.locals[*path, part] = f"a{len(self.locals)}"
-                self.fetches.append(f"{inner} = {name}[{self._name(part)}]")
-                self.guards.append(self.fetches[-1])
-                self._unpack(item, inner, (*path, part))
+            items = dict(value.items() if isinstance(value, dict) else enumerate(value))
+            for part in items:
+                self.locals[*path, part] = f"a{len(self.locals)}"
+            inner = [self.locals[*path, part] for part in items]
+            if isinstance(value, dict):
+                lines = [f"{x} = {name}[{self._name(part)}]" for x, part in zip(inner, items, strict=True)]
+            else:  # which tests the length too
+                lines = [f"[{', '.join(inner)}] = {name}"]
+            self.fetches += lines
+            self.guards += lines
+            for variable, (part, item) in zip(inner, items.items(), strict=True):
+                self._unpack(item, variable, (*path, part))
 
     def _guard_arrays(self, kind: Kind, arrays: dict[str, Any]) -> None:
         tests, kind_name = [], self._name(kind)
@@ -165,7 +170,8 @@ class _Writer:
         self._guard(" or ".join(map(" and ".join, ways)))
 
     def _guard(self, test: str) -> None:
-        self.guards.append(f"if not ({test}): raise LookupError")
+        if test:
+            self.guards.append(f"if not ({test}): raise LookupError")
 
     def _value(self, buffer: Buffer) -> str:
         if buffer.name in self.results:

@@ -65,9 +65,10 @@ def _printed(node: Node, nest: Nest, arena: Mapping[Storage, int]) -> tuple[str,
 def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
     """The kernel's `groups` are slices. Each has its own tables, for the same nests."""
     words, nests, calls = [Word(ZERO, launch.count)], dict[str, int](), []
-    count = "k.number(0)"
+    count, limit = "k.number(0)", None
     if launch.limit:
         words.append(storage_word(launch.limit, arena))
+        limit = words[-1], launch.count
         count = f"k.apply('minimum', 'int64', {count}, k.array('int64', k.word(1)).load(0))"
     common = len(words)
     for number in range(launch.rounds):
@@ -87,7 +88,7 @@ def _whole_loop(launch: Launch, arena: Mapping[Storage, int]) -> Kernel:
     ]
     source = "\n\n".join([*_functions(nests), "\n".join(driver) + "\n"])
     work = launch.count * sum(nest.work for _, nest in launch.pieces if isinstance(nest, Nest))
-    return Kernel(source, tuple(words), launch.rounds, launch.rounds, work=work)
+    return Kernel(source, tuple(words), launch.rounds, launch.rounds, work=work, limit=limit)
 
 
 def _slice(node: Node, number: int, slices: int) -> Node:
@@ -102,7 +103,7 @@ def _functions(bodies: Iterable[str]) -> list[str]:
 
 
 def _driver(table_lengths: list[int]) -> str:
-    lines = ["def kernel(k, first, last):", "    for share in k.range(first, last):"]
+    lines = ["def kernel(k, first, last):", "    for share in k.until_stopped(first, last):"]
     for n, length in enumerate(table_lengths):
         lines.append(f"        for at in k.range(k.number({n + 1}), k.number({n + 2}), {length}):")
         lines.append(f"            k.call(nest{n}, at, share, k.number(0))")

@@ -128,7 +128,8 @@ class NestPrinter:
         with ExitStack() as loops:
             if plain:
                 names, sizes = ", ".join(f"i{axis}" for axis in plain), ", ".join(map(self._size, plain))
-                loops.enter_context(self.scopes.nested(f"for [{names}] in k.box([{sizes}])", plain))
+                box = f"k.box([{sizes}], {self.node.mode is Mode.ORDERED})"  # a long fold is cut into parts
+                loops.enter_context(self.scopes.nested(f"for [{names}] in {box}", plain))
             if inner is not None and inner in axes:
                 ends = "" if self.nest.fixed else f"0, {self._size(inner)}"
                 loops.enter_context(self._vectors(inner, ends, overlap=False))

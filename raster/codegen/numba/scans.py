@@ -25,7 +25,7 @@ class ScanPrinter(NestPrinter):
             if recurrence.carries:
                 with self._inner_loop(accumulating=True):
                     self._keep([carry.start for carry in recurrence.carries])
-            with self._step(f"k.range(0, {self._size(time)})"):
+            with self._step(f"k.until_stopped(0, {self._size(time)})"):
                 for expr in scan.stepped:  # a store may replace what the step reads
                     self.exprs.value(expr)
                 self._prefetch_next_step()

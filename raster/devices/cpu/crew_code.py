@@ -10,6 +10,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -55,19 +56,46 @@ class _Words:
 
 
 def assembly(board: int) -> str:
-    """LLVM's text for `void run(steps, slots)` and `void serve(seat)`, with the board at this address."""
+    """LLVM's text for `run`, `serve` and `launch`, with the board at this address."""
     module = ir.Module()
 
-    def define(name: str, count: int, body: Callable[..., None]) -> None:
-        function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * count), name)
+    def define(name: str, count: int, body: Callable[..., Value | None]) -> None:
+        function = ir.Function(module, ir.FunctionType(I64, [I64] * count), name)
         frame, builder = (ir.IRBuilder(function.append_basic_block(each)) for each in ("frame", "start"))
         frame.branch(builder.block)
-        body(_Words(Value.constant(builder, board)), *(Value(builder, x, INT64) for x in function.args))
-        builder.ret_void()
+        arguments = (Value(builder, x, INT64) for x in function.args)
+        result = body(_Words(Value.constant(builder, board)), *arguments)
+        builder.ret(I64(0) if result is None else result.llvm)
 
     define("run", 2, _run)
     define("serve", 1, _serve)
+    define("launch", 3, _launch)
     return str(module)
+
+
+def _launch(board: _Words, own: Value, arguments: Value, count: Value) -> Value:
+    """A Launcher as a Python builtin, which is entered in a fifth of the time that ctypes takes.
+
+    `own` is a tuple that starts with the bytes of the steps.
+    """
+    builder, python, listed = own.builder, partial(_python, own.builder), _Words(arguments)[0]
+    size = python("PyList_Size", listed)
+    slots = python("PyMem_Malloc", 8 * size)
+    with when(slots.equals(0)):
+        builder.ret(python("PyErr_NoMemory").llvm)
+    for number in counted(own.like(0), size):
+        item = python("PyList_GetItem", listed, number)
+        _Words(slots + 8 * number)[0] = python("PyLong_AsUnsignedLongLongMask", item)
+    with when(~python("PyErr_Occurred").equals(0)):
+        python("PyMem_Free", slots)
+        builder.ret(I64(0))
+    steps = python("PyBytes_AsString", python("PyTuple_GetItem", own, own.like(0)))
+    thread = python("PyEval_SaveThread")
+    builder.call(builder.module.globals["run"], [steps.llvm, slots.llvm])
+    python("PyEval_RestoreThread", thread)
+    python("PyMem_Free", slots)
+    python("Py_IncRef", own.like(id(None)))
+    return own.like(id(None))
 
 
 def _run(board: _Words, steps: Value, slots: Value) -> None:
@@ -100,7 +128,7 @@ def _post(board: _Words, step: _Words, slots: Value, seats: Value) -> None:
     for number in counted(seats.like(1), seats):
         seat = board.seat(number)
         with when(seat.update("xchg", _ASLEEP, 0).equals(1)):
-            _call(seats.like(_address(ctypes.pythonapi.PyThread_release_lock)), seat[BELL])
+            _python(seats.builder, "PyThread_release_lock", seat[BELL])
 
 
 def _work(board: _Words, own: Value) -> None:
@@ -143,7 +171,7 @@ def _serve(board: _Words, own: Value) -> None:
         _spin(spins)
         with when(spins.get() > _PATIENCE):
             seat[_ASLEEP] = 1
-            _call(own.like(_address(ctypes.pythonapi.PyThread_acquire_lock)), seat[BELL], own.like(1))
+            _python(own.builder, "PyThread_acquire_lock", seat[BELL], own.like(1))
             spins.set(0)
 
 
@@ -165,11 +193,16 @@ def _spin(spins: Variable) -> None:
     count.builder.call(module.globals.get(name) or ir.Function(module, kind, name), arguments)
 
 
-def _call(address: Value, *arguments: Value) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
-    address.builder.call(
-        address.builder.inttoptr(address.llvm, kind.as_pointer()), [x.llvm for x in arguments]
-    )
+def _call(address: Value, *arguments: Value) -> Value:
+    """The result means nothing unless the function returns 64 bits."""
+    builder, kind = address.builder, ir.FunctionType(I64, [I64] * len(arguments))
+    function = builder.inttoptr(address.llvm, kind.as_pointer())
+    return address.made(builder.call(function, [x.llvm for x in arguments]))
+
+
+def _python(builder: Any, name: str, *arguments: Value) -> Value:
+    """Call a function of Python's stable C interface."""
+    return _call(Value.constant(builder, _address(getattr(ctypes.pythonapi, name))), *arguments)
 
 
 def _yielder() -> Any:

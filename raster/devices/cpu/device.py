@@ -9,7 +9,6 @@ from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,7 @@ from raster.plan.nests_products import BLAS
 
 _KEPT_KERNELS = 1024
 _MOST_STEPS = 1024  # in one call of the crew
-_UNINTERRUPTED_WORK = 1 << 31  # and about 0.1 s for one thread, after which Python can notice a Ctrl-C
+_UNINTERRUPTED_WORK = 1 << 29  # and for each of its threads: about 50 ms, for which a Ctrl-C may wait
 
 
 class CpuDevice(Device):
@@ -74,21 +73,22 @@ class CpuDevice(Device):
     def load(self, kernel: Kernel) -> Launcher:
         if kernel.library_call:
             return blas.launcher(kernel, kernel.library_call)
-        whole = _step(kernel)
-        calls = min(-(-kernel.work // _UNINTERRUPTED_WORK), kernel.groups // kernel.threads)
-        if calls <= 1:
-            return crew.launcher([whole])
-        edges = pairwise(kernel.groups * n // calls for n in range(calls + 1))
-        parts = [crew.launcher([whole._replace(first=first, last=last)]) for first, last in edges]
+        step, length = _step(kernel), _length(kernel)
+        direct = crew.launcher([step])
+        if length <= 1:
+            return direct
 
         def launch(slots: list[int], stream: int) -> None:
-            for part in parts:
-                part(slots, stream)
+            is_main = threading.current_thread() is threading.main_thread()  # no other hears signals
+            if is_main and length * _share_that_runs(kernel, slots) > 1:
+                crew.run_interruptibly(step, slots)
+            else:
+                direct(slots, stream)
 
         return launch
 
     def share_of_recording(self, kernel: Kernel) -> float:
-        return math.inf if kernel.library_call else max(kernel.work / _UNINTERRUPTED_WORK, 1 / _MOST_STEPS)
+        return math.inf if kernel.library_call else max(_length(kernel), 1 / _MOST_STEPS)
 
     def record(self, stages: Sequence[Stage]) -> Launcher:
         bodies = [(list(map(_step, kernels)), count) for kernels, count in stages]
@@ -105,6 +105,18 @@ class CpuDevice(Device):
 
     def synchronize(self) -> None:
         """A launch has finished when it returns."""
+
+
+def _length(kernel: Kernel) -> float:
+    """Its time, as a multiple of the longest that may pass without a look for signals."""
+    return kernel.work / (kernel.threads * _UNINTERRUPTED_WORK)
+
+
+def _share_that_runs(kernel: Kernel, slots: list[int]) -> float:
+    if kernel.limit is None:
+        return 1
+    address, count = kernel.limit
+    return ctypes.c_int64.from_address(address.value(slots)).value / count
 
 
 def _cores() -> int:

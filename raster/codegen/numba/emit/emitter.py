@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from raster.codegen.kernel import ITERATION
+from raster.codegen.kernel import ITERATION, STOP
 from raster.codegen.numba.emit.casts import convert, held_as, unpack
 from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack, when
 from raster.codegen.numba.emit.memory import Array, Number, UncachedArray
@@ -84,21 +84,31 @@ class Emitter:
     def range(self, start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
         return counted(self._number(start), stop, step)
 
+    def until_stopped(self, start: Number, stop: Number, step: int = 1) -> Iterator[Value]:
+        """A range that may be long, and ends early if the call is interrupted."""
+        counter, flag = Variable(self._number(start)), self.array("int64", self._slots + 8 * STOP).pointer
+        with Loop(self._builder) as loop:
+            i = counter.get()
+            loop.only_while(i < stop)
+            loop.only_while(i.made(self._builder.load_atomic(flag, "monotonic", 8)).equals(0))
+            yield i
+            counter.set(i + step)
+
     def iterations(self, count: Value) -> Iterator[None]:
         """A whole loop of the program, whose iterations the words count."""
         outside = self._iteration
-        for iteration in self.range(0, count):
+        for iteration in self.until_stopped(0, count):
             self._iteration = iteration
             yield
         self._iteration = outside
 
-    def box(self, sizes: Sequence[Value]) -> Iterator[list[Value]]:
+    def box(self, sizes: Sequence[Value], stoppable: bool = False) -> Iterator[list[Value]]:
         """Every point, in C order."""
         if not sizes:
             yield []
             return
-        for first in self.range(0, sizes[0]):
-            for rest in self.box(sizes[1:]):
+        for first in (self.until_stopped if stoppable else self.range)(0, sizes[0]):
+            for rest in self.box(sizes[1:], stoppable):
                 yield [first, *rest]
 
     def units(self, counts: Sequence[Value], share: Value, shares: Value) -> Iterator[list[Value]]:

@@ -4,6 +4,7 @@ Caches fill at first. After that every column should stay flat.
 """
 
 import argparse
+import ctypes
 import gc
 import re
 import sys
@@ -112,6 +113,18 @@ def resident_bytes() -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0])
 
 
+def allocated_bytes() -> int:
+    """What glibc's `malloc` has handed out, to drivers too. The resident size also counts freed pages."""
+
+    class Figures(ctypes.Structure):
+        _fields_ = (("values", ctypes.c_size_t * 10),)
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Figures
+    values = mallinfo().values
+    return int(values[4] + values[7])  # in mappings of their own, and in heaps
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default=rs.devices()[0])
@@ -119,7 +132,8 @@ def main() -> None:
     parser.add_argument("--widths", type=int, default=32, help="inner sizes, each with kernels of its own")
     options = parser.parse_args()
     for report, figures in enumerate(measure(options.device, options.calls, 10, options.widths), 1):
-        figures = {"calls": report * options.calls // 10, "host bytes": resident_bytes(), **figures}
+        host = {"resident bytes": resident_bytes(), "allocated bytes": allocated_bytes()}
+        figures = {"calls": report * options.calls // 10, **host, **figures}
         if report == 1:
             print(*(f"{name:>16}" for name in figures))
         print(*(f"{value:>16,}" for value in figures.values()), flush=True)

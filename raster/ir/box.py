@@ -29,10 +29,10 @@ class Box(Record):
     def _rearranged(self, change: Rearrangement) -> Self:
         raise NotImplementedError
 
-    def _check_geometry(self) -> None:
+    def _set_geometry(self, size: Any, strides: Any, offset: int, step: int) -> None:
         try:
-            size, strides = per_axis(self.size, "size", 0), per_axis(self.strides, "strides")
-            offset, step = integer(self.offset, "offset"), integer(self.step, "step")
+            size, strides = per_axis(size, "size", 0), per_axis(strides, "strides")
+            offset, step = integer(offset, "offset"), integer(step, "step")
         except (RasterTypeError, RasterValueError) as error:
             raise type(error)(f"{self.label}: {error}") from None
         if len(size) != len(strides):
@@ -41,7 +41,7 @@ class Box(Record):
             )
         if prod(size) > INT64_MAX:
             raise RasterValueError(f"{self.label}: size {size} has more elements than 64 bits can count")
-        self._settle(size=size, strides=strides, offset=offset, step=step)
+        vars(self).update(size=size, strides=strides, offset=offset, step=step)
 
     @property
     def T(self) -> Self:

@@ -1,7 +1,7 @@
 """What all commands share: equality, and the checks of their destination, sources and op."""
 
 import struct
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from raster.ir.box import Box
 from raster.ir.checks import brief, broadcasts, suggest
 from raster.ir.dtypes import BOOL, FLOAT64, NAMES, DType, Scalar, float_limits, fold_dtype, is_float
 from raster.ir.ops import FOLDS, OPS, signature
-from raster.ir.record import Record
+from raster.ir.record import Record, record
 from raster.ir.views import Buffer, Iota, View
 
 Source = View | Iota | Scalar
@@ -42,8 +42,10 @@ def _comparable(source: Source) -> Any:
     return type(source), struct.pack("<d", source) if type(source) is float else source
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class CommandBase(Record):
+    """A command's `__init__` stores its fields as they were given, and the checks here tidy them."""
+
     origin: str | None = field(default=None, kw_only=True, compare=False)  # the user's "file.py:12"
 
     source_fields: ClassVar[tuple[str, ...]]
@@ -107,7 +109,7 @@ class CommandBase(Record):
             raise RasterTypeError(
                 self._message(f"{name} must be a View, an Iota or a Python scalar, not {_describe(source)}")
             )
-        self._settle(**{name: kind(scalar)})
+        self.__dict__[name] = kind(scalar)
 
     def _check_boxes(self, *names: str) -> None:
         for name in names:
@@ -127,7 +129,7 @@ class CommandBase(Record):
             from raster.ir import custom  # which builds on the commands
 
             if op in custom.REGISTERED or self.__dict__["definition"] is not None:
-                self._settle(definition=custom.definition_of(self))
+                self.__dict__["definition"] = custom.definition_of(self)
                 self._check_fit(custom.source_dtype(self), *self.sources)
                 return
             hint = suggest(op, [name for name in OPS if OPS[name].arity == arity])

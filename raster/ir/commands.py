@@ -1,6 +1,6 @@
 """The commands: each reads its sources and then writes one destination view."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 from raster.errors import RasterTypeError, RasterValueError
@@ -8,11 +8,12 @@ from raster.ir.box import Box
 from raster.ir.checks import Shape, broadcasts, integer
 from raster.ir.command_base import CommandBase, Source, kind_of
 from raster.ir.dtypes import BOOL, promote
+from raster.ir.record import record
 from raster.ir.views import Iota, View
 from raster.ir.windows import Padding, Sweep, as_padding, as_pair, output_shape, sweeps
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Region(CommandBase):
     """`dst = src`, with a cast where the dtypes differ. `accumulate` folds into `dst` instead."""
 
@@ -22,15 +23,18 @@ class Region(CommandBase):
 
     source_fields = ("src",)
 
-    def __post_init__(self) -> None:
-        self._check_elementwise(self.dst, self.accumulate)
+    def __init__(
+        self, dst: View, src: Source, accumulate: str | None = None, *, origin: str | None = None
+    ) -> None:
+        vars(self).update(dst=dst, src=src, accumulate=accumulate, origin=origin)
+        self._check_elementwise(dst, accumulate)
         if type(self.src) is int:
             self._check_fit(
                 promote(self.dst.dtype, self.src) if self.accumulate else self.dst.dtype, self.src
             )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Unary(CommandBase):
     """`dst = op(src)`, where `op` is a name such as "tanh"."""
 
@@ -42,12 +46,24 @@ class Unary(CommandBase):
 
     source_fields = ("src",)
 
-    def __post_init__(self) -> None:
-        self._check_elementwise(self.dst, self.accumulate)
-        self._check_op(self.op, self.dst)
+    def __init__(
+        self,
+        op: str,
+        dst: View,
+        src: Source,
+        accumulate: str | None = None,
+        *,
+        origin: str | None = None,
+        definition: Any = None,
+    ) -> None:
+        vars(self).update(
+            op=op, dst=dst, src=src, accumulate=accumulate, origin=origin, definition=definition
+        )
+        self._check_elementwise(dst, accumulate)
+        self._check_op(op, dst)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Binary(CommandBase):
     """`dst = op(a, b)`, where `op` is a name such as "add"."""
 
@@ -60,12 +76,25 @@ class Binary(CommandBase):
 
     source_fields = ("a", "b")
 
-    def __post_init__(self) -> None:
-        self._check_elementwise(self.dst, self.accumulate)
-        self._check_op(self.op, self.dst)
+    def __init__(
+        self,
+        op: str,
+        dst: View,
+        a: Source,
+        b: Source,
+        accumulate: str | None = None,
+        *,
+        origin: str | None = None,
+        definition: Any = None,
+    ) -> None:
+        vars(self).update(
+            op=op, dst=dst, a=a, b=b, accumulate=accumulate, origin=origin, definition=definition
+        )
+        self._check_elementwise(dst, accumulate)
+        self._check_op(op, dst)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Select(CommandBase):
     """`dst = a` where `condition` is not zero, and `b` elsewhere."""
 
@@ -77,15 +106,18 @@ class Select(CommandBase):
     accumulate: ClassVar[None] = None
     source_fields = ("condition", "a", "b")
 
-    def __post_init__(self) -> None:
-        self._check_elementwise(self.dst, None)
+    def __init__(
+        self, dst: View, condition: Source, a: Source, b: Source, *, origin: str | None = None
+    ) -> None:
+        vars(self).update(dst=dst, condition=condition, a=a, b=b, origin=origin)
+        self._check_elementwise(dst, None)
         self._check_fit(BOOL, self.condition)
         only_scalars = not isinstance(self.a, Box) and not isinstance(self.b, Box)
         dtype = promote(kind_of(self.a), kind_of(self.b), self.dst.dtype if only_scalars else BOOL)
         self._check_fit(dtype, self.a, self.b)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MatMul(CommandBase):
     """`dst = a @ b + bias`: (..., m, k) @ (..., k, n). The leading axes and the bias broadcast to `dst`."""
 
@@ -97,11 +129,21 @@ class MatMul(CommandBase):
 
     source_fields = ("a", "b", "bias")
 
-    def __post_init__(self) -> None:
-        self._check_destination(self.dst, self.accumulate)
+    def __init__(
+        self,
+        dst: View,
+        a: View | Iota,
+        b: View | Iota,
+        bias: Source | None = None,
+        accumulate: str | None = None,
+        *,
+        origin: str | None = None,
+    ) -> None:
+        vars(self).update(dst=dst, a=a, b=b, bias=bias, accumulate=accumulate, origin=origin)
+        self._check_destination(dst, accumulate)
         self._check_matrices()
         if self.bias is not None:
-            self._check_bias(self.dst)
+            self._check_bias(dst)
 
     def _check_matrices(self) -> None:
         self._check_boxes("a", "b")
@@ -121,7 +163,7 @@ class MatMul(CommandBase):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Conv2d(CommandBase):
     """The convolution of an NCHW `x` with an OIHW `weight`, as PyTorch's, plus a bias for each filter.
 
@@ -140,15 +182,38 @@ class Conv2d(CommandBase):
     accumulate: ClassVar[None] = None
     source_fields = ("x", "weight", "bias")
 
-    def __post_init__(self) -> None:
-        self._check_destination(self.dst, None)
+    def __init__(
+        self,
+        dst: View,
+        x: View | Iota,
+        weight: View | Iota,
+        bias: Source | None = None,
+        stride: Shape = (1, 1),
+        padding: tuple[Padding, ...] = (0, 0),
+        dilation: Shape = (1, 1),
+        groups: int = 1,
+        *,
+        origin: str | None = None,
+    ) -> None:
+        vars(self).update(
+            dst=dst,
+            x=x,
+            weight=weight,
+            bias=bias,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            groups=groups,
+            origin=origin,
+        )
+        self._check_destination(dst, None)
         self._check_boxes("x", "weight")
         try:
             self._check_geometry()
         except (RasterTypeError, RasterValueError) as error:
             raise type(error)(self._message(str(error))) from None
         if self.bias is not None and not isinstance(self.bias, Box):
-            self._check_bias(self.dst)
+            self._check_bias(dst)
 
     @property
     def sweeps(self) -> tuple[Sweep, ...]:
@@ -158,8 +223,10 @@ class Conv2d(CommandBase):
         return (*super()._key(), self.stride, self.padding, self.dilation, self.groups)
 
     def _check_geometry(self) -> None:
-        self._settle(stride=as_pair(self.stride, "stride", 1), dilation=as_pair(self.dilation, "dilation", 1))
-        self._settle(padding=as_padding(self.padding), groups=integer(self.groups, "groups", 1))
+        vars(self).update(
+            stride=as_pair(self.stride, "stride", 1), dilation=as_pair(self.dilation, "dilation", 1)
+        )
+        vars(self).update(padding=as_padding(self.padding), groups=integer(self.groups, "groups", 1))
         x, weight = self.x.size, self.weight.size
         shape = output_shape(x, weight, self.stride, self.padding, self.dilation, self.groups)
         if shape != self.dst.size:

@@ -1,9 +1,9 @@
 """The op table. A primitive is spelt by each code generator; a composite is defined here from other ops."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from raster.errors import RasterTypeError
 from raster.ir.dtypes import BOOL, FLOAT32, INT8, NAMES, DType, Scalar, is_float, promote
@@ -21,8 +21,7 @@ class Domain(Enum):
     TRUTH = "truth values"  # each source becomes bool
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(NamedTuple):
     arity: int
     domain: Domain
     predicate: bool = False  # the result is bool
@@ -127,6 +126,7 @@ OPS: dict[str, Op] = {
 }
 
 FOLDS = ("add", "subtract", "multiply", "minimum", "maximum")
+_EXAMPLES: dict[type, Scalar] = {bool: False, int: 0, float: 0.0}  # a scalar's value plays no part
 
 
 def signature(name: str, sources: tuple[DType | Scalar, ...], dst: DType) -> tuple[DType, DType]:
@@ -134,6 +134,11 @@ def signature(name: str, sources: tuple[DType | Scalar, ...], dst: DType) -> tup
 
     `dst` matters only where every source is a Python scalar: they then promote with it.
     """
+    return _signature(name, dst, *[_EXAMPLES.get(type(source), source) for source in sources])
+
+
+@lru_cache(maxsize=None, typed=True)
+def _signature(name: str, dst: DType, *sources: DType | Scalar) -> tuple[DType, DType]:
     op = OPS[name]
     only_scalars = all(isinstance(source, Scalar) for source in sources)
     dtype = promote(*sources, dst) if only_scalars else promote(*sources)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 from raster.errors import RasterTypeError, RasterValueError
@@ -14,13 +12,13 @@ from raster.ir.bounds import prove_inside
 from raster.ir.checks import MAX_COMMANDS, brief, flag, integer, sequence
 from raster.ir.commands import Command
 from raster.ir.dtypes import NAMES, is_integer
-from raster.ir.record import Record
+from raster.ir.record import Record, record
 from raster.ir.views import Buffer, View
 
 _SHOWN = 40  # entries in a repr
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Loop(Record):
     """Runs `commands` for `i` in `range(count)`; each view moves by its `step` from one to the next.
 
@@ -33,17 +31,14 @@ class Loop(Record):
     parallel: bool = False
     limit: View | None = None
 
-    if TYPE_CHECKING:
-
-        def __init__(
-            self, count: int, commands: Iterable[Command], parallel: bool = False, limit: View | None = None
-        ) -> None: ...
-
-    def __post_init__(self) -> None:
-        self._settle(
-            count=integer(self.count, "a Loop's count", 0),
-            commands=sequence(self.commands, "a Loop's list of commands", MAX_COMMANDS),
-            parallel=flag(self.parallel, "a Loop's parallel"),
+    def __init__(
+        self, count: int, commands: Iterable[Command], parallel: bool = False, limit: View | None = None
+    ) -> None:
+        vars(self).update(
+            count=integer(count, "a Loop's count", 0),
+            commands=sequence(commands, "a Loop's list of commands", MAX_COMMANDS),
+            parallel=flag(parallel, "a Loop's parallel"),
+            limit=limit,
         )
         if self.limit is not None:
             self._check_limit(self.limit)
@@ -76,7 +71,7 @@ class Loop(Record):
 Step = Command | Loop
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Program(Record):
     """Commands and loops, which run in order. `buffers` holds all that they name, in order of first use."""
 
@@ -84,13 +79,11 @@ class Program(Record):
 
     if TYPE_CHECKING:
 
-        def __init__(self, steps: Iterable[Step]) -> None: ...
-
         @property
         def buffers(self) -> tuple[Buffer, ...]: ...
 
-    def __post_init__(self) -> None:
-        steps = sequence(self.steps, "a Program's list of commands and loops", MAX_COMMANDS)
+    def __init__(self, steps: Iterable[Step]) -> None:
+        steps = sequence(steps, "a Program's list of commands and loops", MAX_COMMANDS)
         total = sum(len(step.commands) if isinstance(step, Loop) else 1 for step in steps)
         if total > MAX_COMMANDS:
             raise RasterValueError(f"the program has {total:,} commands; the limit is {MAX_COMMANDS:,}")
@@ -100,7 +93,7 @@ class Program(Record):
             elif not isinstance(step, Loop):
                 hint = "; join lists of steps with +" if isinstance(step, list) else ""
                 raise RasterTypeError(f"{place(k)} must be a command or a Loop, not {brief(step)}{hint}")
-        self._settle(steps=steps, buffers=_buffers_of(steps, place))
+        vars(self).update(steps=steps, buffers=_buffers_of(steps, place))
 
     @cached_property
     def arguments(self) -> tuple[Buffer, ...]:
@@ -194,6 +187,8 @@ def _with_origin(where: str, command: Command) -> str:
 
 
 def _listing(entries: tuple[Step, ...]) -> str:
+    from textwrap import indent  # only a repr pays for it
+
     lines = [f"{entry!r},\n" for entry in entries[:_SHOWN]]
     if len(entries) > _SHOWN:
         lines.append(f"... {len(entries) - _SHOWN:,} more\n")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from raster.errors import RasterTypeError, RasterValueError
+from raster.errors import RasterError, RasterTypeError, RasterValueError
 from raster.ir import geometry
 from raster.ir.box import Box, Rearrangement
 from raster.ir.checks import (
@@ -21,12 +22,12 @@ from raster.ir.checks import (
     sequence,
 )
 from raster.ir.dtypes import INT64, NAMES, DType, as_dtype, is_integer
-from raster.ir.record import Record
+from raster.ir.record import Record, record
 
 BOUNDS = ("raise", "skip")
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Buffer(Record):
     """`count` elements of flat memory. The engine owns a scratch buffer, which starts undefined."""
 
@@ -35,24 +36,20 @@ class Buffer(Record):
     dtype: DType
     scratch: bool = False
 
-    if TYPE_CHECKING:
-
-        def __init__(self, name: str, count: int, dtype: Any, scratch: bool = False) -> None: ...
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str):
-            raise RasterTypeError(f"a buffer's name must be a string, not {brief(self.name)}")
-        if not self.name:
+    def __init__(self, name: str, count: int, dtype: Any, scratch: bool = False) -> None:
+        if not isinstance(name, str):
+            raise RasterTypeError(f"a buffer's name must be a string, not {brief(name)}")
+        if not name:
             raise RasterValueError("a buffer's name must not be empty")
         try:
-            dtype = as_dtype(self.dtype)
+            dtype = as_dtype(dtype)
         except RasterTypeError as error:
-            raise RasterTypeError(f"buffer {self.name!r}: {error}") from None
-        self._settle(
-            name=str(self.name),
-            count=integer(self.count, f"the count of buffer {self.name!r}", 0),
+            raise RasterTypeError(f"buffer {name!r}: {error}") from None
+        vars(self).update(
+            name=str(name),
+            count=integer(count, f"the count of buffer {name!r}", 0),
             dtype=dtype,
-            scratch=flag(self.scratch, f"scratch of buffer {self.name!r}"),
+            scratch=flag(scratch, f"scratch of buffer {name!r}"),
         )
 
     def view(self, *shape: Any) -> View:
@@ -73,7 +70,7 @@ class Buffer(Record):
         return Buffer, (self.name, self.count, NAMES[self.dtype], self.scratch)
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class View(Box):
     """A strided box in a buffer. In iteration `i`, the element at coordinates `c` lives at
 
@@ -89,27 +86,23 @@ class View(Box):
     step: int = 0
     lookups: tuple[Lookup, ...] = ()
 
-    if TYPE_CHECKING:
+    def __init__(
+        self,
+        buffer: Buffer,
+        size: Sequence[int],
+        strides: Sequence[int],
+        offset: int = 0,
+        step: int = 0,
+        lookups: Sequence[Lookup] = (),
+    ) -> None:
+        if not isinstance(buffer, Buffer):
+            raise RasterTypeError(f"a View's first argument must be a Buffer, not {brief(buffer)}")
+        vars(self).update(buffer=buffer, lookups=())
+        self._set_geometry(size, strides, offset, step)
+        if type(lookups) is not tuple or lookups:
+            self._set_lookups(sequence(lookups, f"{self.label}: lookups", MAX_RANK))
 
-        def __init__(
-            self,
-            buffer: Buffer,
-            size: Sequence[int],
-            strides: Sequence[int],
-            offset: int = 0,
-            step: int = 0,
-            lookups: Sequence[Lookup] = (),
-        ) -> None: ...
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.buffer, Buffer):
-            raise RasterTypeError(f"a View's first argument must be a Buffer, not {brief(self.buffer)}")
-        self._check_geometry()
-        if type(self.lookups) is not tuple or self.lookups:
-            self._check_lookups()
-
-    def _check_lookups(self) -> None:
-        lookups = sequence(self.lookups, f"{self.label}: lookups", MAX_RANK)
+    def _set_lookups(self, lookups: tuple[Lookup, ...]) -> None:
         for lookup in lookups:
             if not isinstance(lookup, Lookup):
                 raise RasterTypeError(f"{self.label}: lookups must hold Lookups, not {brief(lookup)}")
@@ -121,7 +114,7 @@ class View(Box):
         nesting = max((lookup.indices.nesting + 1 for lookup in lookups), default=0)
         if nesting > MAX_NESTING:
             raise RasterValueError(f"{self.label}: lookups nest {nesting} deep; the limit is {MAX_NESTING}")
-        self._settle(lookups=lookups, nesting=nesting)
+        vars(self).update(lookups=lookups, nesting=nesting)
 
     nesting = 0  # how deep the lookups go; not a field
 
@@ -143,7 +136,21 @@ class View(Box):
         return type(self)(self.buffer, size, strides, self.offset + shift, self.step, lookups)
 
 
-@dataclass(frozen=True, repr=False)
+def dense_scratch(name: str, shape: Shape, dtype: DType) -> View:
+    """All of a new scratch buffer. A trace makes one for each operation, so a shape is checked only once."""
+    try:
+        like = _dense_scratch(dtype, *shape)
+    except RasterError:
+        return Buffer(name, prod(shape), dtype, scratch=True).view(shape)  # for a message with its name
+    return like._but(buffer=like.buffer._but(name=name))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _dense_scratch(dtype: DType, *shape: int) -> View:
+    return Buffer("scratch", prod(shape), dtype, scratch=True).view(shape)
+
+
+@record
 class Lookup(Record):
     """Adds `stride * indices[c]` to a view's address, for indices in `0..extent-1`.
 
@@ -157,22 +164,26 @@ class Lookup(Record):
     bounds: str = "raise"
     unique: bool = False
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.indices, View):
-            raise RasterTypeError(f"a Lookup's indices must be a View, not {brief(self.indices)}")
-        label = f"lookup in {self.indices.buffer.name!r}"
-        if not is_integer(self.indices.dtype):
-            raise RasterTypeError(f"{label}: indices must be integers, not {NAMES[self.indices.dtype]}")
-        if not isinstance(self.bounds, str) or self.bounds not in BOUNDS:
-            raise RasterValueError(f"{label}: bounds must be 'raise' or 'skip', not {brief(self.bounds)}")
-        self._settle(
-            stride=integer(self.stride, f"{label}: stride"),
-            extent=integer(self.extent, f"{label}: extent", 0),
-            unique=flag(self.unique, f"{label}: unique"),
+    def __init__(
+        self, indices: View, stride: int, extent: int, bounds: str = "raise", unique: bool = False
+    ) -> None:
+        if not isinstance(indices, View):
+            raise RasterTypeError(f"a Lookup's indices must be a View, not {brief(indices)}")
+        label = f"lookup in {indices.buffer.name!r}"
+        if not is_integer(indices.dtype):
+            raise RasterTypeError(f"{label}: indices must be integers, not {NAMES[indices.dtype]}")
+        if not isinstance(bounds, str) or bounds not in BOUNDS:
+            raise RasterValueError(f"{label}: bounds must be 'raise' or 'skip', not {brief(bounds)}")
+        vars(self).update(
+            indices=indices,
+            stride=integer(stride, f"{label}: stride"),
+            extent=integer(extent, f"{label}: extent", 0),
+            bounds=bounds,
+            unique=flag(unique, f"{label}: unique"),
         )
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Iota(Box):
     """A source whose int64 value is its own address: `offset + i * step + sum(c[k] * strides[k])`."""
 
@@ -181,14 +192,8 @@ class Iota(Box):
     offset: int = 0
     step: int = 0
 
-    if TYPE_CHECKING:
-
-        def __init__(
-            self, size: Sequence[int], strides: Sequence[int], offset: int = 0, step: int = 0
-        ) -> None: ...
-
-    def __post_init__(self) -> None:
-        self._check_geometry()
+    def __init__(self, size: Sequence[int], strides: Sequence[int], offset: int = 0, step: int = 0) -> None:
+        self._set_geometry(size, strides, offset, step)
 
     @property
     def dtype(self) -> DType:

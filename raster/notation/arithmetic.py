@@ -113,6 +113,6 @@ def product(a: Traced, b: Traced, dtype: DType | None, out: Any) -> Traced:
     direct = out is None or dtype is None or as_output(out, shape, dtype).dtype == dtype
     dtype = promote(a.dtype, b.dtype) if dtype is None else dtype
     result = as_output(out, shape, dtype) if out is not None and direct else result_for(None, shape, dtype)
-    matrices = (..., slice(None) if a.ndim > 1 else None, slice(None) if b.ndim > 1 else None)
-    current().emit(MatMul, result.view[matrices], left, right)
+    matrices = result.view if b.ndim > 1 else result.view[..., None]
+    current().emit(MatMul, matrices if a.ndim > 1 else matrices[..., None, :], left, right)
     return deliver(result, out)

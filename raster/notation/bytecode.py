@@ -1,8 +1,9 @@
 """Facts about the calling statement that Python's protocols do not pass on."""
 
 import dis
+from functools import lru_cache
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
-from types import FrameType
+from types import CodeType, FrameType
 
 _CACHE = dis.opmap["CACHE"]
 _KEEP_TARGET = bytes((dis.opmap["COPY"], 2) * 2)
@@ -24,10 +25,14 @@ def in_augmented_subscript(frame: FrameType) -> bool:
 
 def starts_for_statement(frame: FrameType) -> bool:
     """Whether the frame is asking for the iterator of a plain `for`, whose whole state is its variables."""
-    if frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
+    return _starts_for_statement(frame.f_code, _position(frame))
+
+
+@lru_cache(maxsize=64)
+def _starts_for_statement(code: CodeType, at: int) -> bool:
+    if code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
         return False
-    at = _position(frame)
-    rest = [x for x in dis.get_instructions(frame.f_code) if x.offset >= at and x.opname != "EXTENDED_ARG"]
+    rest = [x for x in dis.get_instructions(code) if x.offset >= at and x.opname != "EXTENDED_ARG"]
     if [x.opname for x in rest[:2]] != ["GET_ITER", "FOR_ITER"]:
         return False
     body = [x.opname for x in rest if x.offset < rest[1].argval and not x.opname.startswith(_LOOP_ENDINGS)]

@@ -29,6 +29,8 @@ def as_value(value: Any) -> Value:
     if isinstance(value, Unknown):
         value.check()
         return value  # type: ignore[return-value]
+    if type(value) in (bool, int, float):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
         scalar = Traced.empty((), as_dtype(value.dtype), is_scalar=True)
         current().emit(Region, scalar.view, value.item())
@@ -99,7 +101,7 @@ def source_of(value: Value, dtype: DType) -> Source:
 
 def sources_in(values: list[Value], dtype: DType) -> list[Source]:
     """The sources of a command that must compute in `dtype`."""
-    if any(isinstance(value, Number) for value in values):
+    if Number in map(type, values):
         # The number arrives with a dtype, and int32 beside a float32 would promote to float64.
         values = [
             cast(x, dtype) if isinstance(x, Traced) and promote(x.dtype, dtype) != dtype else x

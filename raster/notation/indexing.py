@@ -35,7 +35,7 @@ class Outcome(Enum):
     COPY = "copy"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Selection:
     """The elements that an index picks, built up one part of the index at a time."""
 
@@ -90,6 +90,7 @@ class Selection:
 
     def view_of(self, whole: View, place: int) -> View:
         """The index arrays' axes go before axis `place` of those that slices keep."""
+        offset, step = whole.offset + self.offset, whole.step + self.step
         try:
             shape = broadcast(*(lookup.indices.size for lookup in self.lookups))
         except RasterValueError as error:
@@ -97,8 +98,7 @@ class Selection:
         axes = [*self.axes[:place], *((size, 0) for size in shape), *self.axes[place:]]
         after = (..., *[None] * (len(self.axes) - place))
         lookups = [replace(x, indices=x.indices[after]) if x.indices.size else x for x in self.lookups]
-        size, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
-        offset, step = whole.offset + self.offset, whole.step + self.step
+        size, strides = zip(*axes, strict=True) if axes else ((), ())
         return View(whole.buffer, size, strides, offset, step, (*whole.lookups, *lookups))
 
 
@@ -120,7 +120,7 @@ def locate(
             selection.add_slice(item, x.shape[axis], x.strides[axis])
             axis += 1
         else:
-            if _known(original) and (known := np.asarray(original)).size:
+            if type(original) is not int and _known(original) and (known := np.asarray(original)).size:
                 selection.check_range(int(known.min()), int(known.max()), axis, x.shape[axis])
             selection.add_index(item, axis, x.shape[axis], x.strides[axis])
             places.append(len(selection.axes))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from raster.ir.checks import Shape
 from raster.ir.geometry import dense_strides
@@ -10,8 +11,7 @@ from raster.ir.views import Buffer, View
 from raster.runtime.operands import Operand
 
 
-@dataclass(frozen=True)
-class ArgumentLayout:
+class ArgumentLayout(NamedTuple):
     array: Operand  # only its geometry, at an address that counts from the argument's element 0
 
     @classmethod

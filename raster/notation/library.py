@@ -38,14 +38,15 @@ def operator(function: Callable[..., Any], name: str | None = None) -> Callable[
         args, kwargs = arrays(args, kwargs)
         return function(*args, **kwargs)
 
+    traced = record if "Array" in kinds.values() else function
     calls = Calls(Tracer(record, name or f"rs.{function.__name__}", {}).recipe)
     fixed = _converter(_fixed, positional, settings)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return calls.enter(args, kwargs) if thread.trace is None else record(*args, **kwargs)
+        return calls.enter(args, kwargs) if thread.trace is None else traced(*args, **kwargs)
 
     def wrapper_with_settings(*args: Any, **kwargs: Any) -> Any:
-        return calls.enter(*fixed(args, kwargs)) if thread.trace is None else record(*args, **kwargs)
+        return calls.enter(*fixed(args, kwargs)) if thread.trace is None else traced(*args, **kwargs)
 
     public: Any = functools.wraps(function)(wrapper_with_settings if settings else wrapper)
     public.executor = lambda *args, **kwargs: calls.executor(*fixed(args, kwargs))

@@ -17,7 +17,7 @@ from raster.notation.bytecode import starts_for_statement
 from raster.notation.compute import as_array
 from raster.notation.numbers import loop_variable
 from raster.notation.shapes import as_int
-from raster.notation.state import LOOP_VALUE, fingerprint
+from raster.notation.state import LOOP_VALUE, Fixed, fingerprint
 from raster.notation.trace import Pass, Trace, current, is_library, line_of, thread
 from raster.notation.traced import Traced, Unknown
 from raster.runtime.kinds import describe, is_array
@@ -62,7 +62,7 @@ def loop(n: int, parallel: bool = False, limit: Any = None) -> Iterable[Any]:
     return range(count) if thread.trace is None else _Iterations(count, parallel, limit)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class _Iterations:
     count: int
     parallel: bool
@@ -93,7 +93,7 @@ class _Iterations:
         origin, first_scratch = trace.origin(), trace.scratch_count
         first = Pass(self.count, limit is not None, origin)
         second = Pass(self.count, limit is not None, origin, previous=first)
-        states = [_state(frame) if limit is not None else {}]
+        states = [_state(trace, frame) if limit is not None else {}]
         for run in (first, second):
             # Both runs number their temporaries alike, so that their commands can be compared.
             trace.current_pass, trace.scratch_count, trace.assembly = run, first_scratch, None
@@ -108,15 +108,15 @@ class _Iterations:
                 raise
             finally:
                 trace.current_pass = trace.assembly = None
-            states.append(_state(frame))
+            states.append(_state(trace, frame))
         _compare_states(trace, *states)
         _compare_commands(trace, first, second)
         if first.commands:
             trace.add_step(Loop(self.count, first.commands, self.parallel, limit))
 
 
-def _state(frame: FrameType) -> State:
-    return {} if is_library(frame) else fingerprint(frame)
+def _state(trace: Trace, frame: FrameType) -> State:
+    return {} if is_library(frame) else fingerprint(frame, trace.shared.setdefault(Fixed, Fixed()))
 
 
 def _compare_states(trace: Trace, before: State, first: State, second: State) -> None:

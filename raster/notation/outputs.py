@@ -63,7 +63,7 @@ def assembled(pieces: Pieces, shape: Shape, dtype: DType, out: Any = None) -> Tr
     for (key, _), source in zip(pieces, sources, strict=True):
         y[key] = source
     if out is None:
-        current().assembly = Assembly(y.view, pieces)
+        current().assembly = Assembly(y.view, pieces, set())
     return deliver(y, out)
 
 

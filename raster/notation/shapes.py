@@ -57,7 +57,10 @@ def as_axes(axes: Any, rank: int) -> Shape:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes), default=0)
+    distinct = set(shapes) - {()}
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         longer = set(sizes) - {1}

@@ -15,7 +15,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -31,24 +30,47 @@ from raster.runtime.transfer import to_numpy
 LOOP_VALUE = "a value of the loop"  # any two are alike, since using one later is an error in itself
 
 _OBJECTS = 100_000  # looked at under each name, nearest first
+_SHORT, _NESTING = 8, 3  # of the tuples that are described whole
 _ELEMENTS = 1 << 22  # a larger array is known by its shape alone
+_PLAIN = (int, bool, str, bytes, type(None), range)
 _BOOKKEEPING = ("raster", "logging", "threading", "weakref", "_weakrefset")
 
 Names = frozenset[str]  # the globals and attributes that some code mentions
 
 
-def fingerprint(frame: FrameType) -> dict[str, list[Any]]:
+class Fixed:
+    """Describes values that can never change, and remembers them for as long as the trace lasts.
+
+    Every loop looks at all that it can reach, so a long list beside many loops is seen many times.
+    """
+
+    def __init__(self) -> None:
+        self._marks: dict[int, Any] = {}  # by id
+        self._alive: list[Any] = []  # so that no id is reused
+
+    def marks(self, values: list[Any]) -> list[Any]:
+        """None for each value that can change. Those that are remembered cost no Python."""
+        marks = list(map(self._marks.get, map(id, values)))
+        for k in itertools.compress(range(len(values)), map(operator.not_, marks)):
+            if mark := _fixed(values[k], _NESTING):
+                self._alive.append(values[k])
+                marks[k] = self._marks[id(values[k])] = mark
+        return marks
+
+
+def fingerprint(frame: FrameType, fixed: Fixed) -> dict[str, list[Any]]:
     """For each variable that the frame's code can see, a description of all that it leads to."""
-    names, walker = _names_in(frame.f_code), _Walker(_root(frame.f_globals.get("__name__")))
+    names, walker = _names_in(frame.f_code), _Walker(_root(frame.f_globals.get("__name__")), fixed)
     variables = {**_mentioned(frame.f_globals, names), **frame.f_locals}
     return {name: list(walker.walk(value, names)) for name, value in variables.items()}
 
 
-@dataclass
 class _Walker:
     """Enters every object, but only the user's functions and classes: a library's lead everywhere."""
 
-    package: str  # the one that the loop is in
+    def __init__(self, package: str, fixed: Fixed) -> None:
+        self.package = package  # the one that the loop is in
+        self.fixed = fixed
 
     def walk(self, root: Any, names: Names) -> Iterator[Any]:
         seen: dict[Any, tuple[int, Any]] = {}  # holds each object, so that its id is not reused
@@ -65,8 +87,9 @@ class _Walker:
                 names = _names_in(value.__code__) if isinstance(value, FunctionType) else names
                 hidden = _hidden_state(value)  # first, because asking may give the object another child
                 children = self._children(value, names)
-                yield type(value).__name__, len(children), hidden
-                pending += [(child, names) for child in children[:budget]]
+                marks = self.fixed.marks(children[:budget])
+                yield type(value).__name__, len(children), hidden, marks
+                pending += [(x, names) for x in itertools.compress(children, map(operator.not_, marks))]
                 budget = max(budget - len(children), 0)
 
     def _children(self, value: Any, names: Names) -> list[Any]:
@@ -88,7 +111,7 @@ class _Walker:
         if isinstance(value, ContextVar):
             return [value.get(None)]
         if type(value) is dict:
-            return [part for item in list(value.items()) for part in item]
+            return list(itertools.chain.from_iterable(list(value.items())))
         # Reading __dict__ first makes an object report its attributes in the same way from then on.
         with suppress(AttributeError, TypeError):
             object.__getattribute__(value, "__dict__")
@@ -102,10 +125,21 @@ class _Walker:
         return installed and root not in (self.package, "__main__")
 
 
+def _fixed(value: Any, nesting: int) -> Any:
+    """The description of a value that can never change and does not belong to a loop, or None."""
+    kind = type(value)
+    if kind is tuple and nesting and len(value) <= _SHORT:
+        marks = [_fixed(item, nesting - 1) for item in value]
+        return (kind, *marks) if all(marks) else None
+    if kind in (Traced, Number) and value.scope is not None:
+        return None
+    return (_leaf(value),) if kind in (*_PLAIN, float, complex, Traced, Number) else None
+
+
 def _leaf(value: Any) -> Any:
     """The whole description of a value that leads nowhere, or None."""
     kind: Any = type(value)
-    if kind in (int, bool, str, bytes, type(None), range):
+    if kind in _PLAIN:
         return kind, value
     if kind in (float, complex) or isinstance(value, np.generic | np.dtype):
         return kind, repr(value)

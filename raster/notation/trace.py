@@ -8,9 +8,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from functools import lru_cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from raster.ir.command_base import ScalarOverflowError
 from raster.ir.commands import Command
 from raster.ir.dtypes import DType
 from raster.ir.program import Step, commands_of
-from raster.ir.views import Buffer, View
+from raster.ir.views import Buffer, View, dense_scratch
 from raster.notation.layouts import ArgumentLayout
 from raster.runtime.binding import Input
 from raster.runtime.immutable import immutable_whole
@@ -36,7 +36,7 @@ class TraceError(RasterTypeError):
     """The function does something that a Program cannot express."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Pass:
     """One run of a loop's body. The values made in it mean nothing outside it."""
 
@@ -47,13 +47,12 @@ class Pass:
     commands: list[Command] = field(default_factory=list)
 
 
-@dataclass
-class Assembly:
+class Assembly(NamedTuple):
     """An array that was built in pieces, such as the result of `concat`."""
 
     view: View
     pieces: Sequence[tuple[Any, Any]]
-    newer: set[Buffer] = field(default_factory=set)  # the scratch made since, which no piece can be in
+    newer: set[Buffer]  # the scratch made since, which no piece can be in
 
 
 class Trace:
@@ -120,10 +119,10 @@ class Trace:
 
     def scratch(self, shape: Shape, dtype: DType) -> View:
         self.scratch_count += 1
-        buffer = Buffer(f"%{self.scratch_count}", prod(shape), dtype, scratch=True)
+        view = dense_scratch(f"%{self.scratch_count}", shape, dtype)
         if self.assembly is not None:
-            self.assembly.newer.add(buffer)
-        return buffer.view(shape)
+            self.assembly.newer.add(view.buffer)
+        return view
 
     def buffer(self, name: str, count: int, dtype: DType) -> Buffer:
         """A buffer that the call supplies, under this name or one like it."""
@@ -190,17 +189,28 @@ def escaped() -> TraceError:
 
 
 def line_of(frame: FrameType) -> str:
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return _line(frame.f_code.co_filename, frame.f_lineno)
+
+
+@lru_cache(maxsize=1024)
+def _line(path: str, number: int) -> str:
+    return f"{os.path.basename(path)}:{number}"
 
 
 def is_library(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith((*_LIBRARY, "<raster "))  # the second is a fast path
+    return _in_library(frame.f_code.co_filename)
+
+
+@lru_cache(maxsize=1024)
+def _in_library(path: str) -> bool:
+    return path.startswith((*_LIBRARY, "<raster "))  # the second is a fast path
 
 
 def _users_frame(entry: FrameType | None) -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not entry:
-        if not is_library(frame) and not frame.f_globals.get("__name__", "").startswith("numpy."):
+        ours = _in_library(frame.f_code.co_filename)
+        if not ours and not frame.f_globals.get("__name__", "").startswith("numpy."):
             return frame
         frame = frame.f_back
     return None

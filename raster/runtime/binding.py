@@ -24,7 +24,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Span:
     """All the memory that the array at `path` lies in, gaps included, as a flat array."""
 

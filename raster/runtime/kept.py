@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from raster.plan.report import Packing, Plan
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Made:
     owner: Any
     address: int

@@ -449,3 +449,13 @@ def test_a_cached_cubin_that_the_driver_refuses_is_compiled_again(mock, monkeypa
     monkeypatch.setattr(mock.device, "_load_cubin", picky)
     mock.device.load(Kernel("source", (), 1))
     assert loaded == [b"stale", b"source"]
+
+
+def test_a_transfer_borrows_the_context_only_if_it_must(mock):
+    values, pushed = np.arange(6, dtype=np.int16).reshape(2, 3), []
+    rs.to_device(values, "cuda").numpy()
+    mock.offer("cuCtxPushCurrent_v2", 1, lambda context: pushed.append(context) or mock.stack.append(context))
+    for stack, pushes in ([], 2), ([CONTEXT + 1], 2), ([CONTEXT], 0):
+        mock.stack[:], mock.log[:], pushed[:] = stack, [], []
+        assert np.array_equal(rs.to_device(values, "cuda").numpy(), values)
+        assert (mock.log, len(pushed), mock.stack) == ([("copy", 0), ("wait", 0)] * 2, pushes, stack)

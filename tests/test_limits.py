@@ -96,6 +96,32 @@ def test_a_trace_counts_the_commands_in_all_its_loops(monkeypatch):
         endless.executor(rs.zeros(4))
 
 
+def calls_in(function, *arguments):
+    """Python calls stand in for time, which a test cannot judge."""
+    calls = itertools.count()
+    sys.setprofile(lambda *event: next(calls))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return next(calls)
+
+
+@pytest.mark.parametrize("entry", [lambda y, k: y, lambda y, k: (y, k / 2, str(k))])
+def test_tracing_loops_beside_a_growing_list_grows_with_the_loops_alone(entry):
+    def layers(x, count):
+        kept = []
+        for k in range(count):
+            y = rs.empty(x.shape)
+            for i in rs.loop(4):
+                y[i] = x[i] * 2
+            kept.append(entry(y, k))
+        return y
+
+    few, many = (calls_in(rs.jit(layers).executor, rs.zeros(4), count) for count in (40, 400))
+    assert many < 11 * few
+
+
 def chain(commands, elements=4096, iterations=10):
     def view(k):
         count = elements * (iterations if k in (0, commands) else 1)
@@ -120,14 +146,7 @@ def regions(commands, elements=4096, iterations=1):
 
 
 def calls_to_plan(steps):
-    """Python calls stand in for time, which a test cannot judge."""
-    program, calls = rs.Program(steps), itertools.count()
-    sys.setprofile(lambda *event: next(calls))
-    try:
-        make_plan(program, Target("cuda", processors=132))
-    finally:
-        sys.setprofile(None)
-    return next(calls)
+    return calls_in(make_plan, rs.Program(steps), Target("cuda", processors=132))
 
 
 @pytest.mark.parametrize("build", [chain, layers, regions])

@@ -53,3 +53,18 @@ def test_a_refused_import_goes_through_the_host(one_card, monkeypatch):
     monkeypatch.setattr(open_device("cuda"), "import_memory", refuse)
     values = np.arange(1 << 24, dtype=np.int32)
     assert np.array_equal(rs.to_device(values, "cuda").to("vulkan").numpy(), values)
+
+
+def test_every_sort_of_numpy_array_comes_back_the_same(device):
+    frozen = np.broadcast_to(VALUES, VALUES.shape)
+    unaligned = np.frombuffer(b"\0" + VALUES.tobytes(), VALUES.dtype, offset=1)
+    for array in VALUES, VALUES.T, VALUES[:0], VALUES[2, 5, ...], VALUES > 9, frozen, unaligned:
+        back = rs.to_device(array, device).numpy()
+        assert (back.shape, back.dtype) == (array.shape, array.dtype) and np.array_equal(back, array)
+        assert back.flags.writeable and back.flags.c_contiguous
+
+
+@pytest.mark.parametrize(("dtype", "message"), [(">i4", "byte order"), ("complex64", "unsupported dtype")])
+def test_a_foreign_dtype_is_refused(device, dtype, message):
+    with pytest.raises(TypeError, match=message):
+        rs.to_device(np.zeros(3, dtype), device)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from ctypes import c_size_t
 from time import perf_counter
 from typing import NamedTuple, Protocol
 
@@ -17,6 +18,11 @@ from raster.plan.facts import Target
 
 Bytes = NDArray[np.uint8]  # flat and contiguous
 Step = Callable[[int], None]  # queues some launches on the stream that it is given
+
+
+def address_of(array: Bytes) -> int:
+    """NumPy's C interface fixes it as an array's first field. `.ctypes.data` takes five times as long."""
+    return c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 class Memory(Protocol):

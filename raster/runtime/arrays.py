@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -44,9 +45,7 @@ class DeviceArray:
 
     def numpy(self) -> NDArray[Any]:
         """A dense copy on the host, once the queued work is done."""
-        from raster.runtime.transfer import to_numpy  # which runs programs, and so builds on this module
-
-        return to_numpy(self)
+        return _transfer().to_numpy(self)  # type: ignore[no-any-return]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.device in HOSTS:
@@ -59,9 +58,7 @@ class DeviceArray:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An address means nothing in another process, nor in a deep copy.
-        from raster.runtime.transfer import to_device
-
-        return to_device, (self.numpy(), self.device, self.storage)
+        return _transfer().to_device, (self.numpy(), self.device, self.storage)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """DLPack has no way to share Vulkan memory, so that leaves as a copy on the host."""
@@ -76,8 +73,6 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from raster.runtime.transfer import to_device
-
         own, host = self.__dlpack_device__(), (dlpack.CPU, 0)
         wanted = own if dl_device is None else (int(dl_device[0]), dl_device[1])
         if wanted not in (own, host):
@@ -90,7 +85,7 @@ class DeviceArray:
             raise dlpack.RasterBufferError("before version 1, DLPack cannot say that an array is read-only")
         if copy is None:  # PyTorch ends the process on a negative stride
             copy = unmarked or any(stride < 0 for stride in self.strides)
-        array = to_device(self, "cpu" if moves else self.device) if moves or copy else self
+        array = _transfer().to_device(self, "cpu" if moves else self.device) if moves or copy else self
         if wanted != host and stream not in (None, 0, dlpack.LEGACY_STREAM):
             cuda: Any = open_device(self.device)
             cuda.lend(array.owner, None if stream == -1 else stream)
@@ -98,6 +93,12 @@ class DeviceArray:
 
 
 DeviceArray.public = DeviceArray
+
+
+@cache
+def _transfer() -> Any:
+    """That module runs programs, and so builds on this one. An `import` in each call costs a microsecond."""
+    return import_module("raster.runtime.transfer")
 
 
 def operand_of(array: DeviceArray, kind: Kind | None = None) -> Operand:
@@ -123,7 +124,8 @@ def allocate(device: str, nbytes: int) -> tuple[Any, int]:
 
 
 def host_empty(shape: Shape, dtype: DType) -> NDArray[Any]:
-    return host_allocator(shape, dtype)()
+    is_small = prod(shape) * dtype.itemsize < host_memory.LARGE
+    return np.empty(shape, dtype) if is_small else host_allocator(shape, dtype)()
 
 
 def host_allocator(shape: Shape, dtype: DType) -> Callable[[], NDArray[Any]]:

@@ -79,7 +79,7 @@ def synchronize(device: str | None = None) -> None:
     ```
     """
     wanted = None if device in (None, "auto") else resolve(device)
-    waited = [gpu for gpu in open_gpus() if wanted in (None, gpu.name)]
+    waited = [gpu for gpu in open_gpus() if gpu.name == wanted] if wanted else open_gpus()
     for gpu in waited:
         gpu.synchronize()
     for gpu in waited:

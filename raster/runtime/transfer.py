@@ -17,13 +17,16 @@ from raster.runtime.arguments import choose_device
 from raster.runtime.arrays import DeviceArray, empty, host_empty
 from raster.runtime.faults import faults_of
 from raster.runtime.images import image_allocator
-from raster.runtime.kinds import TENSOR, describe
-from raster.runtime.operands import Operand, Shape, host_operand
+from raster.runtime.kinds import TENSOR, describe, supported_dtype
+from raster.runtime.operands import Operand, Shape, dense_strides, host_operand
 from raster.runtime.runner import Runner
 
 
 def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
     """A dense copy of any kind of array. "auto" is where it already is."""
+    is_plain = type(array) is np.ndarray and array.flags.c_contiguous and storage == "buffer"
+    if is_plain and device != "auto" and (device := resolve(device)) not in HOSTS:
+        return _uploaded(array, device)
     source = describe(array)
     device = source.device if device == "auto" else resolve(device)
     if source.device == ANY_MANAGER:
@@ -40,17 +43,29 @@ def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
     elif device in HOSTS:
         _download(describe(result).bits(), source)
     elif source.size and not _moved_on_card(result, source):
-        open_device(device).upload(result.address, _bytes(_dense_on_host(array, source)))
+        open_device(device).upload(result.address, _bytes(_dense_on_host(source)))
     return result
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
+    is_plain = type(array) is DeviceArray.public and array.strides == dense_strides(array.shape)
+    if is_plain and array.device not in HOSTS:
+        result = host_empty(array.shape, array.dtype)
+        _fetch(result, array.device, array.address)
+        return result
     return _host_copy(describe(array))
 
 
-def _dense_on_host(array: Any, source: Operand) -> NDArray[Any]:
-    if type(array) is np.ndarray and array.flags.c_contiguous:  # the usual case, and the cheapest test
-        return array
+def _uploaded(dense: NDArray[Any], name: str) -> DeviceArray:
+    """The usual case. Describing an array in general takes longer than a small copy to a GPU does."""
+    dtype, shape, device = supported_dtype(dense.dtype, "array"), dense.shape, open_device(name)
+    block = device.allocate(dense.nbytes)
+    if dense.size:
+        device.upload(block.address, _bytes(dense))
+    return DeviceArray.public(name, block, block.address, shape, dense_strides(shape), dtype)
+
+
+def _dense_on_host(source: Operand) -> NDArray[Any]:
     return source.bits() if source.on_host and source.aligned and source.is_dense else _host_copy(source)
 
 
@@ -84,12 +99,15 @@ def _packed(source: Operand) -> Operand:
 
 def _download(dense: NDArray[Any], source: Operand) -> None:
     source = _packed(source)
-    device = open_device(source.device)
-    if source.size:
-        device.download(_bytes(dense), source.address)
+    _fetch(dense, source.device, source.address)
+
+
+def _fetch(dense: NDArray[Any], name: str, address: int) -> None:
+    if dense.size:
+        open_device(name).download(_bytes(dense), address)
     else:
-        device.synchronize()
-    faults_of(source.device).check()
+        open_device(name).synchronize()
+    faults_of(name).check()
 
 
 def _bytes(dense: NDArray[Any]) -> NDArray[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from raster.codegen.kernel import Kernel
 from raster.devices import disk
-from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step, Usage
+from raster.devices.base import Bytes, Device, FaultRecord, Launcher, Memory, Step, Usage, address_of
 from raster.devices.cuda import cublas, driver, nvrtc
 from raster.devices.cuda.graphs import Stretch
 from raster.devices.cuda.handles import Function, Handles
@@ -133,19 +133,19 @@ class CudaDevice(Device):
         self._copy("cuMemcpyDtoDAsync_v2", destination, source, nbytes, 0)
 
     def upload(self, address: int, source: Bytes, stream: int = 0) -> None:
-        self._copy("cuMemcpyHtoDAsync_v2", address, source.ctypes.data, source.nbytes, stream)
+        self._copy("cuMemcpyHtoDAsync_v2", address, address_of(source), source.nbytes, stream)
 
     def download(self, destination: Bytes, address: int, stream: int = 0) -> None:
-        self._copy("cuMemcpyDtoHAsync_v2", destination.ctypes.data, address, destination.nbytes, stream)
+        self._copy("cuMemcpyDtoHAsync_v2", address_of(destination), address, destination.nbytes, stream)
 
     def _copy(self, function: str, destination: int, source: int, nbytes: int, stream: int) -> None:
         # Uploads wait too: the caller's memory may be pinned, and then the driver reads it later.
+        cuda, queue = driver.library(), c_void_p(stream)
         with driver.current(self.context):
             if nbytes:
-                driver.call(
-                    function, c_uint64(destination), c_uint64(source), c_size_t(nbytes), c_void_p(stream)
-                )
-            driver.call("cuStreamSynchronize", c_void_p(stream))
+                copy = getattr(cuda, function)
+                driver.check(copy(c_uint64(destination), c_uint64(source), c_size_t(nbytes), queue), function)
+            driver.check(cuda.cuStreamSynchronize(queue), "cuStreamSynchronize")
 
     def fault_record(self) -> FaultRecord:
         """Records are cut from pinned pages that are never freed, since freeing one waits for the device."""

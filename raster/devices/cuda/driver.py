@@ -60,14 +60,21 @@ def version() -> int:
 class current:  # a generator would double its cost
     """Make a context current in this thread, and then put the caller's back."""
 
+    __slots__ = ("_context", "_pushed")
+
     def __init__(self, context: c_void_p) -> None:
         self._context = context
 
     def __enter__(self) -> None:
-        check(library().cuCtxPushCurrent_v2(self._context), "cuCtxPushCurrent")
+        found = c_void_p()  # most often it is ours already, and asking is one call instead of two
+        library().cuCtxGetCurrent(byref(found))
+        self._pushed = found.value != self._context.value
+        if self._pushed:
+            check(library().cuCtxPushCurrent_v2(self._context), "cuCtxPushCurrent")
 
     def __exit__(self, *error: object) -> None:
-        check(library().cuCtxPopCurrent_v2(byref(c_void_p())), "cuCtxPopCurrent")
+        if self._pushed:
+            check(library().cuCtxPopCurrent_v2(byref(c_void_p())), "cuCtxPopCurrent")
 
 
 def settle_in(context: c_void_p) -> None:

@@ -62,6 +62,7 @@ class Queue:
         self.barriers = 0  # placed between commands so far
 
         self._open: Batch | None = None  # being recorded; its number is one above `timeline.submitted`
+        self._idle = True  # all work is known to have finished
         self._bound: Pipeline | None = None
         self._commands_left = self._bytes_left = 0
 
@@ -172,7 +173,8 @@ class Queue:
 
     def synchronize(self) -> None:
         self._context.require_usable()
-        self.wait(self.last_batch())
+        if not self._idle:
+            self.wait(self.last_batch())
 
     def _batch_with_room(self, touched_bytes: int, table_bytes: int) -> Batch:
         batch = self._open
@@ -188,6 +190,7 @@ class Queue:
         return batch
 
     def _next_batch(self) -> Batch:
+        self._idle = False
         self._submit()
         number = self.timeline.submitted + 1
         self.timeline.wait(number - MAX_BATCHES)
@@ -233,6 +236,7 @@ class Queue:
         self._bound = None
         for batch in self._batches:
             batch.kept.clear()
+        self._idle = True
 
     def _watch(self) -> None:
         """Submit what is held once its caller has gone quiet."""

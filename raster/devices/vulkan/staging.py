@@ -19,13 +19,14 @@ THREADS, THREAD_BYTES = min(4, os.cpu_count() or 1), 1 << 20
 
 
 def _copy(destination: Bytes, source: Bytes) -> None:
+    if len(source) < 2 * THREAD_BYTES:
+        destination[:] = source
+        return
+
     def work(start: int, end: int) -> None:
         destination[start:end] = source[start:end]  # NumPy releases the GIL
 
-    if (threads := min(THREADS, len(source) // THREAD_BYTES)) > 1:
-        share(work, len(source), threads)
-    else:
-        work(0, len(source))
+    share(work, len(source), min(THREADS, len(source) // THREAD_BYTES))
 
 
 class Uploader:

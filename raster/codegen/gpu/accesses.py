@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from raster.codegen.gpu import texels
 from raster.codegen.gpu.bits import CARRIERS, Bits, Stretch, cover, element, or_zero, packed
-from raster.codegen.gpu.points import Points, RunPoints
+from raster.codegen.gpu.points import RunPoints
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
 from raster.plan.lanes import CHUNK, alignment
-from raster.plan.maps.tiles import Stage
 from raster.plan.nodes import Access, Storage
 
 _SMALL_BYTES = 4096
@@ -167,21 +166,6 @@ def store_overhanging(body: Body, access: Access, points: RunPoints, values: Seq
     end = f"u32(min({points.length} - {start}, Index({points.count}))) * {width}u"
     at = address(body, access, points.sweep(access.strides, 1))
     body.do(f"store_part({at}, {packed(values, width)}, {first}, {end}, {width}u)", points.active)
-
-
-def shared_offset(body: Body, stage: Stage, coordinates: Sequence[Affine]) -> Affine:
-    """In bytes."""
-    offset = dot(coordinates, stage.strides).plus(stage.start)
-    if stage.skew:
-        offset = offset.plus(body.quotient(coordinates[stage.skew_axis], stage.skew_every).times(stage.skew))
-    return offset
-
-
-def load_shared(body: Body, stage: Stage, points: Points, margin: int) -> list[Bits]:
-    width = stage.load.dtype.itemsize
-    local = (points.local_coordinates(lane, margin) for lane in range(points.count))
-    places = [Place(shared_offset(body, stage, coordinates), ()) for coordinates in local]
-    return load_shared_places(body, places, width)
 
 
 def load_shared_places(body: Body, places: Sequence[Place], width: int) -> list[Bits]:

@@ -12,6 +12,7 @@ from raster.codegen.gpu import (
     folds,
     holes,
     loops,
+    map_tiles,
     maps,
     product_direct,
     product_tiles,
@@ -49,7 +50,7 @@ from raster.plan.windows.blocks import WindowBlocks
 # For each kind of schedule, what writes a piece's code. That code defines OWN(run), for one workgroup.
 _PRINTERS: dict[type, Callable[[Node, Any, Row, Target], str]] = {
     Linear: maps.linear,
-    Tiled: maps.tiled,
+    Tiled: map_tiles.tiled,
     Wgmma: wgmma.wgmma,
     TensorTiles: tensor_cores.tensor_tiles,
     DirectProduct: product_direct.direct,

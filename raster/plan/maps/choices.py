@@ -2,36 +2,29 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from math import lcm, prod
+from math import prod
 
 from raster.ir.dtypes import FLOAT32
-from raster.plan.exprs import addressing, cost
+from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.lanes import (
     CHUNK,
-    MAX_LANES,
-    Block,
     Lanes,
     Run,
     block_for,
-    by_stride,
     single,
     store_bytes,
     store_run,
 )
 from raster.plan.maps.linear import Linear
-from raster.plan.maps.tiles import Tiled, TileSize, tiled
-from raster.plan.nodes import Load, Mode, Node
-from raster.plan.texels import owns_texels, row_axes, texel_block
+from raster.plan.maps.tile_choices import tiled_candidates
+from raster.plan.maps.tiles import Tiled
+from raster.plan.nodes import Mode, Node
+from raster.plan.texels import owns_texels, texel_block
 
 _THREADS = 256
 _SMALL = 4096  # points; below it a launch costs more than its work, and the plainest kernel is reused most
-_CACHED = 1024  # distinct elements that stay in the first-level cache in whatever order they are read
 _LONG_RUN = 256  # bytes
-_LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
-_LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
-_TEXELS = TileSize(128, 4 << 10, 20 << 10, rows=32)  # for images that agree on their order; as measured
-_MAX_POINTS = 128  # of a tile for each thread, to bound registers
 _LENGTHY = 16  # instructions for one element
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
@@ -43,39 +36,14 @@ def candidates(node: Node, target: Target) -> Iterator[Linear | Tiled]:
         yield plain
     if not node.sizes:
         return
-    ranked: Iterator[Linear | Tiled] = chain(_tiled(node, target, threads), _linear(node, threads))
+    tiled = tiled_candidates(node, _store_lanes(node), target, threads)
+    ranked: Iterator[Linear | Tiled] = chain(tiled, _linear(node, threads))
     if node.mode is Mode.ATOMIC:
         ranked = _atomic(node, target, threads)
     for schedule in ranked:
-        fits = not isinstance(schedule, Tiled) or _tile_fits(schedule, target)
-        fits = fits and owns_texels(node, schedule.lanes)
-        if fits and schedule.points_to_a_thread * cost(node.exprs) <= _MAX_WORK:
+        if owns_texels(node, schedule.lanes) and schedule.points_to_a_thread * cost(node.exprs) <= _MAX_WORK:
             yield schedule
     yield plain
-
-
-def _tile_fits(schedule: Tiled, target: Target) -> bool:
-    points = prod(schedule.staged_extent)
-    return schedule.shared_bytes <= target.shared_bytes and points <= _MAX_POINTS * schedule.threads
-
-
-def _crossing_loads(node: Node) -> list[Load]:
-    """The loads that would read only short runs of memory if threads followed the order of the store."""
-    # An index or a guard is needed before the tile is in shared memory.
-    early = addressing(node)
-    found = []
-    for load in node.exprs:
-        if not isinstance(load, Load) or load in early or load.access.layout:
-            continue
-        axes = by_stride(load.access)
-        agreed = load.dtype.itemsize
-        for own, stores in zip(axes, sorted(axes, reverse=True), strict=True):
-            if own != stores:
-                if agreed < _LONG_RUN and prod(node.sizes[axis] for axis in axes) > _CACHED:
-                    found.append(load)
-                break
-            agreed *= node.sizes[own]
-    return found
 
 
 def _store_lanes(node: Node) -> list[Lanes]:
@@ -119,22 +87,3 @@ def _atomic(node: Node, target: Target, threads: int) -> Iterator[Linear]:
         yield wide
     yield Linear(single(node), threads, 2)
     yield wide
-
-
-def _tiled(node: Node, target: Target, threads: int) -> Iterator[Tiled]:
-    loads = _crossing_loads(node)
-    if not loads:
-        if row_axes(node) and isinstance(lanes := _store_lanes(node)[0], Block):
-            yield tiled(node, loads, lanes, threads, _TEXELS, staged=False)
-        return
-    ways, accesses = _store_lanes(node), [load.access for load in loads]
-    if isinstance(ways[0], Block) and not node.store.storage.image:
-        # Read shared memory in whole words, or better. Two texels to a thread measure slower than one.
-        wider = Block(tuple(map(lcm, ways[0].sides, block_for(node, accesses, 4).sides)))
-        ways = [wider, *ways] if wider.count_of_lanes <= MAX_LANES else ways
-    # Under Vulkan a large tile leaves too few workgroups on a multiprocessor.
-    sizes = (_LARGE, _MEDIUM, _LITTLE) if target.kind == "cuda" else (_MEDIUM, _LITTLE)
-    yield from (tiled(node, loads, lanes, threads, size, staged=True) for lanes in ways for size in sizes)
-    block = block_for(node, [node.store, *accesses])
-    if block.count_of_lanes <= MAX_LANES:
-        yield tiled(node, loads, block, threads, _MEDIUM, staged=False)

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from raster.plan.nodes import Access, Apply, Argument, Expr, Fold, Load, Node, Storage
+from raster.plan.nodes import Access, Apply, Argument, Expr, Fold, Load, Lookup, Node, Storage
 from raster.plan.rewriting import with_accesses
 
 T = TypeVar("T")
@@ -27,9 +27,9 @@ class OnceForAlike(Generic[T]):
 
     def __call__(self, node: Node) -> T:
         key = _structure(node)
-        if key not in self._firsts:
+        if (known := self._firsts.get(key)) is None:
             return self._firsts.setdefault(key, (node, self._function(node)))[1]
-        first, answer = self._firsts[key]
+        first, answer = known
         if key not in self._copiers:
             try:
                 self._copiers[key] = _answer_copier(answer, first)
@@ -91,24 +91,27 @@ def _copier(value: Any, first: Node) -> _Copier | None:
 def _structure(node: Node) -> Hashable:
     """All that the node is, with numbers in place of its storages and expressions, and without its labels."""
     numbers: dict[Expr | None, int] = {expr: k for k, expr in enumerate(node.exprs)}
-    storages: dict[Storage, int] = {}
+    storages: dict[Storage, Hashable] = {}
 
     def of_storage(storage: Storage) -> Hashable:
-        return storages.setdefault(storage, len(storages)), storage.argument is None, _facts(storage)
+        if storage not in storages:
+            storages[storage] = len(storages), storage.argument is None, _facts(storage)
+        return storages[storage]
 
     def of_access(access: Access) -> Hashable:
-        lookups = (
-            (numbers[x.index], x.stride, x.extent, x.fault is None, numbers.get(x.when), x.unique)
-            for x in access.lookups
-        )
-        return of_storage(access.storage), access.offset, access.strides, access.step, access.layout, *lookups
+        storage, offset, strides, step, lookups, layout = access
+        found = of_storage(storage), offset, strides, step, layout
+        return (found, *map(of_lookup, lookups)) if lookups else found
+
+    def of_lookup(x: Lookup) -> Hashable:
+        return numbers[x.index], x.stride, x.extent, x.fault is None, numbers.get(x.when), x.unique
 
     def of_expr(expr: Expr) -> Hashable:
-        if isinstance(expr, Apply | Fold):
-            return type(expr), expr.op, expr.dtype, *[numbers[child] for child in expr.children]
-        if isinstance(expr, Load):
+        if type(expr) is Load:
             return of_access(expr.access)
-        return of_storage(expr.storage) if isinstance(expr, Argument) else expr
+        if isinstance(expr, (Apply, Fold)):
+            return type(expr), expr.op, expr.dtype, *map(numbers.get, expr.children)
+        return of_storage(expr.storage) if type(expr) is Argument else expr
 
     roots = numbers[node.value], numbers.get(node.guard), of_access(node.store)
     return node.sizes, node.folded, node.mode, node.accumulate, roots, *map(of_expr, node.exprs)

@@ -21,15 +21,20 @@ class Remap(NamedTuple):
         return same_axes and not any(distance for _, distance in self.start)
 
     def affine(self, offset: int, strides: Sequence[int]) -> tuple[int, tuple[int, ...]]:
-        def distance(move: Move) -> int:
-            return sum([strides[axis] * times for axis, times in move])
-
-        return offset + distance(self.start), tuple(map(distance, self.moves))
+        for axis, times in self.start:
+            offset += strides[axis] * times
+        moved = []
+        for move in self.moves:  # plain loops: a comprehension for each move costs three times as much
+            distance = 0
+            for axis, times in move:
+                distance += strides[axis] * times
+            moved.append(distance)
+        return offset, tuple(moved)
 
     def access(self, access: Access) -> Access:
         """The access itself; the expressions in its lookups are left to `leaf`."""
         offset, strides = self.affine(access.offset, access.strides)
-        return access._replace(offset=offset, strides=strides)
+        return Access(access.storage, offset, strides, *access[3:])
 
     def leaf(self, expr: Expr) -> Expr:
         if isinstance(expr, Load):
@@ -47,7 +52,7 @@ class Remap(NamedTuple):
 
 def picking(axes: Iterable[int | None], start: Move = ()) -> Remap:
     """The new axes are these old ones; along a None nothing moves."""
-    return Remap(tuple(() if axis is None else ((axis, 1),) for axis in axes), start)
+    return Remap(tuple([() if axis is None else ((axis, 1),) for axis in axes]), start)
 
 
 def reordered(node: Node, axes: Sequence[int], start: Move = (), **fields: Any) -> Node:

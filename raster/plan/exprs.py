@@ -1,8 +1,9 @@
 """Building expressions, with composite ops expanded, and asking what they cost and depend on."""
 
 import math
+import struct
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,19 @@ def constant(value: Scalar, dtype: DType, literal: bool = True) -> Const:
     if dtype == BOOL:
         return Const(int(value != 0), dtype, literal)
     if is_float(dtype):
-        with np.errstate(over="ignore"):
-            stored = np.array(_rounded(float(value), dtype)).astype(dtype)
-        return Const(int(stored.view(f"u{dtype.itemsize}")), dtype, literal)
+        return Const(_float_bits(struct.pack("d", float(value)), dtype), dtype, literal)
     if isinstance(value, float):
         limits = np.iinfo(dtype)
         value = 0 if math.isnan(value) else int(min(max(value, limits.min), limits.max))
     return Const(value % (1 << 8 * dtype.itemsize), dtype, literal)
+
+
+@lru_cache(maxsize=256)
+def _float_bits(packed: bytes, dtype: DType) -> int:
+    """The value comes as bytes, which tell zeros and NaNs apart."""
+    with np.errstate(over="ignore"):
+        stored = np.array(_rounded(struct.unpack("d", packed)[0], dtype)).astype(dtype)
+    return int(stored.view(f"u{dtype.itemsize}"))
 
 
 def _rounded(value: float, dtype: DType) -> float:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
 from raster.ir.dtypes import INT64, DType
 from raster.plan.facts import ImagePlace, Layout
 from raster.plan.interning import Interned
+from raster.plan.once import once
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +76,16 @@ class Access(NamedTuple):
     def children(self) -> tuple[Expr, ...]:
         if not self.lookups:
             return ()
-        return tuple(e for lookup in self.lookups for e in (lookup.index, lookup.when) if e is not None)
+        return tuple([e for lookup in self.lookups for e in (lookup.index, lookup.when) if e is not None])
 
     def rebuilt(self, visit: Callable[[Expr], Expr]) -> Access:
         if not self.lookups:
             return self
-        lookups = (x._replace(index=visit(x.index), when=x.when and visit(x.when)) for x in self.lookups)
-        return self._replace(lookups=tuple(lookups))
+        lookups = [
+            Lookup(visit(index), stride, extent, fault, when and visit(when), unique)
+            for index, stride, extent, fault, when, unique in self.lookups
+        ]
+        return Access(self.storage, self.offset, self.strides, self.step, tuple(lookups), self.layout)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +96,8 @@ class Load(Expr):
     def dtype(self) -> DType:  # type: ignore[override]
         return self.access.storage.dtype
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
+    @once
+    def children(self) -> tuple[Expr, ...]:  # type: ignore[override]
         return self.access.children
 
     def rebuilt(self, visit: Callable[[Expr], Expr]) -> Expr:
@@ -181,6 +184,8 @@ class Mode(Enum):
     ATOMIC = "atomic"  # any may: `accumulate` atomically, into 32 or 64 bits
     ROWS = "rows"  # as DISTINCT, with any number of Folds; the store too may move along the fold axes
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -209,20 +214,20 @@ class Node:
     def fold_steps(self) -> int:
         return prod(self.sizes[len(self.sizes) - self.folded :])
 
-    @cached_property
+    @once
     def exprs(self) -> tuple[Expr, ...]:
         """Every expression that the node evaluates, each once, children first."""
         return walk((*self.store.children, *([self.guard] if self.guard else []), self.value))
 
-    @cached_property
+    @once
     def reads(self) -> tuple[Access, ...]:
         return tuple([expr.access for expr in self.exprs if type(expr) is Load])
 
-    @property
+    @once
     def accesses(self) -> tuple[Access, ...]:
         return (self.store, *self.reads)
 
-    @cached_property
+    @once
     def folds(self) -> tuple[Fold, ...]:
         """Each after those that it uses."""
         return tuple([expr for expr in self.exprs if type(expr) is Fold])
@@ -241,7 +246,7 @@ class Node:
         """Whether each point is one evaluation and one store."""
         return self.mode is not Mode.ORDERED and not self.folds
 
-    @property
+    @once
     def lookups(self) -> tuple[Lookup, ...]:
         return tuple([lookup for access in self.accesses for lookup in access.lookups])
 

@@ -89,7 +89,7 @@ class Footprint(NamedTuple):
     width: int
 
 
-@lru_cache(maxsize=64)  # each pass asks about a node several times running
+@lru_cache(maxsize=1024)  # each pass asks about a node's neighbours many times running
 def footprint(access: Access, sizes: tuple[int, ...]) -> Footprint:
     storage = access.storage
     width = storage.dtype.itemsize
@@ -128,17 +128,21 @@ def _meets_earlier(a: Footprint, b: Footprint, count: int) -> bool:
 
 def colliding_axes(access: Access, sizes: Sequence[int]) -> list[int]:
     """The axes along which two points may differ and still have one address."""
-    every = terms(access, sizes)
+    return list(_colliding(tuple(terms(access, sizes)), len(sizes)))
+
+
+@lru_cache(maxsize=256)
+def _colliding(every: tuple[Term, ...], rank: int) -> tuple[int, ...]:
     if _is_nested(every):
-        return []
+        return ()
     colliding = []
-    for axis, (stride, n) in enumerate(every[: len(sizes)]):
+    for axis, (stride, n) in enumerate(every[:rank]):
         others = every[:axis] + every[axis + 1 :]
         # Look for 1..n steps along this axis that -m..m steps along each other one undo.
         target = sum(s * m for s, m in others) - stride
         if n and may_sum_into([(stride, n - 1), *((s, 2 * m) for s, m in others)], target, target):
             colliding.append(axis)
-    return colliding
+    return tuple(colliding)
 
 
 def _is_nested(addends: Iterable[Term]) -> bool:
@@ -192,3 +196,5 @@ def forget_answers() -> None:
     """Cached answers are about one program's sizes, and would otherwise pile up over many."""
     _search.cache_clear()
     _meet.cache_clear()
+    footprint.cache_clear()
+    _colliding.cache_clear()

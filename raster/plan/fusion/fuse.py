@@ -17,6 +17,7 @@ from raster.plan.overlap import (
     meet,
     memory,
     racing_reads,
+    reach,
     stores_collide,
 )
 from raster.plan.rewriting import joined_origins
@@ -76,6 +77,8 @@ class _Fusion:
         # The positions of the items that touch each storage, and of those that write each memory.
         self.users: dict[Storage, list[int]] = defaultdict(list)
         self.writers: dict[Hashable, list[int]] = defaultdict(list)
+        # The range that each user stores to, which fusing into it does not change. Filled on demand.
+        self.stored: dict[Storage, list[tuple[int, int]]] = {}
         for position, item in enumerate(items):
             nodes = nodes_of(item)
             for storage in {access.storage for node in nodes for access in node.accesses}:
@@ -134,6 +137,8 @@ class _Fusion:
         storage, written = writer.store.storage, footprint(writer.store, writer.sizes)
         users = self.users[storage]
         first = bisect_right(users, position)
+        if len(users) - first > _HORIZON and not self._may_be_overwritten(writer, first):
+            return None  # it outlives the horizon
         readers: dict[int, Node] = {}
         overwritten: list[Footprint] = []
         for at in users[first : first + _HORIZON]:
@@ -156,6 +161,16 @@ class _Fusion:
                 overwritten.append(new)
         return readers if len(users) - first <= _HORIZON else None
 
+    def _may_be_overwritten(self, writer: Node, first: int) -> bool:
+        """Whether one of the storage's users from `first` to the horizon stores all round the writer."""
+        storage = writer.store.storage
+        if storage not in self.stored:
+            self.stored[storage] = [_stored_range(self.items[at], storage) for at in self.users[storage]]
+        low, high = reach(writer.store, writer.sizes)
+        return any(
+            start <= low and high <= end for start, end in self.stored[storage][first : first + _HORIZON]
+        )
+
     def _sources_unchanged(self, position: int, writer: Node, until: int) -> bool:
         """Whether what the writer reads is unchanged when item `until` starts."""
         for read in writer.reads:
@@ -170,6 +185,12 @@ class _Fusion:
                 if meet(footprint(read, writer.sizes), footprint(node.store, node.sizes), self.count):
                     return False
         return True
+
+
+def _stored_range(item: Item | None, storage: Storage) -> tuple[int, int]:
+    return (
+        reach(item.store, item.sizes) if isinstance(item, Node) and item.store.storage is storage else (0, 0)
+    )
 
 
 def _overwrites(later: Node, writer: Node) -> bool:

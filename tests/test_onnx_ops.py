@@ -155,7 +155,11 @@ def model_of(name, opset, inputs, attributes, outputs):
     graph = helper.make_graph(
         [helper.make_node(name, names, results, **attributes)],
         name,
-        [helper.make_tensor_value_info("x0", onnx.TensorProto.FLOAT, inputs[0].shape)],
+        [
+            helper.make_tensor_value_info(
+                "x0", helper.np_dtype_to_tensor_dtype(inputs[0].dtype), inputs[0].shape
+            )
+        ],
         [helper.make_empty_tensor_value_info(result) for result in results],
         [
             onnx.numpy_helper.from_array(np.asarray(x), n)
@@ -253,3 +257,38 @@ def test_a_sequence_of_no_steps_keeps_its_initial_state():
     model = model_of("RNN", 14, [x, w, w, None, np.int32([0, 1]), x * 5], {"hidden_size": 1}, 2)
     y, last = raster.onnx.run_model(model, [x], "reference")
     assert (y.ravel().tolist(), last.ravel().tolist()) == ([0, 0], [5, 0])
+
+
+POWERS = [
+    (
+        np.float32([-1, -1, -0.0, -np.inf, -2, 3]),
+        np.int32([2**24 + 1, -(2**31), 2**30 + 1, 2**25 + 1, -3, 0]),
+    ),
+    (np.float32([-1 - 2**-23, 1 - 2**-24, -2]), np.int64([2**29 + 31, -(2**30) - 63, 2**62 + 1])),
+    (np.float16([-1, -0.5]), np.uint64([2**64 - 1, 2**63 + 1])),
+    (np.float64([-1, -1 + 2**-53]), np.int64([2**53 + 1, 2**60 + 1])),
+    (np.float32([-1, -2]), np.float64([2**24 + 1, 3])),
+    (np.int32([0, 2, -1]), np.int64([2**32, 2**32 + 1, 2**40 + 1])),
+    (np.int64([3, 2]), np.uint64([2**63 + 1, 2**63])),
+]
+
+
+def exact_power(x, exponent):
+    if x.dtype.kind == "i":
+        wrapped = [pow(a, e, 2**64) for a, e in zip(x.tolist(), exponent.tolist(), strict=True)]
+        return np.uint64(wrapped).astype(x.dtype)
+    with np.errstate(over="ignore"):
+        size = abs(x.astype(np.float64)) ** exponent.astype(np.float64)
+        return np.where(np.signbit(x) & (exponent % 2 == 1), -size, size).astype(x.dtype)
+
+
+@pytest.mark.parametrize(("x", "exponent"), POWERS)
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_an_exponent_that_the_bases_dtype_cannot_hold_is_not_rounded(x, exponent, is_constant, device):
+    if is_constant:
+        actual = raster.onnx.run_model(model_of("Pow", 15, [x, exponent], {}, 1), {"x0": x}, device)[0]
+    else:
+        actual = raster.onnx.run_node(helper.make_node("Pow", ["x", "e"], ["y"]), [x, exponent], device)[0]
+    expected = exact_power(x, exponent)
+    np.testing.assert_allclose(actual, expected, 1e-6 * (x.dtype.kind == "f"), strict=True)
+    assert np.array_equal(np.signbit(actual), np.signbit(expected))

@@ -10,7 +10,7 @@ import numpy as np
 
 import raster as rs
 from raster.errors import UnsupportedError
-from raster.ir.dtypes import FLOAT64, is_float, is_integer
+from raster.ir.dtypes import FLOAT64, DType, is_float, is_integer
 from raster.onnx.ops.common import alike, as_float, chosen, positions, widened
 from raster.onnx.registry import Array, Like, op
 from raster.onnx.tensors import dtype_of
@@ -96,7 +96,26 @@ def power(x: Array, exponent: Any) -> Array:
     if is_one_number and exponent.item() in (2, 3):
         return reduce(rs.multiply, [widened(x)] * int(exponent.item())).astype(x.dtype, copy=False)
     base = x.astype(FLOAT64) if is_integer(x.dtype) and is_float(exponent.dtype) else widened(x)
-    return rs.pow(base, rs.astype(exponent, base.dtype)).astype(x.dtype, copy=False)
+    if _holds(base.dtype, exponent):
+        result = rs.pow(base, rs.astype(exponent, base.dtype))
+    elif is_float(base.dtype) and is_integer(exponent.dtype):
+        # Rounding it would lose the sign. `rest` is even, and exact unless the power is 0, 1 or infinite.
+        low = rs.fmod(exponent, 2048)
+        rest = rs.subtract(exponent, low)
+        result = rs.pow(base, low.astype(base.dtype)) * rs.pow(base, rest.astype(base.dtype))
+    else:
+        result = rs.pow(base.astype(exponent.dtype), exponent)
+    return result.astype(x.dtype, copy=False)
+
+
+def _holds(dtype: DType, values: Any) -> bool:
+    """Whether converting them to this dtype, of 32 or 64 bits, surely changes none."""
+    if values.dtype == dtype or values.dtype.itemsize < dtype.itemsize:
+        return True
+    if not isinstance(values, np.ndarray):
+        return False
+    with np.errstate(over="ignore"):
+        return bool(values.astype(dtype).tolist() == values.tolist())
 
 
 @op("IsInf")

@@ -25,13 +25,12 @@ class Op(NamedTuple):
     arity: int
     domain: Domain
     predicate: bool = False  # the result is bool
-    cost: int = 1  # rough instructions an element; above LOOPING it may hold a loop
+    cost: int = 1  # rough instructions an element
     # A composite: called with a namespace of every op plus `where`, then its sources, already widened.
     # Python numbers in it take the sources' dtype.
     define: Callable[..., Any] | None = None
 
 
-LOOPING = 8
 ANY, NUMBER, COUNT, FLOAT, BITS, SHIFT, TRUTH = Domain
 
 

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from raster.ir.dtypes import BOOL, DType, Scalar, float_limits, is_float, widen
-from raster.ir.ops import LOOPING, OPS
+from raster.ir.ops import OPS
 from raster.plan.nodes import Access, Apply, Const, Expr, Index, Load, Node, walk
 
-_TRIPS_IN_AN_OP = 64
+# The GLSL functions that hold a loop, with its most trips on 32 and on 64 bits. Leaving it counts as one.
+_LONG_DIVISION = (36, 192)
+_FLOAT_TRIPS = {"erfinv": (3, 4), **dict.fromkeys(("fmod", "remainder", "floor_divide"), _LONG_DIVISION)}
+_INTEGER_TRIPS = {"pow": (33, 65)}
 
 
 def constant(value: Scalar, dtype: DType, literal: bool = True) -> Const:
@@ -91,7 +94,12 @@ def cost(exprs: Iterable[Expr]) -> int:
 
 def loop_trips(exprs: Iterable[Expr]) -> int:
     """A bound on how often evaluating each of these goes round a loop inside an op."""
-    return _TRIPS_IN_AN_OP * sum(cost([expr]) > LOOPING for expr in exprs)
+    return sum(_trips(expr) for expr in exprs if isinstance(expr, Apply))
+
+
+def _trips(expr: Apply) -> int:
+    trips = _FLOAT_TRIPS if is_float(expr.dtype) else _INTEGER_TRIPS
+    return trips.get(expr.op, (0, 0))[expr.dtype.itemsize == 8]
 
 
 def loads_under(*roots: Expr) -> list[Load]:

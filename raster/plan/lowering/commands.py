@@ -6,7 +6,7 @@ from dataclasses import replace
 from raster.ir.command_base import Source, kind_of
 from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Select, Unary
 from raster.ir.dtypes import BOOL, INT64, UINT64, DType, Scalar, fold_dtype, is_float, promote
-from raster.ir.ops import LOOPING, OPS, signature
+from raster.ir.ops import OPS, signature
 from raster.ir.program import Program
 from raster.ir.views import Buffer, Iota, View
 from raster.plan.axes import picking
@@ -17,6 +17,8 @@ from raster.plan.lowering.layouts import without_layouts
 from raster.plan.nodes import Access, Argument, Expr, Fold, Index, Load, Lookup, Node, Storage
 from raster.plan.overlap import racing_reads
 from raster.plan.scratch import spill, temporary, without_fold_axes
+
+_CHEAP = 8  # instructions
 
 
 class Bindings:
@@ -86,7 +88,7 @@ class Lowering:
         sizes, dst = command.dst.size, command.dst.buffer.dtype
         kinds = tuple(map(kind_of, command.sources))
         # An integer divisor or exponent is worth a kernel of its own. Other scalars are arguments.
-        costly = isinstance(command, Binary) and OPS[command.op].cost > LOOPING
+        costly = isinstance(command, Binary) and OPS[command.op].cost > _CHEAP
 
         def converted(source: Source, dtype: DType) -> Expr:
             if isinstance(source, Scalar):

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from raster.plan.arithmetic import ceil_div
-from raster.plan.exprs import cost
+from raster.plan.exprs import cost, loop_trips
 from raster.plan.facts import Target
-from raster.plan.nodes import Apply, Node
+from raster.plan.nodes import Node
 from raster.plan.persistent.barriers import Scope
 from raster.plan.persistent.schedule import Carried
 from raster.plan.persistent.team import Kind, Team
@@ -18,8 +18,6 @@ _POSTING, _POSTED_BYTES = 1500, 12  # to get anything across a grid, and how muc
 _INSTRUCTIONS, _LOADS = 128, 12  # that a multiprocessor finishes in a cycle
 _RESIDENT_THREADS = 1024
 _CLUSTERED = 0.92  # of the multiprocessors: a cluster's must be neighbours, which leaves some over
-# The ops whose code has a loop of its own, and a bound on its trips.
-_LOOPING, _TRIPS_IN_AN_OP = ("pow", "fmod", "remainder", "floor_divide", "trunc_divide", "erfinv"), 256
 
 
 def processors(kind: Kind, target: Target) -> int:
@@ -61,8 +59,7 @@ def trips(body: Sequence[Node], schedules: Sequence[Carried]) -> int:
     """A bound on how often one thread goes round any loop in one iteration."""
     total = 1
     for node, schedule in zip(body, schedules, strict=True):
-        looping = sum(isinstance(e, Apply) and e.op in _LOOPING for e in node.exprs)
         steps = schedule.share.steps(node.fold_steps)
-        in_ops = _TRIPS_IN_AN_OP * schedule.share.outputs * looping
+        in_ops = schedule.share.outputs * loop_trips(node.exprs)
         total += schedule.deal(node).turns * (2 + steps // schedule.chunk + steps * in_ops)
     return total

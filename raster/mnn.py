@@ -62,7 +62,7 @@ def regions(regions: Iterable[Table], buffers: Sequence[Buffer], output: Buffer)
     for value, path in entries(regions, "regions"):
         with at(path):
             steps += _region(table(value, path, ("size", "src", "dst"), ("origin",)), path, sources, output)
-    if covers((step.dst for step in steps), output.count):
+    if covers([(x.dst.offset, x.dst.size, x.dst.strides) for x in steps], output.count):
         return [*steps]
     return [Region(output.view(), 0), *steps]
 

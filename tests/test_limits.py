@@ -145,11 +145,18 @@ def regions(commands, elements=4096, iterations=1):
     return [rs.Region(y[k], x[k * 7 % commands]) for k in range(commands)]
 
 
+def slices(commands, elements=4096, iterations=1):
+    x, t, y = (
+        rs.Buffer(n, commands * elements * iterations, "float32", n == "t").view(commands, -1) for n in "xty"
+    )
+    return [*(rs.Unary("tanh", t[k], x[k]) for k in range(commands)), rs.Region(y, t)]
+
+
 def calls_to_plan(steps):
     return calls_in(make_plan, rs.Program(steps), Target("cuda", processors=132))
 
 
-@pytest.mark.parametrize("build", [chain, layers, regions])
+@pytest.mark.parametrize("build", [chain, layers, regions, slices])
 def test_planning_grows_with_the_commands_alone(build):
     assert calls_to_plan(build(2000)) < 11 * calls_to_plan(build(200))
     assert calls_to_plan(build(3, 1 << 24, 10_000)) < 3 * calls_to_plan(build(3, 1 << 16))

@@ -84,7 +84,8 @@ def test_cover_is_never_claimed_wrongly():
         reached = np.zeros(shape, bool)
         for key in keys:
             reached[key] = True
-        claimed = covers([OUT.view(shape)[key].T for key in keys], 48)
+        views = [OUT.view(shape)[key].T for key in keys]
+        claimed = covers([(x.offset, x.size, x.strides) for x in views], 48)
         assert reached.all() or not claimed
         proved += claimed
     assert proved > 300

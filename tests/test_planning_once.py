@@ -88,13 +88,13 @@ def test_threads_that_build_an_expression_at_once_get_one_object():
 
 
 def test_scratch_is_proved_whole_once_for_all_its_readers(monkeypatch):
-    compared, meet = [], liveness.meet
-    monkeypatch.setattr(liveness, "meet", lambda *pair: compared.append(pair) or meet(*pair))
+    proofs, covers = [], liveness.covers
+    monkeypatch.setattr(liveness, "covers", lambda *asked: proofs.append(asked) or covers(*asked))
     rows = view("rows", 8, 4, scratch=True)
     writers = [rs.Region(rows[k], view("x", 4)) for k in range(8)]
     readers = [rs.Region(view(f"y{k}", 8, 4), rows) for k in range(50)]
     make_plan(rs.Program([rs.Loop(3, writers + readers)]), H100)
-    assert 0 < len(compared) <= 2 * 8 * 7 // 2
+    assert 0 < len(proofs) <= 2
 
 
 def test_planning_a_float16_product_does_not_import_bfloat16():

@@ -1,10 +1,12 @@
-"""Whether some views together reach every element of a buffer, proved without listing the elements."""
+"""Whether some strided boxes together reach every element of a buffer, proved without listing them."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from raster.ir.views import View
+Addresses = tuple[int, Sequence[int], Sequence[int]]  # an offset, sizes and strides
+
+_MOST_STRIDES = 6  # in a tiling; each doubles the work
 
 
 class _Comb(NamedTuple):
@@ -18,18 +20,37 @@ class _Comb(NamedTuple):
     stop: int
 
 
-def covers(views: Iterable[View], count: int) -> bool:
-    """True only if the affine views reach all of `0..count-1`. An irregular tiling may give False."""
-    combs = [_comb_of(view) for view in views if 0 not in view.size]
+def covers(boxes: Iterable[Addresses], count: int) -> bool:
+    """True only if they reach all of `0..count-1`. Irregular boxes that overlap may give False."""
+    combs = [_comb_of(*box) for box in boxes if 0 not in box[1]]
     while len(joined := _join_neighbours(combs)) < len(combs):
         combs = joined
-    return count == 0 or _Comb((), 0, count) in combs
+    whole = _Comb((), 0, count)
+    return count == 0 or whole in combs or _tile(combs, whole)
 
 
-def _comb_of(view: View) -> _Comb:
-    start = view.offset
+def _tile(combs: list[_Comb], whole: _Comb) -> bool:
+    """Whether each address is in exactly one comb, as with a border around a middle.
+
+    Count the combs at each address, less the whole. That is zero everywhere just if its difference from
+    itself a stride further on is. After one such difference for each stride, only corners are left of a comb.
+    """
+    strides = {stride for comb in combs for stride, _ in comb.axes}
+    if len(strides) > _MOST_STRIDES:
+        return False
+    total: Counter[int] = Counter()
+    for comb, sign in (whole, -1), *((comb, 1) for comb in combs):
+        lengths, corners = dict(comb.axes), [(comb.start, sign), (comb.stop, -sign)]
+        for stride in strides:
+            corners += [(at + stride * lengths.get(stride, 1), -weight) for at, weight in corners]
+        for at, weight in corners:
+            total[at] += weight
+    return not any(total.values())
+
+
+def _comb_of(start: int, size: Sequence[int], strides: Sequence[int]) -> _Comb:
     axes: list[tuple[int, int]] = []
-    for n, stride in sorted(zip(view.size, view.strides, strict=True), key=lambda axis: abs(axis[1])):
+    for n, stride in sorted(zip(size, strides, strict=True), key=lambda axis: abs(axis[1])):
         start += min(0, (n - 1) * stride)
         if n == 1 or stride == 0:
             continue

@@ -1,6 +1,5 @@
 """Which outputs need no upload."""
 
-from raster.ir.checks import MAX_RANK
 from raster.ir.coverage import covers
 from raster.ir.program import Loop, Program, Step, commands_of, views_of
 from raster.ir.views import View
@@ -29,7 +28,5 @@ def _reads(step: Step) -> list[View]:
 
 
 def _covers(view: View, runs: int) -> bool:
-    if view.lookups or len(view.size) == MAX_RANK:
-        return False
-    every_run = View(view.buffer, (runs, *view.size), (view.step, *view.strides), view.offset)
-    return covers([every_run], view.buffer.count)
+    every_run = view.offset, (runs, *view.size), (view.step, *view.strides)
+    return not view.lookups and covers([every_run], view.buffer.count)

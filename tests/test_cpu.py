@@ -26,7 +26,7 @@ from raster.devices.cpu.objects import Code
 from raster.devices.registry import open_device
 from raster.devices.vulkan import threads
 from raster.ir.program import as_program
-from raster.plan import nests, nests_loops
+from raster.plan import nests, nests_boxes, nests_loops
 from raster.plan.facts import Options, Target
 from raster.plan.planner import make_plan
 from raster.runtime.binding import Binding
@@ -137,8 +137,11 @@ def three_threads(monkeypatch):
     """Small arrays are then cut, shared and stored as large ones are."""
     device = open_device("cpu")
     monkeypatch.setattr(device, "target", replace(device.target, processors=3))
-    for name, value in {"_WORK_A_THREAD": 1, "_BLOCK": 64, "_TILE_SIDE": 64, "_UNCACHED_BYTES": 1}.items():
-        monkeypatch.setattr(nests, name, value)
+    for name in ("_WORK_A_THREAD", "_UNCACHED_BYTES", "_CACHE_A_THREAD"):
+        monkeypatch.setattr(nests, name, 1)
+    for name in ("_BLOCK", "_TILE_SIDE"):
+        monkeypatch.setattr(nests, name, 64)
+    monkeypatch.setattr(nests_boxes, "_SIDE", 48)
     monkeypatch.setattr("raster.codegen.numba.launch._LEAST_SHARE", 1)
     monkeypatch.setattr(nests, "_TILE_BYTES", 16 << 10)
 
@@ -149,6 +152,71 @@ def test_every_candidate_on_ragged_sizes(three_threads, name):
     choices = {tuple(kernel.source for kernel in kernels(program, n)): n for n in range(6)}
     for choice in choices.values():
         check(program, arrays_for(program), "cpu", choice=choice)
+
+
+def permuted(shape, order, dtype):
+    return copy_of(dense("x", shape, dtype).transpose(tuple(map(int, order))))
+
+
+SHORT_AXES = {
+    "both sides of several axes": ("box nest", permuted((5, 7, 3, 6, 11, 4), "421503", "uint8")),
+    "reversed": ("box nest", permuted((3, 7, 5, 13, 3), "43210", "float16")),
+    "few rows": ("box nest", permuted((23, 5, 7, 3), "1032", "float32")),
+    "columns that are not one run": ("box nest", permuted((7, 16, 19, 6), "2031", "uint8")),
+    "a shared inner axis": ("box nest", permuted((9, 4, 7, 3, 11), "32014", "uint8")),
+    "small matrices": ("box nest", permuted((9, 50, 5, 7), "1032", "int16")),
+    "a batch of them": ("box nest", permuted((50, 3, 5), "021", "float32")),
+    "with a cast, backwards": (
+        "box nest",
+        rs.Unary("negative", dense("y", (5, 9, 7, 6)), dense("x", (6, 7, 9, 5), "int8")[::-1].T),
+    ),
+    "three columns": ("rows at a time", folded((2, 131, 3), (3, 0, 1), "maximum")),
+    "four columns, twice over": ("rows at a time", folded((3, 5, 67, 4), (0, 4, 0, 1))),
+    "short runs": ("2 launches", folded((70, 101, 5), (0, 1, 0))),
+    "short runs of columns": ("2 launches", folded((40, 31, 9, 3), (0, 3, 0, 1), "minimum")),
+    "dealt sums": ("scatter nest", RAGGED["scattered sums"]),
+    "dealt rows": ("scatter nest", RAGGED["scattered rows"]),
+    "dealt strays": (
+        "scatter nest",
+        rs.Region(
+            nine_of("y", (5000, 17), (0, 1), 17, dense("ids", (5000, 1), "int8"), "raise"),
+            dense("x", (5000, 17)),
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHORT_AXES)
+def test_short_axes_get_a_nest_of_their_own(three_threads, monkeypatch, name):
+    monkeypatch.setattr(nests, "_BLOCK", 4096)
+    words, program = SHORT_AXES[name]
+    assert words in str(make_plan(as_program(program), open_device("cpu").target))
+    check(program, arrays_for(program), "cpu")
+
+
+@pytest.mark.parametrize("length", [5, 25, 77])
+def test_a_nan_in_any_lane_passes_through_an_extreme(length):
+    x = np.ones((length + 1, length), np.float32)
+    np.fill_diagonal(x, np.nan)
+    np.testing.assert_array_equal(rs.max(x, axis=1), x.max(1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32"])
+def test_running_folds_take_vectors_along_time(dtype):
+    @rs.jit
+    def scans(x):
+        before, after, total = rs.empty(x.shape, dtype), rs.empty(x.shape, dtype), rs.ones(len(x), dtype)
+        for t in rs.loop(x.shape[1]):
+            before[:, t] = total
+            total += x[:, t]
+            after[:, -1 - t] = total
+        return before, after, total
+
+    x = np.random.default_rng(0).integers(-99, 99, (3, 75)).astype(dtype)
+    sums = 1 + x.cumsum(1, dtype)
+    assert "lanes along axis 1" in str(scans.executor(x).plan)
+    for found, expected in zip(scans(x), (sums - x, sums[:, ::-1], sums[:, -1]), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_more_ordered_axes_than_python_nests_blocks():

@@ -15,18 +15,21 @@ from raster.plan.launches import Schedule
 from raster.plan.nests_accesses import (
     SHORT,
     axes_by_expr,
+    is_row_scatter,
     looked_up_rows,
+    one_run,
     reads_destination,
     scattered,
     staged_loads,
 )
-from raster.plan.nests_schedules import Nest, RowsNest, ScanNest
+from raster.plan.nests_boxes import box_nest
+from raster.plan.nests_schedules import Nest, OwnedNest, RowsNest, RunningNest, ScanNest
 from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
 from raster.plan.scans.node import Scan
 
 WIDE_VECTORS = "avx512"  # a feature of a Target with 32 registers of 64 bytes
 _VECTOR_BYTES = 32  # LLVM splits a vector that the processor's registers cannot hold
-_LINE_BYTES = 64
+_LINE_BYTES, _PAGE_BYTES = 64, 4096  # a core also fetches the lines beside its own, within a page
 _BLOCK = 4096  # points of the inner axis in one unit
 _FIXED, _FIXED_COLUMNS = 32, 64  # an inner axis this short is compiled in, as are so few columns of a fold
 _SCANNED = 2048  # lines whose states one unit holds
@@ -35,8 +38,9 @@ _TILE_BYTES = 128 << 10  # for all of a nest's tiles, on the stack: long runs ma
 _LONG_RUN_BYTES = 1024  # from here on, the order of the runs does not matter
 _STREAMS = 8  # that a processor's prefetcher follows at once
 _NEAREST_CACHE_BYTES = 32 << 10
-_PREFETCHED_BYTES = 2048  # on their way at once
+_PREFETCHED_BYTES = 8192  # on their way at once
 _UNCACHED_BYTES = 8 << 20  # a result this large will have left the cache before anything reads it
+_CACHE_A_THREAD = 2 << 20  # unless it is shared among so many threads that their own caches hold it
 _CHEAP = 8  # instructions for each point, up to which memory is the limit
 _MOST_UNROLLED = 64  # expressions
 # Terms of a chain: that stay in the cache, if they are neighbours or a line each; and that fit on the stack.
@@ -51,11 +55,16 @@ def candidates(node: Node, target: Target) -> list[Schedule]:
     if node.mode is Mode.ROWS:
         return list(nests.rows())
     found = [*(nests.folds() if node.folds else nests.maps()), nests.scalar()]
-    return list(dict.fromkeys(nests.prefetching(nests.in_whole_rows(nest)) for nest in found))
+    found = [nests.prefetching(nests.several_rows(nests.in_whole_rows(nest))) for nest in found]
+    return list(dict.fromkeys(filter(None, [box_nest(node, nests.work), nests.owned(found[0]), *found])))
 
 
 def scan_candidates(node: Node, target: Target) -> list[Nest]:
     return list(dict.fromkeys(_Nests(node, target).scans()))
+
+
+def running_nest(scan: Scan, target: Target) -> RunningNest:
+    return _Nests(scan, target).running()
 
 
 def register_bytes(target: Target) -> int:
@@ -126,6 +135,33 @@ class _Nests:
             fixed=fixed,
         )
 
+    def owned(self, nest: Nest) -> OwnedNest | None:
+        """The nest with its looked-up rows dealt out, if it has too few units to share otherwise."""
+        node, store, owners = self.node, self.node.store, self.threads // nest.units(self.node)
+        if owners < 2 or nest.inner is None or nest.unrolled is not None or not is_row_scatter(node):
+            return None
+        itemsize = store.storage.dtype.itemsize
+        if prod(node.outer) * itemsize < _LINE_BYTES:  # reading the indices would be most of the work
+            return None
+        (lookup,) = store.lookups
+        shift = (
+            min(_PAGE_BYTES // abs(lookup.stride * itemsize), lookup.extent // (8 * owners)) >> 1
+        ).bit_length()
+        shape = (nest.grid, nest.work, nest.inner, nest.lanes, nest.blocks)
+        return OwnedNest(*shape, ahead=nest.ahead, fixed=nest.fixed, owners=owners, shift=shift)
+
+    def several_rows(self, nest: Nest) -> Nest:
+        """Where a fold's few columns lie end to end, row after row, a longer vector takes several rows."""
+        node, inner, last = self.node, nest.inner, len(self.node.sizes) - 1
+        if not (node.folds and nest.fixed and inner in self.axes) or nest.row_of_totals or node.lookups:
+            return nest
+        columns, (fold,) = node.sizes[inner], node.folds
+        wide = min(
+            2 * self.register_bytes // fold.dtype.itemsize, power_below(node.sizes[last] * columns // 4)
+        )
+        lies_so = one_run(fold.body, node.sizes, (last, inner)) == inner
+        return replace(nest, wide=wide) if lies_so and nest.lanes == columns <= wide // 2 else nest
+
     def prefetching(self, nest: Nest) -> Nest:
         """The processor cannot guess where the next of a table's rows lies, and would wait for each."""
         node, inner = self.node, nest.inner
@@ -137,7 +173,7 @@ class _Nests:
         if not rows:
             return nest
         length = min(node.sizes[inner], dict(nest.blocks).get(inner, _BLOCK))
-        nbytes = min(length * max(x.storage.dtype.itemsize for x in rows), _PREFETCHED_BYTES // 2)
+        nbytes = min(length * max(x.storage.dtype.itemsize for x in rows), _LONG_RUN_BYTES)
         return replace(nest, ahead=(loops[-1], _PREFETCHED_BYTES // max(nbytes, 2 * _LINE_BYTES), nbytes))
 
     def _register_lanes(self, axis: int) -> int:
@@ -212,8 +248,9 @@ class _Nests:
             if terms > (min(_CACHED_ROW, _MOST_TERMS * nest.lanes) if along else _CACHED_COLUMN):
                 return
             kept = _reused(node) if along and node.folded == 1 and terms <= _KEPT_ROW else ()
+            ahead = along and bool(self.axes) and len(node.folds) > 1 and not nest.fixed
             shape = (nest.grid, nest.work, nest.inner, nest.lanes, nest.blocks)
-            yield RowsNest(*shape, tile=(1, _KEPT_ROW), fixed=nest.fixed, kept=kept)
+            yield RowsNest(*shape, tile=(1, _KEPT_ROW), fixed=nest.fixed, kept=kept, fetches_ahead=ahead)
 
     def scans(self) -> Iterator[Nest]:
         """Time is the last axis. Vectors run across lines of it, unless memory runs along them."""
@@ -227,6 +264,11 @@ class _Nests:
             shape = (self.axes, self.work, last, nest.lanes, ((last, length),))
             yield ScanNest(*shape, tile=(1, _SCANNED), uncached=nest.uncached)
         yield line_by_line
+
+    def running(self) -> RunningNest:
+        time = len(self.axes)
+        lanes = min(self._register_lanes(time), power_below(self.node.sizes[time]) if time else _FIXED)
+        return RunningNest(self.axes, self.work, time, lanes, uncached=self._fills_lines(time, None))
 
     def _step_cost(self, axis: int) -> float:
         """Roughly the time for one point of a fold whose vectors run along this axis."""
@@ -266,7 +308,7 @@ class _Nests:
         steps = [step for axis, step in enumerate(node.store.strides) if axis not in (inner, unrolled)]
         edges = [*steps, node.sizes[inner] * width] if steps else []
         return (
-            prod(node.sizes) * itemsize >= _UNCACHED_BYTES
+            prod(node.sizes) * itemsize >= max(_UNCACHED_BYTES, self.threads * _CACHE_A_THREAD)
             and (node.is_map or (isinstance(node, Scan) and all(steps)))
             and node.store.strides[inner] == width != 3
             and all(edge * itemsize % _LINE_BYTES == 0 for edge in edges)

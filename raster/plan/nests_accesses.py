@@ -1,8 +1,9 @@
 """How a node's accesses move along its axes, which both the CPU's schedules and its printer ask."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
-from raster.plan.nodes import Access, Expr, Fold, Index, Load, Mode, Node
+from raster.plan.nodes import Access, Expr, Fold, Index, Load, Mode, Node, walk
 from raster.plan.overlap import memory
 from raster.plan.scans.node import Scan, State
 
@@ -69,6 +70,25 @@ def looked_up_rows(node: Node, inner: int, along: int) -> list[Access]:
         and not scattered(access, inner, varying)
         and all(isinstance(x.index, Load) and not x.index.access.lookups for x in access.lookups)
     ]
+
+
+def is_row_scatter(node: Node) -> bool:
+    """Whether each step of one ordered axis has one index, and meets only the steps with the same."""
+    store = node.store
+    if node.mode is not Mode.ORDERED or node.folded != 1 or node.guard or store.strides[-1] or store.layout:
+        return False
+    if len(store.lookups) != 1 or not store.lookups[0].stride:
+        return False
+    by_step = axes_by_expr(node)[store.lookups[0].index] == {len(node.outer)}
+    return by_step and all(read == store for read in node.reads if _may_be_destination(read, node))
+
+
+def one_run(expr: Expr, sizes: Sequence[int], axes: Sequence[int]) -> int | None:
+    """The innermost of the axes, if going on past its end walks through all of them in C order."""
+    long = [axis for axis in axes if sizes[axis] > 1]
+    leaves = (e.access if isinstance(e, Load) else e for e in walk([expr]) if isinstance(e, Load | Index))
+    merge = (x.strides[a] == x.strides[b] * sizes[b] for x in leaves for a, b in pairwise(long))
+    return long[-1] if long and all(merge) else None
 
 
 def _may_be_destination(access: Access, node: Node) -> bool:

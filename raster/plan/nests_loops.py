@@ -9,8 +9,9 @@ from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.limits import mostly_idle
+from raster.plan.nests_boxes import BoxNest
 from raster.plan.nests_products import DotsNest, ProductNest, nest_candidates
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests_schedules import Nest, OwnedNest
 from raster.plan.nodes import Node, Repeat
 from raster.plan.persistent.slices import sliced
 
@@ -35,19 +36,24 @@ def in_one_kernel(body: Sequence[Node], loop: Repeat, target: Target, options: O
     if work > _HEAVY * width and not must:
         return None
     slices = min(width, nests.threads_for(work * count, target))
-    choices = (_for_slices(x, slices, target) if width > 1 else nest_candidates(x, target) for x in body)
+    choices = (_for_slices(x, slices, target) if width > 1 else _for_one_thread(x, target) for x in body)
     pieces = (Piece(x, decide("nest", [x], each, options)) for x, each in zip(body, choices, strict=True))
     return Launch(tuple(pieces), slices, count=count, limit=loop.limit)
 
 
+def _for_one_thread(node: Node, target: Target) -> list[Schedule]:
+    return [nest for nest in nest_candidates(node, target) if not isinstance(nest, OwnedNest)]
+
+
 def _for_slices(node: Node, slices: int, target: Target) -> list[Schedule]:
     """Ranked for a typical slice. Only a block of sums, whose shape changes no bit, fits the real ones."""
-    typical, real = (nest_candidates(_slice(node, count), target) for count in (_TYPICAL_THREADS, slices))
+    typical, real = (_for_one_thread(_slice(node, count), target) for count in (_TYPICAL_THREADS, slices))
     blocks: dict[type, Schedule] = {type(x): x for x in real if isinstance(x, ProductNest | DotsNest)}
     # Slices share their code, so none may have its length compiled in.
     return [
-        replace(nest, fixed=False) if isinstance(nest, Nest) and nest.inner == 0 else nest
+        replace(nest, fixed=False, wide=0) if isinstance(nest, Nest) and nest.inner == 0 else nest
         for nest in (blocks.get(type(nest), nest) for nest in typical)
+        if not isinstance(nest, BoxNest)
     ]
 
 

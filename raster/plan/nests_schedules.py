@@ -27,6 +27,7 @@ class Nest:
         None  # to prefetch looked-up rows: the axis, how far, and their bytes
     )
     fixed: bool = False  # the inner axis's size is compiled in, so its last vector may have any length
+    wide: int = 0  # lanes that take several of a fold's short rows at once
     parts = 1
 
     @property
@@ -39,6 +40,8 @@ class Nest:
             words.append("blocks of " + " x ".join(str(min(n, node.sizes[axis])) for axis, n in self.blocks))
         if self.unrolled is not None:
             words.append(f"axis {self.unrolled} unrolled")
+        if self.wide:
+            words.append(f"{self.wide // self.lanes} rows at a time")
         if self.ahead:
             words.append("prefetched rows")
         if self.uncached:
@@ -53,6 +56,24 @@ class Nest:
         return prod(self.counts(node))
 
 
+@dataclass(frozen=True)
+class OwnedNest(Nest):
+    """For a scatter in order. Each unit reads all the indices, and stores only the rows that it owns."""
+
+    owners: int = 1
+    shift: int = 0  # indices that differ only in so many low bits have one owner
+
+    @property
+    def kernel(self) -> str:
+        return "scatter nest"
+
+    def describe(self, node: Node) -> str:
+        return f"{super().describe(node)}, rows dealt among {self.owners}"
+
+    def counts(self, node: Node) -> list[int]:
+        return [self.owners, *super().counts(node)]
+
+
 class ScanNest(Nest):
     @property
     def kernel(self) -> str:
@@ -62,11 +83,16 @@ class ScanNest(Nest):
         return f"{node.sizes[-1]} steps, {super().describe(node)}"
 
 
+class RunningNest(ScanNest):
+    """For a scan in the form of a Running, whose vectors may therefore run along time."""
+
+
 @dataclass(frozen=True)
 class RowsNest(Nest):
     """For Mode.ROWS: a unit finishes its rows while they are in the cache."""
 
     kept: tuple[Expr, ...] = ()  # costly values that a fold leaves on the stack for later passes
+    fetches_ahead: bool = False  # the last fold prefetches for the passes that follow it
 
     @property
     def kernel(self) -> str:

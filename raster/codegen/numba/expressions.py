@@ -32,6 +32,7 @@ class ExpressionPrinter:
         self.scopes = Scopes()
         self.words: list[Word] = []
         self.varying = axes_by_expr(node)
+        self.unrolled = nest.unrolled  # an axis whose coordinates are constants
         self.staged: dict[Expr, str] = {}  # loads that a tile serves, and how to read each
 
     def number(self, number: int, prefix: str = "n", key: Hashable = None) -> str:
@@ -52,7 +53,7 @@ class ExpressionPrinter:
         terms, stride = self.affine(access.strides, without)
         checks = []
         for lookup in access.lookups:
-            position = self._position(lookup)
+            position = self.position(lookup)
             terms.append(f"{position}[0] * {1 if lookup.stride == 1 else self.number(lookup.stride, 's')}")
             checks.append(f"{position}[1]")
         valid = " & ".join(checks) or "None"
@@ -78,7 +79,7 @@ class ExpressionPrinter:
         return terms, "0" if self.nest.inner is None else spelt.get(self.nest.inner, "0")
 
     def stride(self, axis: int, stride: int) -> str:
-        pays = axis in (self.nest.inner, self.nest.unrolled) and abs(stride) <= SHORT
+        pays = axis in (self.nest.inner, self.unrolled) and abs(stride) <= SHORT
         return str(stride) if pays else self.number(stride, "s")
 
     def _passed(self, word: Word) -> str:
@@ -110,7 +111,7 @@ class ExpressionPrinter:
                 return f"k.apply({QUOTED[op]}, {NAMES[args[0].dtype]!r}, {', '.join(map(self.value, args))})"
         raise AssertionError(f"a {type(expr).__name__} is printed by the nest, before what uses it")
 
-    def _position(self, lookup: Lookup) -> str:
+    def position(self, lookup: Lookup) -> str:
         """The name of a pair: the index as an int64, and whether it is inside the extent."""
         key = lookup._replace(stride=0)
         if found := self.scopes.find(key):

@@ -1,26 +1,33 @@
 """A launch as one kernel: a function for each distinct nest, and a table of words for each piece."""
 
 from collections.abc import Iterable, Mapping
+from math import prod
 
 from raster.codegen.kernel import ZERO, Kernel, Word, storage_word
+from raster.codegen.numba.boxes import BoxPrinter
 from raster.codegen.numba.patches import PatchPrinter
 from raster.codegen.numba.printer import NestPrinter
 from raster.codegen.numba.products import DotsPrinter, ProductPrinter
 from raster.codegen.numba.rows import RowsPrinter
-from raster.codegen.numba.scans import ScanPrinter
+from raster.codegen.numba.scans import RunningPrinter, ScanPrinter
+from raster.codegen.numba.scatters import OwnedPrinter
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
 from raster.plan.nests import narrowed, threads_for
+from raster.plan.nests_boxes import BoxNest
 from raster.plan.nests_products import DotsNest, ProductNest
-from raster.plan.nests_schedules import Nest, RowsNest, ScanNest
+from raster.plan.nests_schedules import Nest, OwnedNest, RowsNest, RunningNest, ScanNest
 from raster.plan.nodes import Node, Storage
 from raster.plan.windows.patches import PatchNest
 
 _PRINTERS: dict[type, type[NestPrinter]] = {
     Nest: NestPrinter,
+    BoxNest: BoxPrinter,
+    OwnedNest: OwnedPrinter,
     RowsNest: RowsPrinter,
     ScanNest: ScanPrinter,
+    RunningNest: RunningPrinter,
     ProductNest: ProductPrinter,
     DotsNest: DotsPrinter,
     PatchNest: PatchPrinter,
@@ -36,7 +43,8 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         return _whole_loop(launch, arena)
     tables: dict[str, list[list[Word]]] = {}
     work, units = 0, 1
-    for node, nest in launch.pieces:
+    # The largest piece streams a round's lines into the cache, where the edges beside it then find them.
+    for node, nest in sorted(launch.pieces, key=lambda piece: -prod(piece.node.sizes)):
         assert isinstance(nest, Nest)
         body, words = _printed(node, nest, arena)
         tables.setdefault(body, []).append(words)

@@ -8,10 +8,10 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.axes import picking
-from raster.plan.nests_accesses import axes_by_expr
+from raster.plan.nests_accesses import axes_by_expr, one_run
 from raster.plan.nodes import Expr, Index, Load, Node, Storage
 from raster.plan.products.recognise import product_of
-from raster.plan.windows.patches import PANEL_BYTES, PATCH_BYTES, SUMS_BYTES, PatchNest
+from raster.plan.windows.patches import PANEL_BYTES, PATCH_BYTES, SUMS_BYTES, PatchNest, panel_pitch
 from raster.plan.windows.sweeps import Sweep, as_swept, masks_along
 
 _MOST_UNROLLED = 11  # taps of a row
@@ -42,6 +42,7 @@ class PatchPrinter(NestPrinter):
         blocks = tuple(zip((self.filter, self.row, self.column), nest.patch, strict=False))
         whole = remap.node(node, sizes, folded=len(axes) - len(node.outer) - 2)
         super().__init__(whole, replace(nest, grid=grid, blocks=blocks, inner=self.column), arena)
+        self.exprs.unrolled = self.columns.tap
 
     def print(self) -> tuple[str, list[Word]]:
         patch, held, number = self.nest.patch, self.nest.held, self.exprs.number
@@ -162,14 +163,33 @@ class PatchPrinter(NestPrinter):
         return node.value
 
     @property
+    def _panel_row(self) -> str:
+        return f"row * {panel_pitch(self.nest.held.filters, self.dtype.itemsize)}"
+
+    @property
     def _in_panel(self) -> str:
         rows, columns = self.rows, self.columns
         term = f"((channel - first) * {rows.taps} + i{rows.tap}) * {columns.taps} + i{columns.tap}"
-        return f"({term}) * {self.nest.held.filters} + row"
+        return f"{self._panel_row} + {term}"
 
     def _stage_weights(self) -> None:
-        with self._terms(unrolled=False), self._filters():
-            self.scopes.add(f"panel.store({self.exprs.value(self.weight)}, {self._in_panel})")
+        """A vector at a time, where each filter's terms are one run of memory."""
+        axis = one_run(self.weight, self.node.sizes, self.fold_axes)
+        if axis is None:
+            with self._terms(unrolled=False), self._filters():
+                self.scopes.add(f"panel.store({self.exprs.value(self.weight)}, {self._in_panel})")
+            return
+        f, taps, nest = self.filter, self.rows.taps * self.columns.taps, self.nest
+        self._set(**{f"i{other}": "0" for other in self.fold_axes})
+        with (
+            self._along(axis, nest.held.lanes),
+            self.scopes.nested(f"for row in k.range(0, {nest.held.filters})", [f]),
+        ):
+            self._set(**{f"i{f}": f"k.least(top + row, hi{f} - 1)"})
+            vectors = f"k.vectors(first * {taps}, last * {taps}, {nest.held.lanes}, True)"
+            with self.scopes.nested(f"for i{axis}, lanes in {vectors}", self.fold_axes):
+                place = f"{self._panel_row} + i{axis} - first * {taps}"
+                self.scopes.add(f"panel.store({self.exprs.value(self.weight)}, {place}, 1, lanes)")
 
     def _multiply(self) -> None:
         assert self.fold

@@ -45,11 +45,22 @@ class NestPrinter:
         return self.exprs.number(self.node.sizes[axis], key=("size", axis))
 
     @contextmanager
-    def _units(self) -> Iterator[None]:
-        """A unit is one coordinate of most axes, and a block from `lo` to `hi` of the innermost."""
+    def _along(self, axis: int, lanes: int) -> Iterator[None]:
+        """Meanwhile vectors run along another axis."""
+        nest = self.nest
+        self.nest = self.exprs.nest = replace(nest, inner=axis, lanes=lanes, fixed=False)
+        yield
+        self.nest = self.exprs.nest = nest
+
+    @contextmanager
+    def _units(self, *extra: str) -> Iterator[None]:
+        """A unit is one coordinate of most axes, and a block from `lo` to `hi` of the innermost.
+
+        `extra` names the nest's first counts, where those are not of axes.
+        """
         grid, blocks = self.nest.grid, dict(self.nest.blocks)
         counts = ", ".join(self.exprs.number(count) for count in self.nest.counts(self.node))
-        names = ", ".join(f"b{axis}" if axis in blocks else f"i{axis}" for axis in grid)
+        names = ", ".join([*extra, *(f"b{axis}" if axis in blocks else f"i{axis}" for axis in grid)])
         header = f"for [{names}] in k.units([{counts}], share, shares)"
         inner = self.nest.inner
         if inner is not None and inner not in grid and inner not in self.fold_axes:
@@ -121,8 +132,11 @@ class NestPrinter:
         self.exprs.staged[load] = f"{tile}.load(({row}) * {pitch} + i{inner} - lo{inner}, 1, lanes, {valid})"
 
     @contextmanager
-    def _loops(self, axes: Sequence[int]) -> Iterator[None]:
-        """One statement for all but the inner axis, since Python nests only 20 blocks."""
+    def _loops(self, axes: Sequence[int], repeats: bool = False) -> Iterator[None]:
+        """One statement for all but the inner axis, since Python nests only 20 blocks.
+
+        With `repeats` the last vector steps back, and the mask `new` leaves out the lanes that it repeats.
+        """
         inner = self.nest.inner
         plain = [axis for axis in axes if axis != inner]
         with ExitStack() as loops:
@@ -130,7 +144,11 @@ class NestPrinter:
                 names, sizes = ", ".join(f"i{axis}" for axis in plain), ", ".join(map(self._size, plain))
                 box = f"k.box([{sizes}], {self.node.mode is Mode.ORDERED})"  # a long fold is cut into parts
                 loops.enter_context(self.scopes.nested(f"for [{names}] in {box}", plain))
-            if inner is not None and inner in axes:
+            if inner is not None and inner in axes and repeats:
+                size = self.node.sizes[inner] if self.nest.fixed else self._size(inner)
+                header = f"for i{inner}, lanes, new in k.covering({size}, {self.nest.lanes})"
+                loops.enter_context(self.scopes.nested(header, [inner]))
+            elif inner is not None and inner in axes:
                 ends = "" if self.nest.fixed else f"0, {self._size(inner)}"
                 loops.enter_context(self._vectors(inner, ends, overlap=False))
             yield
@@ -149,19 +167,50 @@ class NestPrinter:
         start = f"fixed_vectors({self.node.sizes[axis]}" if self.nest.fixed else f"vectors({ends}"
         return self.scopes.nested(f"for i{axis}, lanes in k.{start}, {self.nest.lanes}, {overlap})", [axis])
 
+    @property
+    def _covers(self) -> bool:
+        """Whether vectors run along a fold axis that is never shorter than they are, as axis 0 may be."""
+        return self.nest.inner in self.fold_axes and self.nest.inner != 0 and self.nest.lanes > 1
+
     def _fold_in_registers(self, fold: Fold) -> str:
         """Each lane folds for an element of its own or, along a fold axis, a part of the same element."""
         along = self.nest.inner in self.fold_axes
         lanes = "1" if self.nest.inner is None else "lanes"
         totals = self.scopes.define("t", f"k.buffer({NAMES[fold.dtype]!r}, {self.nest.lanes})", None)
         self.scopes.add(f"{totals}.store({self.exprs.value(fold.start)}, 0, 1, {self.nest.lanes})")
-        with self._loops(self.fold_axes):
-            self._accumulate(fold, totals, f"0, 1, {lanes}")
+        if self.nest.wide:
+            self._fold_several_rows(fold, totals)
+        else:
+            with self._loops(self.fold_axes, self._covers):
+                self._accumulate(fold, totals, f"0, 1, {lanes}")
         if along:
             return (
                 f"k.reduce({QUOTED[fold.op]}, {NAMES[fold.dtype]!r}, {totals}.load(0, 1, {self.nest.lanes}))"
             )
         return f"{totals}.load(0, 1, {lanes})"
+
+    def _fold_several_rows(self, fold: Fold, totals: str) -> None:
+        """A wide vector's spare lanes reach into the next row, so the last rows go singly."""
+        (*outer, last), columns, wide = self.fold_axes, self.nest.lanes, self.nest.wide
+        rows, name = wide // columns, repr(NAMES[fold.dtype])
+        together = self.exprs.number((self.node.sizes[last] - (wide % columns > 0)) // rows * rows)
+        parts = self.scopes.define("t", f"k.buffer({name}, {wide})", None)
+        self.scopes.add(f"{parts}.store({self.exprs.value(fold.start)}, 0, 1, {wide})")
+        with self._loops(outer):
+            for sums, lanes, steps in (
+                (parts, wide, f"0, {together}, {rows}"),
+                (totals, columns, f"{together}, {self._size(last)}"),
+            ):
+                with self.scopes.nested(f"for i{last} in k.range({steps})", [last]):
+                    self.scopes.add(f"lanes = {lanes}")
+                    self._accumulate(fold, sums, "0, 1, lanes")
+        spilt = self.scopes.define(
+            "t", f"k.buffer({name}, {wide})", None
+        )  # so that `parts` stays in registers
+        self.scopes.add(f"{spilt}.store({parts}.load(0, 1, {wide}), 0, 1, {wide})")
+        with self.scopes.nested(f"for n in k.range(0, {rows * columns}, {columns})"):
+            both = f"{totals}.load(0, 1, lanes), {spilt}.load(n, 1, lanes)"
+            self.scopes.add(f"{totals}.store(k.apply({QUOTED[fold.op]}, {name}, {both}), 0, 1, lanes)")
 
     def _fold_into_row(self, fold: Fold) -> str:
         """The fold axes go outside the inner one, so that memory is read in long runs, a few at a time."""
@@ -177,14 +226,18 @@ class NestPrinter:
             self.scopes.nested(f"for top in k.range(0, {size}, {rows})"),
             self._inner_loop(accumulating=True),
         ):
-            self.scopes.add(f"{held}.store({totals}.load({place}), 0, 1, lanes)")
+            # Summed apart, the few terms cost the large total only one rounding.
+            self.scopes.add(f"{held}.store({self.exprs.value(fold.start)}, 0, 1, lanes)")
             with self.scopes.nested(f"for i{last} in k.range(top, k.least(top + {rows}, {size}))", [last]):
                 self._accumulate(fold, held, "0, 1, lanes")
-            self.scopes.add(f"{totals}.store({held}.load(0, 1, lanes), {place})")
+            total = f"k.apply({QUOTED[fold.op]}, {name}, {totals}.load({place}), {held}.load(0, 1, lanes))"
+            self.scopes.add(f"{totals}.store({total}, {place})")
         return f"{totals}.load({place})"
 
     def _accumulate(self, fold: Fold, totals: str, place: str) -> None:
         body = self.exprs.value(fold.body)
+        if self._covers:
+            body = f"{body} if new is None else k.where(new, {body}, {self.exprs.value(fold.start)})"
         total = f"k.apply({QUOTED[fold.op]}, {NAMES[fold.dtype]!r}, {totals}.load({place}), {body})"
         self.scopes.add(f"{totals}.store({total}, {place})")
 

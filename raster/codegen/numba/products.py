@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 
 from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
@@ -38,14 +37,6 @@ class _BlockPrinter(NestPrinter):
         """Unrolled. Past the end of the unit, its last row is computed again."""
         rows = f"k.least(top + n, hi{self.m} - 1) for n in range({self.nest.height})"
         return self.scopes.nested(f"for row, i{self.m} in enumerate({rows})", [self.m])
-
-    @contextmanager
-    def _along_k(self, lanes: int) -> Iterator[None]:
-        """Meanwhile vectors run along the last fold axis."""
-        nest = self.nest
-        self.nest = self.exprs.nest = replace(nest, inner=self.k, lanes=lanes, fixed=False)
-        yield
-        self.nest = self.exprs.nest = nest
 
     def _store_result(self, place: str) -> None:
         self.scopes.define("v", f"results.load({place}, 1, lanes)", None, self.fold)
@@ -105,7 +96,7 @@ class ProductPrinter(_BlockPrinter):
         m, lanes = self.m, min(16, power_below(self.node.sizes[self.k]))
         with (
             self.scopes.nested(f"for i{m} in k.range(lo{m}, hi{m})", [m]),
-            self._along_k(lanes),
+            self._along(self.k, lanes),
             self._vectors(self.k, f"0, {self._size(self.k)}", overlap=True),
         ):
             self.scopes.add(f"widened.store({self.exprs.value(self.a)}, {self._in_widened}, 1, lanes)")
@@ -168,7 +159,7 @@ class DotsPrinter(_BlockPrinter):
         held, each = f"(row * {nest.width} + column) * {nest.terms}, 1", f"for column in range({nest.width})"
         with self._rows():
             self.scopes.add(f"{each}: held.store({self.exprs.value(self.start)}, {held}, {nest.terms})")
-        with self._along_k(nest.terms), self._loops(self.fold_axes):
+        with self._along(self.k, nest.terms), self._loops(self.fold_axes):
             self.scopes.add("bs = []")
             columns = f"[k.least(left + column, hi{n} - 1) {each}]"
             with self.scopes.nested(f"for i{n} in {columns}", [n]):

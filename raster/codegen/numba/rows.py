@@ -7,6 +7,7 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.exprs import varying_axes
+from raster.plan.nests_accesses import reads_destination
 from raster.plan.nests_schedules import RowsNest
 from raster.plan.nodes import Expr, Fold, Load, walk
 
@@ -21,23 +22,35 @@ class RowsPrinter(NestPrinter):
             for fold in self.node.folds:
                 self.scopes.define("v", self._fold_in_registers(fold), None, fold)
             if spreads:
-                with self._loops(self.fold_axes):
+                with self._loops(self.fold_axes, self._covers and not reads_destination(self.node)):
                     self._store()
             else:
                 self._store()
         return self.scopes.text(), self.exprs.words
 
     @contextmanager
-    def _loops(self, axes: Sequence[int]) -> Iterator[None]:
-        with super()._loops(axes):
+    def _loops(self, axes: Sequence[int], repeats: bool = False) -> Iterator[None]:
+        with super()._loops(axes, repeats):
             for expr, row in self._kept.items():
                 self.scopes.define("v", f"{row}.load(i{self.nest.inner}, 1, lanes)", None, expr)
             yield
 
     def _accumulate(self, fold: Fold, totals: str, place: str) -> None:
         super()._accumulate(fold, totals, place)
+        if fold is self.node.folds[-1] and self.nest.fetches_ahead:
+            self._prefetch_next_passes()
         for expr in self.nest.kept:
             if expr not in self._kept and expr in walk([fold]):
                 row = self.scopes.define("t", f"k.buffer({NAMES[expr.dtype]!r}, {self.nest.tile[1]})")
                 self.scopes.add(f"{row}.store({self.exprs.value(expr)}, i{self.nest.inner}, 1, lanes)")
                 self._kept[expr] = row
+
+    def _prefetch_next_passes(self) -> None:
+        """Memory would be idle in this pass, so fetch this row's destination and the next row's terms."""
+        inner, row, store = self.nest.inner, self.nest.grid[-1], self.node.store
+        assert inner is not None
+        later = (x._replace(offset=x.offset + x.strides[row]) for x in self.node.reads if x.strides[row])
+        for access in dict.fromkeys((store, *later)):
+            if access.strides[inner] == 1 and not (access.lookups or access.layout):
+                array, offset, _, _ = self.exprs.place(access)
+                self.scopes.add(f"{array}.prefetch_lanes({offset}, lanes)")

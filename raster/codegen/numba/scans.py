@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from raster.codegen.kernel import Word
+from raster.codegen.numba.expressions import QUOTED
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.nodes import Expr
 from raster.plan.scans.node import Output, Scan
+from raster.plan.scans.running import Running
 
 
 class ScanPrinter(NestPrinter):
@@ -67,3 +69,31 @@ class ScanPrinter(NestPrinter):
             array, offset, stride, _ = self.exprs.place(place.access)
             lanes = self.exprs.lanes(self.scopes.axes)
             self.scopes.add(f"{array}.store({self.exprs.value(value)}, {offset}, {stride}, {lanes})")
+
+
+class RunningPrinter(ScanPrinter):
+    """Each vector of terms is scanned within its register, and then joined to the state."""
+
+    def print(self) -> tuple[str, list[Word]]:
+        scan, time, fold = self.node, len(self.node.outer), Running.of(self.node).fold
+        (state,), (carry,) = scan.states, scan.recurrence.carries
+        op = f"{QUOTED[fold.op]}, {NAMES[fold.dtype]!r}"
+        identity = f"k.scalar({NAMES[fold.dtype]!r}, {hex(fold.start.bits)})"
+        with self._units():
+            self.scopes.add(f"held = k.buffer({NAMES[fold.dtype]!r}, 1)")
+            self.scopes.add(f"held.store({self.exprs.value(carry.start)}, 0)")
+            with self._vectors(time, f"0, {self._size(time)}", overlap=False):
+                terms = f"k.running({op}, {self.exprs.value(fold.body)}.spread(lanes), {identity})"
+                after = self.scopes.define("v", f"k.apply({op}, held.load(0), {terms})", None, carry.update)
+                self.scopes.define("v", f"k.shifted({after}, 1, held.load(0))", None, state)
+                for expr in scan.stepped:  # a store may replace what the step reads
+                    self.exprs.value(expr)
+                self._store_all(scan.recurrence.outputs)
+                self.scopes.add(f"held.store({after}.lane(lanes - 1), 0)")
+            if scan.recurrence.finals:
+                with self.scopes.nested(f"for i{time}, lanes in [(0, 1)]", [time]):
+                    self.scopes.define("v", "held.load(0)", None, state)
+                    self._store_all(scan.recurrence.finals)
+        if self.nest.uncached:
+            self.scopes.add("k.fence()")
+        return self.scopes.text(), self.exprs.words

@@ -15,6 +15,7 @@ from raster.plan.simplify import simplified
 
 _FEW_OUTPUTS = 4096  # whose epilogue is not worth a launch of its own
 _CHEAP_EPILOGUE, _TERMS_TO_AN_OP = 4, 32  # instructions; and the terms that a CPU folds in the time of one
+_LONG_RUN_BYTES, _MANY_RUNS, _CACHED_TERMS = 512, 16, 1 << 15  # on a CPU
 _GRANULE = 16  # elements: a GPU's runs of terms are multiples of it, which keeps their loads wide
 
 
@@ -25,6 +26,8 @@ def in_stages(node: Node, target: Target) -> list[Node]:
     on_cpu = target.kind == "cpu"
     if on_cpu and _finishes_slowly(node, target):
         return list(map(simplified, with_fold_spilt(node, "folds")))
+    if on_cpu and _has_short_runs(node):
+        return [stage for part in _last_axis_apart(node) for stage in in_stages(part, target)]
     if on_cpu:
         parts = ceil_div(node.fold_steps, choices.MAX_STEPS)
     else:
@@ -43,6 +46,33 @@ def _finishes_slowly(node: Node, target: Target) -> bool:
         return False
     best = next(iter(nests_products.candidates(node, target)))
     return isinstance(best, Nest) and best.inner is not None and best.inner >= len(node.outer)
+
+
+def _has_short_runs(node: Node) -> bool:
+    """Whether the last fold axis spans many short runs of memory, beside which lie other outputs' runs."""
+    loads = [expr.access for expr in walk(node.folds) if isinstance(expr, Load)]
+    if node.folded < 2 or len(loads) != 1 or loads[0].lookups or prod(node.sizes) < _CACHED_TERMS:
+        return False
+    (terms,), length = loads, node.sizes[-1]
+    run = length * abs(terms.strides[-1])
+    return (
+        run in map(abs, terms.strides[: len(node.outer)])
+        and 0 < run * terms.storage.dtype.itemsize < _LONG_RUN_BYTES
+        and node.fold_steps >= _MANY_RUNS * length
+    )
+
+
+def _last_axis_apart(node: Node) -> list[Node]:
+    """Simplified nodes that fold the other axes as the columns of long rows, and then the last."""
+    rank, last, (fold,) = len(node.outer), len(node.sizes) - 1, node.folds
+    (strides,) = (expr.access.strides for expr in walk([fold]) if isinstance(expr, Load))
+    kept = sorted([*range(rank), last], key=lambda axis: -abs(strides[axis]))
+    sums = temporary("partial folds", fold.dtype, [node.sizes[axis] for axis in kept])
+    axes, store = [*kept, *range(rank, last)], sums._replace(strides=sums.strides + (0,) * (last - rank))
+    sizes = tuple(node.sizes[axis] for axis in axes)
+    columns = Node(sizes, store, picking(axes).expr(fold), last - rank, Mode.DISTINCT, origins=node.origins)
+    in_order = picking(map(kept.index, sorted(kept))).access(sums)
+    return [simplified(columns), simplified(_final_fold(node, in_order, node.sizes[last]))]
 
 
 def in_parts(node: Node, parts: int, on_cpu: bool = False) -> list[Node]:

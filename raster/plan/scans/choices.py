@@ -51,6 +51,8 @@ def _on_cpu(scan: Scan, running: Running | None, target: Target) -> Iterator[Way
     few = prod(scan.outer) < _FEW_CPU_LINES and scan.count >= 16 * _CPU_BLOCK
     if running and scan.recurrence.outputs and few:
         yield in_blocks(running, _CPU_BLOCK)
+    if running and scan.recurrence.outputs and scan.store.strides[-1] in (1, -1):
+        yield [Piece(running.scan, nests.running_nest(running.scan, target))]
     yield from ([Piece(scan, nest)] for nest in nests.scan_candidates(scan, target))
 
 

@@ -20,7 +20,7 @@ from raster.plan.windows.sweeps import Sweep, Swept, as_swept
 PATCH_BYTES, SUMS_BYTES, PANEL_BYTES = 192 << 10, 128 << 10, 48 << 10  # on the stack
 _TILES = {64: ((8, 3), (6, 4), (12, 2)), 32: ((6, 2), (4, 3))}  # filters and vectors, by a vector's bytes
 _FEW_FILTERS, _MANY_FILTERS, _MANY_PIXELS = 4, 16, 48
-_WORTH_A_PANEL = 6  # tiles of pixels that share it
+_SHORT_SUM = 64
 _MOST_COLUMNS = 384
 _ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 _FILTER_BLOCKS = (1, 2, 4, 8, 16, 32)
@@ -76,8 +76,10 @@ def suits(product: Product) -> bool:
         return True
     loads = (expr.access for expr in walk([product.b.value]) if isinstance(expr, Load))
     in_rows = all(abs(x.strides[axis]) <= SHORT for x in loads for axis in product.n.numbers[-1:])
-    is_plain = product.node.folded == 1  # a product nest then gathers a transposed side faster
-    return (in_rows or not is_plain) and product.m.size >= _MANY_FILTERS and product.n.size >= _MANY_PIXELS
+    # A product nest gathers a transposed side faster, and stores short sums straight from its registers.
+    is_short = product.k.size <= _SHORT_SUM and prod(product.n.sizes[-1:]) >= _MANY_PIXELS
+    is_better_plain = product.node.folded == 1 and (is_short or not in_rows)
+    return not is_better_plain and product.m.size >= _MANY_FILTERS and product.n.size >= _MANY_PIXELS
 
 
 def candidates(product: Product, target: Target) -> list[PatchNest]:
@@ -98,7 +100,7 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
             inner=swept.columns.axis,
             lanes=_row_lanes(swept, tile),
             blocks=tuple((x.axis, n) for x, n in zip(sweeps, patch, strict=False) if x.axis is not None),
-            staged=staged and patch.span >= _WORTH_A_PANEL * tile.pixels,
+            staged=staged,
             held=tile,
             patch=patch,
         )
@@ -148,23 +150,24 @@ def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
     heights = {evenly(rows.size, most) for most in _ROWS}
     shares = {_rounded(-(-filters.size // blocks), tile.filters) for blocks in _FILTER_BLOCKS}
     room = (PATCH_BYTES if filters.size >= _FEW_FILTERS else _CACHED_BYTES) // itemsize
-    most = (
-        min(PANEL_BYTES // (tile.filters * rows.taps * columns.taps * itemsize), depth)
-        if has_panel
-        else depth
-    )
+    most = panel_pitch(tile.filters, itemsize) // (rows.taps * columns.taps) if has_panel else depth
     for share, height, width in combinations(shares, heights, widths):
         pitch = width + columns.halo
         span = _rounded((height - 1) * pitch + width, tile.pixels)
         # An odd number of vectors spreads the planes over the cache's sets.
         plane = (-(-(span + rows.halo * pitch + columns.halo) // tile.lanes) | 1) * tile.lanes
-        channels = min(max(room // (plane * sizes.phases), height == 1), most)
+        channels = min(max(room // (plane * sizes.phases), height == 1), most, depth)
         waiting = share if channels < depth else tile.filters  # sums wait there for the next channels
         if (
             0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES
             and waiting * span * itemsize <= SUMS_BYTES
         ):
             yield Patch(share, height, width, pitch, plane, span, evenly(depth, channels))
+
+
+def panel_pitch(filters: int, itemsize: int) -> int:
+    """The elements between two filters' weights. An odd number of lines spreads them over the cache."""
+    return (PANEL_BYTES // (filters * 64) - 1 | 1) * 64 // itemsize
 
 
 def evenly(size: int, most: int, unit: int = 1) -> int:

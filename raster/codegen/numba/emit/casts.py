@@ -3,12 +3,10 @@
 Between ops a value is held as it lies in memory: bool as a byte, and the 16-bit floats as their bits.
 """
 
-from functools import cache
-
 import numpy as np
-from numba.core.registry import cpu_target
 
-from raster.codegen.numba.emit.values import Value, greatest, isnan, least, select
+from raster.codegen.numba.emit import processor
+from raster.codegen.numba.emit.values import Value, greatest, isnan, least, llvm_type, select
 from raster.ir.dtypes import (
     BOOL,
     FLOAT16,
@@ -36,7 +34,7 @@ def unpack(x: Value, dtype: DType) -> Value:
     if is_bfloat16(dtype):
         return (x.to(UINT32) << 16).view(FLOAT32)
     if dtype == FLOAT16:
-        return x.view(FLOAT16).to(FLOAT32) if _converts_float16() else _from_float16(x)
+        return _widened(x) if processor.converts_float16() else _from_float16(x)
     return x
 
 
@@ -49,7 +47,7 @@ def pack(x: Value, dtype: DType) -> Value:
         rounded = bits + 0x7FFF + ((bits >> 16) & 1)
         return (select(isnan(x), bits | 0x400000, rounded) >> 16).to(UINT16)
     if dtype == FLOAT16:
-        return x.to(FLOAT16).view(UINT16) if _converts_float16() else _to_float16(x)
+        return x.to(FLOAT16).view(UINT16) if processor.converts_float16() else _to_float16(x)
     return x
 
 
@@ -88,11 +86,14 @@ def _float32_rounded_to_odd(x: Value) -> Value:
     return ((nearest.view(UINT32) - over.to(UINT32)) | (over | under).to(UINT32)).view(FLOAT32)
 
 
-@cache
-def _converts_float16() -> bool:
-    """Without the instructions, LLVM would call a run-time library that the process may not hold."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
+def _widened(half: Value) -> Value:
+    if half.lanes > 1 or not processor.has("f16c"):
+        return half.view(FLOAT16).to(FLOAT32)
+    # LLVM would load it into part of a register, and so wait for whatever last wrote the other parts.
+    whole = half.to(UINT32).view(FLOAT32).padded(4, 0)
+    whole = whole.call("llvm.arithmetic.fence.v4f32")
+    halves = half.made(half.builder.bitcast(whole.llvm, llvm_type(FLOAT16, 8)), FLOAT16)
+    return halves.part(0, 4).to(FLOAT32).call("llvm.arithmetic.fence.v4f32").lane(0)
 
 
 def _from_float16(half: Value) -> Value:

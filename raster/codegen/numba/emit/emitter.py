@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,24 @@ from llvmlite import ir
 from raster.codegen.kernel import ITERATION, STOP
 from raster.codegen.numba.emit.casts import convert, held_as, unpack
 from raster.codegen.numba.emit.control import Loop, Variable, counted, on_stack, when
-from raster.codegen.numba.emit.memory import Array, Number, UncachedArray
+from raster.codegen.numba.emit.memory import Array, HeapArray, Number, UncachedArray
 from raster.codegen.numba.emit.primitives import compute
-from raster.codegen.numba.emit.values import I64, Value, greatest, joined, least, llvm_type, ramp, select
-from raster.ir.dtypes import BOOL, INT64, UINT64, named
+from raster.codegen.numba.emit.values import (
+    I64,
+    Value,
+    greatest,
+    isnan,
+    joined,
+    least,
+    llvm_type,
+    ramp,
+    select,
+)
+from raster.ir.dtypes import BOOL, INT16, INT64, UINT64, named
+from raster.plan.arithmetic import power_above
 
 _FEW_LANES = 8
+_GOLDEN = 0x9E3779B1  # 2**32 over the golden ratio
 
 
 class Emitter:
@@ -65,7 +79,7 @@ class Emitter:
     def array(self, dtype: str, address: Value, uncached: bool = False) -> Array:
         held = held_as(named(dtype))
         pointer = self._builder.inttoptr(address.llvm, llvm_type(held).as_pointer())
-        return (UncachedArray if uncached else Array)(self._builder, pointer, held)
+        return (UncachedArray if uncached else HeapArray)(self._builder, pointer, held)
 
     def fence(self) -> None:
         """Let other threads see the uncached stores."""
@@ -182,6 +196,19 @@ class Emitter:
         if size > whole:
             yield self._number(whole), size - whole
 
+    def covering(self, size: Number, lanes: int) -> Iterator[tuple[Value, int, Value | None]]:
+        """Whole vectors over `0..size`, which is at least one long. The last may step back to end there.
+
+        Each comes with a mask of the lanes that are new, or None if all are.
+        """
+        last = self._number(size) - lanes
+        for i in self.range(0, last + 1, lanes):
+            yield i, lanes, None
+        left = size % lanes
+        if isinstance(left, Value) or left:
+            with when(self._number(left) > 0):
+                yield last, lanes, ramp(self._number(left).to(INT16), 1, lanes) >= lanes
+
     # Values, held as `casts` describes.
 
     def index(self, start: Number, stride: Number = 0, lanes: int = 1) -> Value:
@@ -204,13 +231,24 @@ class Emitter:
         return a.intrinsic("fmuladd", b, c) if a.dtype.kind == "f" else a * b + c
 
     def reduce(self, op: str, dtype: str, x: Value) -> Value:
+        if op not in ("minimum", "maximum"):
+            return _halved(partial(self.apply, op, dtype), x)
+        # An extreme may take a lane twice, and one look for NaN is cheaper than one at each step.
+        whole = x.shuffle(x, [min(n, x.lanes - 1) for n in range(power_above(x.lanes))]) if x.lanes > 1 else x
+        extreme = _halved(least if op == "minimum" else greatest, whole)
+        return select(isnan(x).any(), math.nan, extreme) if x.dtype.kind == "f" else extreme
+
+    def running(self, op: str, dtype: str, x: Value, identity: Value) -> Value:
+        """Each lane folded with all those before it."""
+        for power in range((x.lanes - 1).bit_length()):
+            x = self.apply(op, dtype, self.shifted(x, 1 << power, identity), x)
+        return x
+
+    def shifted(self, x: Value, distance: int, filler: Value) -> Value:
+        """The lanes moved up, with a scalar in those that they leave."""
         if x.lanes == 1:
-            return x
-        half = 1 << (x.lanes - 1).bit_length() - 1
-        parts = x.part(0, half), x.part(half, x.lanes)
-        if 2 * half == x.lanes:
-            return self.reduce(op, dtype, self.apply(op, dtype, *parts))
-        return self.apply(op, dtype, *(self.reduce(op, dtype, part) for part in parts))
+            return filler
+        return filler.spread(x.lanes).shuffle(x, range(x.lanes - distance, 2 * x.lanes - distance))
 
     def totals(self, vectors: Sequence[Value]) -> Value:
         """The sum of each, as the lanes of one vector. Their number and length are powers of two."""
@@ -228,6 +266,10 @@ class Emitter:
             position = select(position < 0, position + extent, position)
         return position, position.view(UINT64) < extent
 
+    def dealt(self, number: Value, count: Value) -> Value:
+        """Any number mixed into one of `0..count`, so that a regular series falls evenly."""
+        return ((number * _GOLDEN & 0xFFFFFFFF) * count) >> 32
+
     def report(self, record: Value, site: Value, index: Value, stray: Value) -> None:
         """Record the first stray lane's index, unless a fault is there already."""
         with when(stray.any(), likely=False):
@@ -241,6 +283,17 @@ class Emitter:
 
     def _number(self, number: Number) -> Value:
         return number if isinstance(number, Value) else Value.constant(self._builder, number)
+
+
+def _halved(combine: Callable[[Value, Value], Value], x: Value) -> Value:
+    """All the lanes combined into one."""
+    if x.lanes == 1:
+        return x
+    half = power_above(x.lanes) // 2
+    parts = x.part(0, half), x.part(half, x.lanes)
+    if 2 * half == x.lanes:
+        return _halved(combine, combine(*parts))
+    return combine(*(_halved(combine, part) for part in parts))
 
 
 def _advance(digits: Sequence[Variable], counts: Sequence[Value]) -> None:

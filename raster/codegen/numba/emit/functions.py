@@ -11,9 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from raster.codegen.numba.emit import processor
 from raster.codegen.numba.emit.control import Variable, when
-from raster.codegen.numba.emit.values import Operand, Value, greatest, least, select, together, vector_of
-from raster.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from raster.codegen.numba.emit.values import (
+    Operand,
+    Value,
+    greatest,
+    joined,
+    least,
+    select,
+    together,
+    vector_of,
+)
+from raster.ir.dtypes import FLOAT32, FLOAT64, INT16, INT32, INT64, DType
 
 
 class _Format(NamedTuple):
@@ -82,8 +92,15 @@ def _power_of_two(n: Value, dtype: DType) -> Value:
 
 
 def _scaled(x: Value, n: Value) -> Value:
-    """x * 2**n, in two steps so as to reach the subnormals and infinity."""
+    """x * 2**n, in two steps so as to reach the subnormals and infinity. AVX-512 gets the same in one."""
+    if x.dtype == FLOAT32 and x.lanes in (16, 32) and processor.has("avx512f"):
+        return joined([_scalef(x.part(i, i + 16), n.part(i, i + 16)) for i in range(0, x.lanes, 16)])
     return x * _power_of_two(n >> 1, x.dtype) * _power_of_two(n - (n >> 1), x.dtype)
+
+
+def _scalef(x: Value, n: Value) -> Value:
+    every_lane, usual_rounding = Value.constant(x.builder, -1, INT16), Value.constant(x.builder, 4, INT32)
+    return x.call("llvm.x86.avx512.mask.scalef.ps.512", n.to(FLOAT32), x, every_lane, usual_rounding)
 
 
 def _exp(x: Value) -> Value:

@@ -1,6 +1,7 @@
 """Loads and stores of whole vectors, at any stride."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from llvmlite import ir
@@ -8,6 +9,7 @@ from llvmlite import ir
 from raster.codegen.numba.emit.control import Variable, counted, on_stack, when
 from raster.codegen.numba.emit.values import I32, I64, Value, joined, least, llvm_type, ramp, vector_of
 from raster.ir.dtypes import INT64, DType
+from raster.plan.arithmetic import power_below
 
 Number = Value | int
 
@@ -80,41 +82,53 @@ class Array:
         for line in lines:
             self.builder.call(function, [self.builder.inttoptr(line.llvm, byte), *_TO_READ_SOON])
 
+    def prefetch_lanes(self, offset: Value, lanes: int) -> None:
+        """For a loop over a row's vectors, which thus reaches each line."""
+        for lane in range(0, lanes, _LINE_BYTES // self.dtype.itemsize):
+            self.prefetch(offset + lane)
+
     def transpose_from(
-        self, source: "Array", offset: Number, stride: Number, rows: Value, columns: Value, pitch: int
+        self,
+        source: "Array",
+        offset: Value,
+        starts: "Value | Array",
+        rows: Value,
+        columns: Value,
+        pitch: int,
+        height: int = 16,
     ) -> None:
-        """Fill `self[row * pitch + column]` from `source[offset + row + column * stride]`."""
-        side, zero = 16 // self.dtype.itemsize, self._number(0)
-        with self.builder.if_else(((rows >= side) & (columns >= 2 * side)).llvm) as (wide, narrow):
+        """Fill `self[row * pitch + column]` from `source[offset + row + start]`.
+
+        `starts` lists each column's start, or is the stride between them. Up to `height` rows go at once.
+        """
+        height, zero = min(height, 16 // self.dtype.itemsize), self._number(0)
+        width = 32 // self.dtype.itemsize
+
+        def start(column: Value) -> Value:
+            return starts.load(column) if isinstance(starts, Array) else column * starts
+
+        def runs(first: Value, row: Value) -> list[Value]:
+            if isinstance(starts, Array):
+                places = [row + start(first + n) for n in range(width)]
+            else:
+                places = list(accumulate([row + start(first), *[starts] * (width - 1)]))
+            return [source._read(source._at(place), height) for place in places]
+
+        with self.builder.if_else(((rows >= height) & (columns >= width)).llvm) as (wide, narrow):
             with wide:  # the last block each way steps back to end at the edge
-                for column in counted(zero, columns, 2 * side):
-                    column = least(column, columns - 2 * side)
-                    for row in counted(zero, rows, side):
-                        row = least(row, rows - side)
-                        block = source._transposed_block(column * stride + row + offset, stride, side)
+                for column in counted(zero, columns, width):
+                    column = least(column, columns - width)
+                    for n in counted(column + width, least(column + 2 * width, columns)):
+                        source.prefetch(offset + start(n), rows * self.dtype.itemsize)
+                    for row in counted(zero, rows, height):
+                        row = least(row, rows - height)
                         corner = row * pitch + column
-                        for number, vector in enumerate(block):
-                            self.store(vector, corner + number * pitch, 1, 2 * side)
+                        for number, vector in enumerate(_turned(runs(column, offset + row))):
+                            self.store(vector, corner + number * pitch, 1, width)
             with narrow:
                 for column in counted(zero, columns):
                     for row in counted(zero, rows):
-                        self.store(source.load(column * stride + row + offset), row * pitch + column)
-
-    def _transposed_block(self, offset: Value, stride: Number, side: int) -> list[Value]:
-        """Two squares of 16-byte rows, turned side by side, since shuffles are cheap within 16 bytes."""
-        runs = []
-        for _ in range(2 * side):
-            runs.append(self._read(self._at(offset), side))
-            offset += stride
-        vectors = [joined([runs[n], runs[n + side]]) for n in range(side)]
-        half = side // 2
-        low = [square + n // 2 + n % 2 * 2 * side for square in (0, side) for n in range(side)]
-        high = [n + half for n in low]
-        for _ in range(side.bit_length() - 1):  # that many perfect shuffles are a transpose
-            vectors = [
-                vectors[n].shuffle(vectors[n + half], zip_) for n in range(half) for zip_ in (low, high)
-            ]
-        return vectors
+                        self.store(source.load(offset + row + start(column)), row * pitch + column)
 
     def _picked(self, offset: Value, stride: int, lanes: int) -> Value:
         """The last load steps back, so that nothing beyond the last lane's element is read."""
@@ -150,7 +164,29 @@ class Array:
         self.builder.store(value.llvm, self.builder.bitcast(pointer, value.llvm.type.as_pointer()), align=1)
 
 
-class UncachedArray(Array):
+class HeapArray(Array):
+    """A vector of an awkward length is two that overlap, where LLVM would take it in three pieces or more.
+
+    On the stack that would keep the vector out of registers.
+    """
+
+    def _read(self, pointer: Any, lanes: int = 1) -> Value:
+        if lanes.bit_count() <= 2:
+            return super()._read(pointer, lanes)
+        half = power_below(lanes)
+        head, tail = (self._read(self.builder.gep(pointer, [I64(n)]), half) for n in (0, lanes - half))
+        return head.shuffle(tail, [*range(half), *range(3 * half - lanes, 2 * half)])
+
+    def _write(self, value: Value, pointer: Any) -> None:
+        if value.lanes.bit_count() <= 2:
+            super()._write(value, pointer)
+            return
+        half = power_below(value.lanes)
+        for n in (0, value.lanes - half):
+            super()._write(value.part(n, n + half), self.builder.gep(pointer, [I64(n)]))
+
+
+class UncachedArray(HeapArray):
     """Stores of whole vectors go around the cache, where they are aligned as the instruction demands."""
 
     def _write(self, value: Value, pointer: Any) -> None:
@@ -165,3 +201,19 @@ class UncachedArray(Array):
                 store.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
             with unaligned:
                 super()._write(value, pointer)
+
+
+def _turned(runs: Sequence[Value]) -> list[Value]:
+    """Lane 0 of each run, then lane 1 of each, and so on. Each such vector is 32 bytes.
+
+    They are two squares of 16-byte rows, turned side by side, since shuffles are cheap within 16 bytes.
+    """
+    side, height = len(runs) // 2, runs[0].lanes
+    runs = [run.padded(side, 0) for run in runs]
+    vectors = [joined([runs[n], runs[n + side]]) for n in range(side)]
+    half = side // 2
+    low = [square + n // 2 + n % 2 * 2 * side for square in (0, side) for n in range(side)]
+    high = [n + half for n in low]
+    for _ in range(side.bit_length() - 1):  # that many perfect shuffles are a transpose
+        vectors = [vectors[n].shuffle(vectors[n + half], zip_) for n in range(half) for zip_ in (low, high)]
+    return vectors[:height]

@@ -71,9 +71,11 @@ class Value:
         return self if self.lanes == 1 else self.made(self.builder.extract_element(self.llvm, I32(number)))
 
     def padded(self, lanes: int, filler: float) -> Value:
-        """For a scalar, or a vector that has so many lanes already."""
         if lanes == self.lanes:
             return self
+        if self.lanes > 1:
+            numbers = [min(n, self.lanes) for n in range(lanes)]
+            return self.shuffle(self.like(filler).spread(self.lanes), numbers)
         return self.made(self.builder.insert_element(self.like(filler).spread(lanes).llvm, self.llvm, I32(0)))
 
     def part(self, start: int, stop: int) -> Value:
@@ -114,10 +116,10 @@ class Value:
         return operands[0].call(f"llvm.{name}.{suffix}", *operands[1:])
 
     def call(self, symbol: str, *others: Value) -> Value:
-        module, kind = self.builder.module, self.llvm.type
+        module, kinds = self.builder.module, [x.llvm.type for x in (self, *others)]
         function = module.globals.get(symbol)
         if function is None:
-            function = ir.Function(module, ir.FunctionType(kind, [kind] * (1 + len(others))), symbol)
+            function = ir.Function(module, ir.FunctionType(kinds[0], kinds), symbol)
         return self.made(self.builder.call(function, [x.llvm for x in (self, *others)]))
 
     def _arithmetic(self, names: str, other: Operand) -> Value:

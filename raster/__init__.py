@@ -1,117 +1,126 @@
 """Strided copies and indexed loops on CUDA, Vulkan and the CPU."""
 
-from raster.devices.registry import devices
-from raster.errors import RasterError, UnsupportedError
-from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Unary
-from raster.ir.program import Loop, Program
-from raster.ir.views import Buffer, Iota, Lookup, View
-from raster.notation.jit import jit
-from raster.notation.loops import loop
-from raster.notation.primitives import astype, copy, matmul
-from raster.notation.scopes import label, untraced
-from raster.notation.tensor import Tensor, to_device
-from raster.ops.convolution import conv2d
-from raster.ops.creation import arange, empty, full, ones, zeros
-from raster.ops.elementwise import add, clip, subtract, where
-from raster.ops.images import depth_to_space, pack_nc4hw4, space_to_depth, unpack_nc4hw4, upsample_nearest2d
-from raster.ops.indexed import scatter, take, take_along_axis
-from raster.ops.joining import concat, repeat, roll, stack, tile
-from raster.ops.padding import pad
-from raster.ops.reductions import (
-    argmax,
-    argmin,
-    cumulative_prod,
-    cumulative_sum,
-    max,
-    mean,
-    min,
-    prod,
-    softmax,
-    sum,
-)
-from raster.ops.registered import register_op
-from raster.ops.table import (
-    abs,
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    erfc,
-    erfinv,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    fmod,
-    gelu,
-    gelu_tanh,
-    greater,
-    greater_equal,
-    hardswish,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    nextafter,
-    not_equal,
-    positive,
-    pow,
-    reciprocal,
-    relu,
-    remainder,
-    round,
-    round_half_away,
-    rsqrt,
-    sigmoid,
-    sign,
-    signbit,
-    silu,
-    sin,
-    sinh,
-    softplus,
-    sqrt,
-    square,
-    squared_difference,
-    tan,
-    tanh,
-    trunc,
-    trunc_divide,
-)
-from raster.ops.views import broadcast_to, flip, permute_dims, reshape, sliding_window_view, split
-from raster.runtime.executor import Executor, supports
-from raster.runtime.faults import synchronize
-from raster.runtime.memory import memory, release_memory
+from raster.plan.collector import collector_paused
+
+with collector_paused():
+    from raster.devices.registry import devices
+    from raster.errors import RasterError, UnsupportedError
+    from raster.ir.commands import Binary, Conv2d, MatMul, Region, Select, Unary
+    from raster.ir.program import Loop, Program
+    from raster.ir.views import Buffer, Iota, Lookup, View
+    from raster.notation.jit import jit
+    from raster.notation.loops import loop
+    from raster.notation.primitives import astype, copy, matmul
+    from raster.notation.scopes import label, untraced
+    from raster.notation.tensor import Tensor, to_device
+    from raster.ops.convolution import conv2d
+    from raster.ops.creation import arange, empty, full, ones, zeros
+    from raster.ops.elementwise import add, clip, subtract, where
+    from raster.ops.images import (
+        depth_to_space,
+        pack_nc4hw4,
+        space_to_depth,
+        unpack_nc4hw4,
+        upsample_nearest2d,
+    )
+    from raster.ops.indexed import scatter, take, take_along_axis
+    from raster.ops.joining import concat, repeat, roll, stack, tile
+    from raster.ops.padding import pad
+    from raster.ops.reductions import (
+        argmax,
+        argmin,
+        cumulative_prod,
+        cumulative_sum,
+        max,
+        mean,
+        min,
+        prod,
+        softmax,
+        sum,
+    )
+    from raster.ops.registered import register_op
+    from raster.ops.table import (
+        abs,
+        acos,
+        acosh,
+        asin,
+        asinh,
+        atan,
+        atan2,
+        atanh,
+        bitwise_and,
+        bitwise_invert,
+        bitwise_left_shift,
+        bitwise_or,
+        bitwise_right_shift,
+        bitwise_xor,
+        ceil,
+        copysign,
+        cos,
+        cosh,
+        divide,
+        equal,
+        erf,
+        erfc,
+        erfinv,
+        exp,
+        expm1,
+        floor,
+        floor_divide,
+        fmod,
+        gelu,
+        gelu_tanh,
+        greater,
+        greater_equal,
+        hardswish,
+        hypot,
+        isfinite,
+        isinf,
+        isnan,
+        less,
+        less_equal,
+        log,
+        log1p,
+        log2,
+        log10,
+        logaddexp,
+        logical_and,
+        logical_not,
+        logical_or,
+        logical_xor,
+        maximum,
+        minimum,
+        multiply,
+        negative,
+        nextafter,
+        not_equal,
+        positive,
+        pow,
+        reciprocal,
+        relu,
+        remainder,
+        round,
+        round_half_away,
+        rsqrt,
+        sigmoid,
+        sign,
+        signbit,
+        silu,
+        sin,
+        sinh,
+        softplus,
+        sqrt,
+        square,
+        squared_difference,
+        tan,
+        tanh,
+        trunc,
+        trunc_divide,
+    )
+    from raster.ops.views import broadcast_to, flip, permute_dims, reshape, sliding_window_view, split
+    from raster.runtime.executor import Executor, supports
+    from raster.runtime.faults import synchronize
+    from raster.runtime.memory import memory, release_memory
 
 __version__ = "0.1.0"
 

@@ -51,6 +51,7 @@ _GLSL_FILES = tuple(
 )
 _HARDWARE_HALF = frozenset({"float16", "rte16", "denorm16", "preserve16"})
 # For each feature: the type it concerns, and SPIR-V's capability and execution mode.
+_FLOAT_TYPE = re.compile(r"\b(?:f32|f64|float16_t)\b")
 _FLOAT_CONTROLS = {
     "denorm16": ("float16_t", 4464, 4459),  # DenormPreserve
     "rte16": ("float16_t", 4467, 4462),  # RoundingModeRTE
@@ -207,7 +208,7 @@ def library(target: Target, code: str) -> str:
 
 def _float_controls(target: Target, code: str) -> str:
     """The execution modes that forbid a driver to assume that every float is finite and every zero alike."""
-    used = set(re.findall(r"\b(?:f32|f64|float16_t)\b", code))
+    used = set(_FLOAT_TYPE.findall(code))
     return "".join(
         f"spirv_execution_mode(capabilities = [{capability}], {mode}, {feature[-2:]});\n"
         for feature, (name, capability, mode) in _FLOAT_CONTROLS.items()

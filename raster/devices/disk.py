@@ -17,6 +17,7 @@ from typing import NamedTuple
 from platformdirs import user_cache_dir
 
 from raster.errors import RasterValueError, UnsupportedError
+from raster.plan.collector import collector_paused
 
 KINDS = {
     "cubin": "CUDA kernels",
@@ -88,7 +89,9 @@ def compiled(
         key = (*key, _version(kind, compiler))
         if not fresh and (found := read(kind, key)) is not None:
             return found
-    write(kind, key, contents := compile())
+    with collector_paused():  # the first compilation imports the compiler
+        contents = compile()
+    write(kind, key, contents)
     return contents
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from raster.devices import kompute
 from raster.devices.base import Device
 from raster.errors import DeviceError, RasterMemoryError, RasterTypeError, RasterValueError, UnsupportedError
+from raster.plan.collector import collector_paused
 
 KINDS = ("cuda", "vulkan", "kompute", "cpu", "reference")  # best first
 HOSTS = ("cpu", "reference")  # these work on host memory in place
@@ -82,7 +83,7 @@ def open_device(name: str) -> Device:
         kind = "cpu"
     name = numbered(kind, index)
     if name not in _opened:
-        with _lock:
+        with _lock, collector_paused():
             if name not in _opened:
                 _opened[name] = import_module(f"raster.devices.{kind}").open(index)
                 _started.add(kind)

@@ -1,4 +1,4 @@
-"""Planning makes many objects that live until it ends, which Python's cycle collector would scan in vain."""
+"""Planning and importing make many lasting objects, which Python's cycle collector would scan in vain."""
 
 import gc
 import os
@@ -24,7 +24,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _resume_in_child() -> None:
-    """The thread that was planning is not there to do it."""
+    """The thread that paused it is not there to do it."""
     global _paused
     if _paused:
         gc.enable()

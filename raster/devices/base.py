@@ -1,21 +1,26 @@
 """What the runtime asks of a device."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
 from time import perf_counter
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.codegen.kernel import Kernel
-from raster.devices.stages import Launcher as Launcher
-from raster.devices.stages import Stage, load_program
 from raster.errors import UnsupportedError
-from raster.plan.facts import Target
 
+if TYPE_CHECKING:
+    from raster.codegen.kernel import Kernel
+    from raster.devices.stages import Stage
+    from raster.plan.facts import Target
+
+# Queues work, given the call's slots and a stream (CUDA's handle; other devices ignore it).
+Launcher = Callable[[list[int], int], None]
 Bytes = NDArray[np.uint8]  # flat and contiguous
 Step = Callable[[int], None]  # queues some launches on the stream that it is given
 
@@ -97,6 +102,8 @@ class Device(ABC):
 
     def load_program(self, stages: Sequence[Stage]) -> Launcher:
         """What queues all the stages, replaying those that the device can record."""
+        from raster.devices.stages import load_program  # which builds on this module
+
         return load_program(self, stages)
 
     def share_of_recording(self, kernel: Kernel) -> float:

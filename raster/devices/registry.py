@@ -17,7 +17,7 @@ HOSTS = ("cpu", "reference")  # these work on host memory in place
 ANY_MANAGER = "kp"  # where a kp tensor is, until a call has shown which manager it belongs to
 
 # Too slow for `import raster`, so opening a device imports them and a first call need not.
-_FOR_EVERY_CALL = ("raster.plan.planner", "raster.codegen.generate")
+_FOR_EVERY_CALL = ("plan.planner", "codegen.generate", "runtime.runner", "runtime.fastpath")
 
 _NAME = re.compile(r"(cuda|vulkan|kompute|cpu|reference)(?::([0-9]{1,4}))?")
 _MANAGED = "kompute@"  # and a number: the name of an application's own kp.Manager
@@ -88,7 +88,7 @@ def open_device(name: str) -> Device:
                 _opened[name] = import_module(f"raster.devices.{kind}").open(index)
                 _started.add(kind)
                 for module in _FOR_EVERY_CALL:
-                    import_module(module)
+                    import_module(f"raster.{module}")
     return _opened[name]
 
 

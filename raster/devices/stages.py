@@ -3,13 +3,11 @@
 A launcher here takes `slots[ITERATION]` as the number of its first iteration, and leaves it so.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from raster.codegen.kernel import ITERATION, PART, Kernel
-
-# Queues work, given the call's slots and a stream (CUDA's handle; other devices ignore it).
-Launcher = Callable[[list[int], int], None]
+from raster.devices.base import Launcher
 
 FEWEST_RECORDED = 8  # dispatches: fewer cost the host less one by one than a replay does
 

@@ -30,16 +30,10 @@ def operator(function: Callable[..., Any], name: str | None = None) -> Callable[
     """
     positional = function.__code__.co_varnames[: function.__code__.co_argcount]
     kinds = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
-    arrays = _converter(as_array, positional, {name for name in kinds if kinds[name] == "Array"})
+    arrays = {name for name in kinds if kinds[name] == "Array"}
     settings = {name for name in kinds if kinds[name] != "Array" and "Operand" not in kinds[name]}
-
-    @functools.wraps(function)
-    def record(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = arrays(args, kwargs)
-        return function(*args, **kwargs)
-
-    traced = record if "Array" in kinds.values() else function
-    calls = Calls(Tracer(record, name or f"rs.{function.__name__}", {}).recipe)
+    traced = _taking_arrays(function, _converter(as_array, positional, arrays)) if arrays else function
+    calls = Calls(Tracer(traced, name or f"rs.{function.__name__}", {}).recipe)
     fixed = _converter(_fixed, positional, settings)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -51,6 +45,15 @@ def operator(function: Callable[..., Any], name: str | None = None) -> Callable[
     public: Any = functools.wraps(function)(wrapper_with_settings if settings else wrapper)
     public.executor = lambda *args, **kwargs: calls.executor(*fixed(args, kwargs))
     return public  # type: ignore[no-any-return]
+
+
+def _taking_arrays(function: Callable[..., Any], convert: Any) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def record(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = convert(args, kwargs)
+        return function(*args, **kwargs)
+
+    return record
 
 
 def _converter(change: Callable[[Any], Any], positional: tuple[str, ...], names: set[str]) -> Any:

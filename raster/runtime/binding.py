@@ -15,10 +15,10 @@ from raster.runtime.keys import Path, array_paths, fetch
 from raster.runtime.kinds import TENSOR, Kind, describe
 from raster.runtime.memory import allocated
 from raster.runtime.operands import Operand, Shape
-from raster.runtime.runner import Observer, is_borrowed
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor
+    from raster.runtime.runner import Observer
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -58,6 +58,8 @@ class Binding:
     """A recipe, with the device and the kind of result that its key implies. It keeps none of the arrays."""
 
     def __init__(self, recipe: Recipe, args: Args, kwargs: Kwargs) -> None:
+        from raster.runtime.runner import is_borrowed  # slow to import; opening a device does it
+
         self.recipe, self.runner = recipe, recipe.executor._runner
         paths = list(array_paths(args, kwargs))
         arrays = [(_label(path), describe(fetch(args, kwargs, path), _label(path))) for path in paths]

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from raster.errors import RasterTypeError
 from raster.runtime.binding import Args, Binding, Kwargs, Recipe
 from raster.runtime.bounded import Bounded
-from raster.runtime.fastpath import Entries, Entry, entries
 from raster.runtime.keys import TRACED, Keys
 
 if TYPE_CHECKING:
     from raster.runtime.executor import Executor
+    from raster.runtime.fastpath import Entries, Entry
     from raster.runtime.profile import Profile
 
 _KEYS = 256  # kept for each function or executor
@@ -59,4 +59,6 @@ class Calls:
         if failure is not None:
             binding.gather(args, kwargs, binding.allocate())
             raise RasterTypeError(f"arguments must be arrays, scalars or hashable: {failure}") from failure
+        from raster.runtime.fastpath import entries  # slow to import; opening a device does it
+
         return self._known.remember(key, (binding, entries(binding, self._keys, args, kwargs, self._look_up)))

@@ -15,7 +15,6 @@ from raster.runtime.binding import Recipe
 from raster.runtime.calls import Calls
 from raster.runtime.immutable import immutable_whole, shared_copy
 from raster.runtime.keys import BUFFERS
-from raster.runtime.runner import Runner
 from raster.runtime.transfer import to_device
 
 if TYPE_CHECKING:
@@ -58,6 +57,8 @@ class Executor:
         device = device if isinstance(device, str) and device == "auto" else resolve(device)
         bound = _bind(program, {} if constants is None else constants, device)
         reduced = precision == "reduced"
+        from raster.runtime.runner import Runner  # slow to import; opening a device does it
+
         self._runner = Runner(program, device, bound, flag(deterministic, "deterministic"), reduced, tune)
         self._calls = Calls(self._recipe, BUFFERS)
 

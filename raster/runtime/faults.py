@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from raster.codegen.kernel import fault_site
 from raster.devices.base import FaultRecord
 from raster.devices.registry import open_device, open_gpus, resolve
 from raster.errors import RasterIndexError
@@ -17,6 +16,8 @@ _places: Bounded[int, str] = Bounded(1 << 16)
 
 
 def note_places(descriptions: Iterable[str]) -> None:
+    from raster.codegen.kernel import fault_site  # slow to import; opening a device does it
+
     for description in descriptions:
         _places.remember(fault_site(description), description)
 

@@ -1,8 +1,10 @@
 """Copies within a device and between devices."""
 
+from __future__ import annotations
+
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +21,9 @@ from raster.runtime.faults import faults_of
 from raster.runtime.images import image_allocator
 from raster.runtime.kinds import TENSOR, describe, supported_dtype
 from raster.runtime.operands import Operand, Shape, dense_strides, host_operand
-from raster.runtime.runner import Runner
+
+if TYPE_CHECKING:
+    from raster.runtime.runner import Runner
 
 
 def to_device(array: Any, device: str, storage: str = "buffer") -> DeviceArray:
@@ -124,5 +128,7 @@ def copy_within(dense: Operand, source: Operand) -> None:
 
 @lru_cache(maxsize=64)
 def _copier(shape: Shape, dtype: DType, device: str) -> Runner:
+    from raster.runtime.runner import Runner  # slow to import; opening a device does it
+
     destination, source = (Buffer(name, prod(shape), dtype) for name in ("destination", "source"))
     return Runner(Program([Region(destination.view(shape), source.view(shape))]), device, {}, False)

@@ -17,7 +17,6 @@ from typing import NamedTuple
 from platformdirs import user_cache_dir
 
 from raster.errors import RasterValueError, UnsupportedError
-from raster.plan.collector import collector_paused
 
 KINDS = {
     "cubin": "CUDA kernels",
@@ -89,9 +88,7 @@ def compiled(
         key = (*key, _version(kind, compiler))
         if not fresh and (found := read(kind, key)) is not None:
             return found
-    with collector_paused():  # the first compilation imports the compiler
-        contents = compile()
-    write(kind, key, contents)
+    write(kind, key, contents := compile())
     return contents
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from raster.devices import kompute
 from raster.devices.base import Device
 from raster.errors import DeviceError, RasterMemoryError, RasterTypeError, RasterValueError, UnsupportedError
-from raster.plan.collector import collector_paused
 
 KINDS = ("cuda", "vulkan", "kompute", "cpu", "reference")  # best first
 HOSTS = ("cpu", "reference")  # these work on host memory in place
@@ -83,7 +82,7 @@ def open_device(name: str) -> Device:
         kind = "cpu"
     name = numbered(kind, index)
     if name not in _opened:
-        with _lock, collector_paused():
+        with _lock:
             if name not in _opened:
                 _opened[name] = import_module(f"raster.devices.{kind}").open(index)
                 _started.add(kind)

@@ -170,6 +170,25 @@ SHORT_AXES = {
         "box nest",
         rs.Unary("negative", dense("y", (5, 9, 7, 6)), dense("x", (6, 7, 9, 5), "int8")[::-1].T),
     ),
+    "rows of five with a bias": (
+        "cells of",
+        rs.Binary(
+            "add", dense("y", (211, 5), "float16"), dense("x", (211, 5), "float16"), dense("b", (5,), "int8")
+        ),
+    ),
+    "two short axes, broadcast": (
+        "cells of",
+        rs.Binary(
+            "add",
+            dense("y", (3, 47, 3, 5), "uint8"),
+            dense("a", (47, 1, 5), "uint8"),
+            dense("b", (3, 1, 3, 1), "uint8"),
+        ),
+    ),
+    "short rows, backwards and apart": (
+        "cells of",
+        copy_of(dense("x", (7, 67, 5), "int16")[:, ::-1, 3:0:-1]),
+    ),
     "three columns": ("rows at a time", folded((2, 131, 3), (3, 0, 1), "maximum")),
     "four columns, twice over": ("rows at a time", folded((3, 5, 67, 4), (0, 4, 0, 1))),
     "short runs": ("2 launches", folded((70, 101, 5), (0, 1, 0))),

@@ -23,6 +23,7 @@ from raster.plan.nests_accesses import (
     staged_loads,
 )
 from raster.plan.nests_boxes import box_nest
+from raster.plan.nests_cells import cell_nest
 from raster.plan.nests_schedules import Nest, OwnedNest, RowsNest, RunningNest, ScanNest
 from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
 from raster.plan.scans.node import Scan
@@ -56,7 +57,7 @@ def candidates(node: Node, target: Target) -> list[Schedule]:
         return list(nests.rows())
     found = [*(nests.folds() if node.folds else nests.maps()), nests.scalar()]
     found = [nests.prefetching(nests.several_rows(nests.in_whole_rows(nest))) for nest in found]
-    return list(dict.fromkeys(filter(None, [box_nest(node, nests.work), nests.owned(found[0]), *found])))
+    return list(dict.fromkeys([*nests.better_than(found[0]), *found]))
 
 
 def scan_candidates(node: Node, target: Target) -> list[Nest]:
@@ -135,7 +136,14 @@ class _Nests:
             fixed=fixed,
         )
 
-    def owned(self, nest: Nest) -> OwnedNest | None:
+    def better_than(self, nest: Nest) -> Iterator[Nest]:
+        """The nests for what the general ones do slowly."""
+        node = self.node
+        weaves_well = nest.uncached or (nest.interleaved and not nest.fixed and node.sizes[-1] != 3)
+        cells = None if weaves_well else cell_nest(node, self.work, self.register_bytes)
+        return filter(None, (box_nest(node, self.work), cells, self._owned(nest)))
+
+    def _owned(self, nest: Nest) -> OwnedNest | None:
         """The nest with its looked-up rows dealt out, if it has too few units to share otherwise."""
         node, store, owners = self.node, self.node.store, self.threads // nest.units(self.node)
         if owners < 2 or nest.inner is None or nest.unrolled is not None or not is_row_scatter(node):

@@ -72,6 +72,23 @@ def looked_up_rows(node: Node, inner: int, along: int) -> list[Access]:
     ]
 
 
+def is_plain_map(node: Node) -> bool:
+    """Whether it only computes on strided sources, into dense rows that may be stored twice."""
+    return (
+        node.is_map
+        and node.guard is None
+        and node.store.strides[-1] == 1
+        and not reads_destination(node)
+        and not any(access.lookups or access.layout for access in node.accesses)
+        and not any(isinstance(expr, Index) for expr in node.exprs)
+    )
+
+
+def widest(node: Node) -> int:
+    """The bytes of its widest value."""
+    return max(expr.dtype.itemsize for expr in node.exprs)
+
+
 def is_row_scatter(node: Node) -> bool:
     """Whether each step of one ordered axis has one index, and meets only the steps with the same."""
     store = node.store

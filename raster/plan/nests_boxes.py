@@ -6,9 +6,9 @@ from math import prod
 
 from raster.ir.geometry import dense_strides
 from raster.plan.arithmetic import ceil_div, power_below
-from raster.plan.nests_accesses import SHORT, reads_destination
+from raster.plan.nests_accesses import SHORT, is_plain_map, widest
 from raster.plan.nests_schedules import Nest
-from raster.plan.nodes import Index, Node
+from raster.plan.nodes import Node
 
 _SIDE, _SIDE_BYTES = 256, 512  # a side of a box has at most so many elements, and so many bytes
 _LEAST_TILE = 512  # elements
@@ -44,19 +44,21 @@ class BoxNest(Nest):
 
 def box_nest(node: Node, work: int) -> BoxNest | None:
     """For a map of one plain source, where a tile of only two axes would have short sides."""
-    if len(node.sizes) < 3 or not _is_plain(node) or _two_axes_suffice(node):
+    if len(node.sizes) < 3 or len(node.reads) != 1 or not all(node.reads[0].strides):
+        return None
+    if not is_plain_map(node) or _two_axes_suffice(node):
         return None
     (source,), inner, cell = node.reads, len(node.sizes) - 1, _cell(node)
     itemsize, staged = source.storage.dtype.itemsize, not cell
     side = min(_SIDE, _SIDE_BYTES // itemsize) if staged else _SIDE_BYTES // itemsize
     rows, columns, lengths = _sides(node, side, cell)
-    if not rows or (len(cell) < 2 and max(len(rows), len(columns)) <= len(cell) + 1):
+    if not rows or max(len(rows), len(columns)) < 2 or rows == cell[-1:]:
         return None
     blocks = {x: length for x, length in lengths.items() if length < node.sizes[x] or _is_batch(node, x)}
     run = cell or _dense_end(node, columns)
     length = _length(run, lengths)
     fixed = len(cell) > 1 or (length <= _LONG and run[0] not in blocks)
-    lanes = length if len(cell) > 1 else _VECTOR_BYTES // _widest(node)
+    lanes = length if len(cell) > 1 else _VECTOR_BYTES // widest(node)
 
     def distance(axis: int) -> int:
         strides = (abs(access.strides[axis]) for access in (node.store, source))
@@ -79,19 +81,6 @@ def box_nest(node: Node, work: int) -> BoxNest | None:
     )
 
 
-def _is_plain(node: Node) -> bool:
-    return (
-        node.is_map
-        and len(node.reads) == 1
-        and node.guard is None
-        and not reads_destination(node)
-        and node.store.strides[-1] == 1
-        and not any(access.lookups or access.layout for access in node.accesses)
-        and not any(isinstance(expr, Index) for expr in node.exprs)
-        and all(node.reads[0].strides)
-    )
-
-
 def _two_axes_suffice(node: Node) -> bool:
     """Whether the two arrays' inner axes are both long, or a long one is only shuffled with a tiny one."""
     sizes, strides, itemsize = node.sizes, node.reads[0].strides, node.reads[0].storage.dtype.itemsize
@@ -107,10 +96,6 @@ def _two_axes_suffice(node: Node) -> bool:
     return min(inner, across) * itemsize >= _VECTOR_BYTES and inner * across >= _LEAST_TILE
 
 
-def _widest(node: Node) -> int:
-    return max(expr.dtype.itemsize for expr in node.exprs)
-
-
 def _is_batch(node: Node, axis: int) -> bool:
     """Whether it is outermost in both arrays. Its size must then not choose the kernel."""
     strides = node.reads[0].strides
@@ -124,7 +109,7 @@ def _cell(node: Node) -> Axes:
         return (rank - 1,)
     for first in reversed(range(1, rank - 1)):
         axes = tuple(range(first, rank))
-        if prod(node.sizes[first:]) * _widest(node) > _CELL_BYTES:
+        if prod(node.sizes[first:]) * widest(node) > _CELL_BYTES:
             break
         in_source = sorted(axes, key=source.strides.__getitem__, reverse=True)
         dense = dense_strides([node.sizes[axis] for axis in in_source])

@@ -10,6 +10,7 @@ from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.limits import mostly_idle
 from raster.plan.nests_boxes import BoxNest
+from raster.plan.nests_cells import CellNest
 from raster.plan.nests_products import DotsNest, ProductNest, nest_candidates
 from raster.plan.nests_schedules import Nest, OwnedNest
 from raster.plan.nodes import Node, Repeat
@@ -53,7 +54,7 @@ def _for_slices(node: Node, slices: int, target: Target) -> list[Schedule]:
     return [
         replace(nest, fixed=False, wide=0) if isinstance(nest, Nest) and nest.inner == 0 else nest
         for nest in (blocks.get(type(nest), nest) for nest in typical)
-        if not isinstance(nest, BoxNest)
+        if not isinstance(nest, BoxNest | CellNest)
     ]
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import product
 from math import prod
 
 from raster.codegen.kernel import Word
+from raster.codegen.numba.cells import load_cell
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.nests_boxes import BoxNest
@@ -32,7 +32,8 @@ class BoxPrinter(NestPrinter):
                 self._prefetch_box()
             with self._ranges([axis for axis in box if axis not in nest.run]), self._run():
                 if len(nest.run) > 1 and not nest.staged:
-                    self._load_shuffled()
+                    cell = {axis: self.node.sizes[axis] for axis in nest.run}
+                    load_cell(self.exprs, self.node.reads[0], cell, nest.lanes)
                 self._store()
         return self.scopes.text(), self.exprs.words
 
@@ -60,14 +61,6 @@ class BoxPrinter(NestPrinter):
             start = f"vectors(lo{first} * {inside}, hi{first} * {inside}"
         with self.scopes.nested(f"for i{nest.inner}, lanes in k.{start}, {nest.lanes}, True)", nest.run):
             yield
-
-    def _load_shuffled(self) -> None:
-        (source,), run = self.node.reads, self.nest.run
-        points = product(*(range(self.node.sizes[axis]) for axis in run))
-        order = [sum(i * source.strides[axis] for i, axis in zip(x, run, strict=True)) for x in points]
-        array, offset = self._corner(source, run)
-        cell = self.scopes.define("v", f"{array}.load({offset}, 1, lanes)", None)
-        self.scopes.define("v", f"{cell}.shuffle({cell}, {order})", None, Load(source))
 
     def _corner(self, access: Access, axes: Sequence[int]) -> tuple[str, str]:
         """The array, and the offset with the coordinates of these axes taken as 0."""

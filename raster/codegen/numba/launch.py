@@ -5,6 +5,7 @@ from math import prod
 
 from raster.codegen.kernel import ZERO, Kernel, Word, storage_word
 from raster.codegen.numba.boxes import BoxPrinter
+from raster.codegen.numba.cells import CellPrinter
 from raster.codegen.numba.patches import PatchPrinter
 from raster.codegen.numba.printer import NestPrinter
 from raster.codegen.numba.products import DotsPrinter, ProductPrinter
@@ -16,6 +17,7 @@ from raster.plan.facts import Target
 from raster.plan.launches import Launch
 from raster.plan.nests import narrowed, threads_for
 from raster.plan.nests_boxes import BoxNest
+from raster.plan.nests_cells import CellNest
 from raster.plan.nests_products import DotsNest, ProductNest
 from raster.plan.nests_schedules import Nest, OwnedNest, RowsNest, RunningNest, ScanNest
 from raster.plan.nodes import Node, Storage
@@ -24,6 +26,7 @@ from raster.plan.windows.patches import PatchNest
 _PRINTERS: dict[type, type[NestPrinter]] = {
     Nest: NestPrinter,
     BoxNest: BoxPrinter,
+    CellNest: CellPrinter,
     OwnedNest: OwnedPrinter,
     RowsNest: RowsPrinter,
     ScanNest: ScanPrinter,

@@ -26,8 +26,8 @@ from raster.devices.cpu.objects import Code
 from raster.devices.registry import open_device
 from raster.devices.vulkan import threads
 from raster.ir.program import as_program
-from raster.plan import nests, nests_boxes, nests_loops
 from raster.plan.facts import Options, Target
+from raster.plan.nests import boxes, loops, machine, maps, vectors
 from raster.plan.planner import make_plan
 from raster.runtime.binding import Binding
 
@@ -137,13 +137,14 @@ def three_threads(monkeypatch):
     """Small arrays are then cut, shared and stored as large ones are."""
     device = open_device("cpu")
     monkeypatch.setattr(device, "target", replace(device.target, processors=3))
-    for name in ("_WORK_A_THREAD", "_UNCACHED_BYTES", "_CACHE_A_THREAD"):
-        monkeypatch.setattr(nests, name, 1)
-    for name in ("_BLOCK", "_TILE_SIDE"):
-        monkeypatch.setattr(nests, name, 64)
-    monkeypatch.setattr(nests_boxes, "_SIDE", 48)
+    monkeypatch.setattr(machine, "_WORK_A_THREAD", 1)
+    for name in ("_UNCACHED_BYTES", "_CACHE_A_THREAD"):
+        monkeypatch.setattr(vectors, name, 1)
+    monkeypatch.setattr(vectors, "_BLOCK", 64)
+    monkeypatch.setattr(maps, "_TILE_SIDE", 64)
+    monkeypatch.setattr(boxes, "_SIDE", 48)
     monkeypatch.setattr("raster.codegen.numba.launch._LEAST_SHARE", 1)
-    monkeypatch.setattr(nests, "_TILE_BYTES", 16 << 10)
+    monkeypatch.setattr(maps, "_TILE_BYTES", 16 << 10)
 
 
 @pytest.mark.parametrize("name", RAGGED)
@@ -207,7 +208,7 @@ SHORT_AXES = {
 
 @pytest.mark.parametrize("name", SHORT_AXES)
 def test_short_axes_get_a_nest_of_their_own(three_threads, monkeypatch, name):
-    monkeypatch.setattr(nests, "_BLOCK", 4096)
+    monkeypatch.setattr(vectors, "_BLOCK", 4096)
     words, program = SHORT_AXES[name]
     assert words in str(make_plan(as_program(program), open_device("cpu").target))
     check(program, arrays_for(program), "cpu")
@@ -423,7 +424,7 @@ def test_only_a_long_call_takes_a_thread_to_watch_it(three_threads, monkeypatch)
 
 
 def test_many_launches_are_one_call(three_threads, monkeypatch):
-    monkeypatch.setattr(nests_loops, "_MAX_NODES", 0)
+    monkeypatch.setattr(loops, "_MAX_NODES", 0)
     calls, launcher = [], crew.launcher
 
     def counting(steps):

@@ -8,9 +8,9 @@ from product_cases import check_candidates, inputs, product
 from window_cases import layer, random_layer
 
 from raster.devices.registry import open_device
-from raster.plan.nests import WIDE_VECTORS
+from raster.plan.nests.machine import WIDE_VECTORS
+from raster.plan.nests.patches import PatchNest
 from raster.plan.planner import make_plan
-from raster.plan.windows.patches import PatchNest
 
 LAYERS = {
     "3x3": layer("float32", (2, 5, 9, 21), 13, 3, padding=1, groups=1, then="clamp"),

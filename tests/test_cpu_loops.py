@@ -12,9 +12,9 @@ from scan_cases import arrays_for, rows, view
 import raster as rs
 from raster.devices.registry import open_device
 from raster.ir.program import as_program
-from raster.plan import nests, nests_loops
 from raster.plan.facts import Options, Target
-from raster.plan.nests_products import BLAS
+from raster.plan.nests import loops, machine
+from raster.plan.nests.products import BLAS
 from raster.plan.planner import make_plan
 
 CPU = Target("cpu", processors=3)
@@ -25,8 +25,8 @@ def target(monkeypatch):
     """Three threads, which even a small loop is worth, and NumPy's library."""
     cpu = open_device("cpu")
     monkeypatch.setattr(cpu, "target", replace(cpu.target, processors=3, features=CPU.features | {BLAS}))
-    monkeypatch.setattr(nests, "_WORK_A_THREAD", 1)
-    monkeypatch.setattr(nests_loops, "_SMALL", 1)
+    monkeypatch.setattr(machine, "_WORK_A_THREAD", 1)
+    monkeypatch.setattr(loops, "_SMALL", 1)
     return cpu.target
 
 
@@ -101,7 +101,7 @@ BLOCKS = {
 }
 
 
-@pytest.mark.parametrize("features", [set(), {nests.WIDE_VECTORS}], ids=["narrow", "wide"])
+@pytest.mark.parametrize("features", [set(), {machine.WIDE_VECTORS}], ids=["narrow", "wide"])
 @pytest.mark.parametrize("name", BLOCKS)
 def test_blocks_of_sums_with_the_vectors_of_any_processor(name, features, target, monkeypatch):
     kernel, program = BLOCKS[name]
@@ -128,7 +128,7 @@ def test_only_large_plain_products_go_to_the_library(target):
 
     large = product("float32", 256, 256, 256)
     assert kernel(large) == "blas"
-    wide = replace(target, features=target.features | {nests.WIDE_VECTORS})
+    wide = replace(target, features=target.features | {machine.WIDE_VECTORS})
     assert "blas" not in str(make_plan(large, wide))
     assert kernel(large, deterministic=True) == "patch nest"
     assert kernel(product("float32", 16, 16, 16, batch=(999,))) == "product nest"

@@ -19,5 +19,5 @@ The passes, in order:
     arena                       one allocation for all scratch
 
 Kernel families are maps/, folds/, products/, convolutions/ and windows/, with `lanes` for their vector
-widths. The CPU's are in `nests` and the modules named after it.
+widths. The CPU's are in nests/.
 """

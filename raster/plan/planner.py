@@ -10,7 +10,7 @@ from raster.errors import UnsupportedError
 from raster.ir.custom import expanded
 from raster.ir.dtypes import FLOAT64
 from raster.ir.program import Loop, Program, place
-from raster.plan import launches, nests_products
+from raster.plan import launches
 from raster.plan.alike import OnceForAlike
 from raster.plan.arena import lay_out_arena
 from raster.plan.collector import collector_paused
@@ -23,7 +23,8 @@ from raster.plan.fusion.rows import in_row_chains
 from raster.plan.loops.batching import LoweredLoop, plan_loop
 from raster.plan.loops.liveness import inherited
 from raster.plan.lowering.commands import Bindings, Lowering
-from raster.plan.nests_loops import in_one_kernel
+from raster.plan.nests.loops import in_one_kernel
+from raster.plan.nests.products import BLAS
 from raster.plan.nodes import Apply, Node, Repeat, Storage
 from raster.plan.onto_images import onto_images
 from raster.plan.overlap import forget_answers
@@ -72,9 +73,9 @@ def make_plan(
 
 def _without_barred_libraries(target: Target, options: Options) -> Target:
     if not options.libraries:
-        return replace(target, features=target.features - {cublas.FEATURE, nests_products.BLAS})
+        return replace(target, features=target.features - {cublas.FEATURE, BLAS})
     if options.deterministic:  # a BLAS may share out its sums as threads come free
-        return replace(target, features=target.features - {nests_products.BLAS})
+        return replace(target, features=target.features - {BLAS})
     return target
 
 

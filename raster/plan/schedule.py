@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from raster.plan import nests_products
 from raster.plan.alike import OnceForAlike
 from raster.plan.decisions import decide, position
 from raster.plan.facts import Options, Target
@@ -11,6 +10,7 @@ from raster.plan.folds import choices as folds
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.maps import choices as maps
 from raster.plan.maps.sharing import independent_groups, shared_launch
+from raster.plan.nests import products as nests
 from raster.plan.nodes import Node
 from raster.plan.products import choices as product_choices
 from raster.plan.windows import blocks as window_blocks
@@ -19,7 +19,7 @@ from raster.plan.windows import blocks as window_blocks
 def candidates(node: Node, target: Target) -> Iterable[Schedule]:
     """The ways to run a simplified node, best first."""
     if target.kind == "cpu":
-        return nests_products.candidates(node, target)
+        return nests.candidates(node, target)
     if node.is_map:
         return maps.candidates(node, target)
     general = product_choices.candidates(node, target, others=folds.candidates(node, target))

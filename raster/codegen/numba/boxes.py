@@ -8,7 +8,7 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.cells import load_cell
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
-from raster.plan.nests_boxes import BoxNest
+from raster.plan.nests.boxes import BoxNest
 from raster.plan.nodes import Access, Load
 
 

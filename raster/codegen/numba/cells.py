@@ -7,7 +7,7 @@ from math import prod
 from raster.codegen.kernel import Word
 from raster.codegen.numba.expressions import ExpressionPrinter
 from raster.codegen.numba.printer import NestPrinter
-from raster.plan.nests_cells import CellNest
+from raster.plan.nests.cells import CellNest
 from raster.plan.nodes import Access, Load
 
 

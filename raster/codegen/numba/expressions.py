@@ -7,8 +7,8 @@ from raster.codegen.kernel import FAULTS, ZERO, Word, fault_site, storage_word
 from raster.codegen.numba.scopes import Axes, Scopes
 from raster.ir.dtypes import NAMES
 from raster.ir.ops import OPS
-from raster.plan.nests_accesses import SHORT, axes_by_expr, moving_axes
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests.accesses import SHORT, axes_by_expr, moving_axes
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, Node, Storage
 
 # The table's own spelling: a caller's name may be a subclass of str, such as NumPy's, with another repr.

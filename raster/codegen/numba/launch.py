@@ -15,13 +15,14 @@ from raster.codegen.numba.scatters import OwnedPrinter
 from raster.plan.axes import picking
 from raster.plan.facts import Target
 from raster.plan.launches import Launch
-from raster.plan.nests import narrowed, threads_for
-from raster.plan.nests_boxes import BoxNest
-from raster.plan.nests_cells import CellNest
-from raster.plan.nests_products import DotsNest, ProductNest
-from raster.plan.nests_schedules import Nest, OwnedNest, RowsNest, RunningNest, ScanNest
+from raster.plan.nests.boxes import BoxNest
+from raster.plan.nests.cells import CellNest
+from raster.plan.nests.folds import narrowed
+from raster.plan.nests.machine import threads_for
+from raster.plan.nests.patches import PatchNest
+from raster.plan.nests.products import DotsNest, ProductNest
+from raster.plan.nests.schedules import Nest, OwnedNest, RowsNest, RunningNest, ScanNest
 from raster.plan.nodes import Node, Storage
-from raster.plan.windows.patches import PatchNest
 
 _PRINTERS: dict[type, type[NestPrinter]] = {
     Nest: NestPrinter,

@@ -8,10 +8,10 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.axes import picking
-from raster.plan.nests_accesses import axes_by_expr, one_run
+from raster.plan.nests.accesses import axes_by_expr, one_run
+from raster.plan.nests.patches import PANEL_BYTES, PATCH_BYTES, SUMS_BYTES, PatchNest, panel_pitch
 from raster.plan.nodes import Expr, Index, Load, Node, Storage
 from raster.plan.products.recognise import product_of
-from raster.plan.windows.patches import PANEL_BYTES, PATCH_BYTES, SUMS_BYTES, PatchNest, panel_pitch
 from raster.plan.windows.sweeps import Sweep, as_swept, masks_along
 
 _MOST_UNROLLED = 11  # taps of a row

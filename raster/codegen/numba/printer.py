@@ -8,8 +8,8 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.expressions import QUOTED, ExpressionPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.axes import picking
-from raster.plan.nests_accesses import axes_by_expr, looked_up_rows, reads_destination, staged_loads
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests.accesses import axes_by_expr, looked_up_rows, reads_destination, staged_loads
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Fold, Load, Mode, Node, Storage, walk
 
 

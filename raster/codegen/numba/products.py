@@ -8,9 +8,9 @@ from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.arithmetic import power_below
 from raster.plan.exprs import cast
-from raster.plan.nests_accesses import reads_destination
-from raster.plan.nests_products import DotsNest, ProductNest
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests.accesses import reads_destination
+from raster.plan.nests.products import DotsNest, ProductNest
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Expr, Node, Storage
 from raster.plan.products.recognise import product_of
 

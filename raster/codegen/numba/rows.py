@@ -7,8 +7,8 @@ from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
 from raster.ir.dtypes import NAMES
 from raster.plan.exprs import varying_axes
-from raster.plan.nests_accesses import reads_destination
-from raster.plan.nests_schedules import RowsNest
+from raster.plan.nests.accesses import reads_destination
+from raster.plan.nests.schedules import RowsNest
 from raster.plan.nodes import Expr, Fold, Load, walk
 
 

@@ -2,7 +2,7 @@
 
 from raster.codegen.kernel import Word
 from raster.codegen.numba.printer import NestPrinter
-from raster.plan.nests_schedules import OwnedNest
+from raster.plan.nests.schedules import OwnedNest
 
 _BATCH = 4096  # indices that are sifted at once
 _AHEAD = 8  # rows

@@ -20,8 +20,8 @@ from raster.devices.cpu.crew import Step, crew
 from raster.devices.stages import Stage
 from raster.errors import RasterValueError
 from raster.plan.facts import Target
-from raster.plan.nests import WIDE_VECTORS
-from raster.plan.nests_products import BLAS
+from raster.plan.nests.machine import WIDE_VECTORS
+from raster.plan.nests.products import BLAS
 
 _KEPT_KERNELS = 1024
 _MOST_STEPS = 1024  # in one call of the crew

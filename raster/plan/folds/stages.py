@@ -2,13 +2,13 @@
 
 from math import prod
 
-from raster.plan import nests_products
 from raster.plan.arithmetic import ceil_div
 from raster.plan.axes import Remap, picking, reordered
 from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.folds import choices, reductions
-from raster.plan.nests import Nest
+from raster.plan.nests import products as nests
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node, walk
 from raster.plan.scratch import temporary, with_fold_spilt
 from raster.plan.simplify import simplified
@@ -44,7 +44,7 @@ def _finishes_slowly(node: Node, target: Target) -> bool:
         return False
     if prod(node.outer) < _FEW_OUTPUTS:
         return False
-    best = next(iter(nests_products.candidates(node, target)))
+    best = next(iter(nests.candidates(node, target)))
     return isinstance(best, Nest) and best.inner is not None and best.inner >= len(node.outer)
 
 

@@ -9,13 +9,13 @@ from math import prod
 
 from raster.ir.dtypes import FLOAT32, is_float
 from raster.ir.geometry import dense_strides
-from raster.plan import nests
 from raster.plan.axes import Remap, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
 from raster.plan.exprs import addressing, apply, cast, constant, varying_axes, where
 from raster.plan.facts import Target
 from raster.plan.folds.reductions import resident
 from raster.plan.fusion.fuse import is_allowed
+from raster.plan.nests import general as nests
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter
 from raster.plan.overlap import colliding_axes, footprint, meet, stores_collide
 from raster.plan.products.recognise import as_product

@@ -11,7 +11,7 @@ from math import prod
 from raster.plan.constants.derived import is_constant
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, by_stride
-from raster.plan.nests_products import is_for_blas
+from raster.plan.nests.products import is_for_blas
 from raster.plan.nodes import Expr, Load, Node
 from raster.plan.products import cublas, direct, tensor_cores, tiles
 from raster.plan.products.precision import unrounded

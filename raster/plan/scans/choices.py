@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
 
-from raster.plan import nests
 from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece
+from raster.plan.nests.scans import ScanNests
 from raster.plan.nodes import Node
 from raster.plan.scans import schedules
 from raster.plan.scans.node import Scan
@@ -52,8 +52,8 @@ def _on_cpu(scan: Scan, running: Running | None, target: Target) -> Iterator[Way
     if running and scan.recurrence.outputs and few:
         yield in_blocks(running, _CPU_BLOCK)
     if running and scan.recurrence.outputs and scan.store.strides[-1] in (1, -1):
-        yield [Piece(running.scan, nests.running_nest(running.scan, target))]
-    yield from ([Piece(scan, nest)] for nest in nests.scan_candidates(scan, target))
+        yield [Piece(running.scan, ScanNests(running.scan, target).running())]
+    yield from ([Piece(scan, nest)] for nest in ScanNests(scan, target).ranked())
 
 
 def _on_gpu(scan: Scan, running: Running | None, target: Target, options: Options) -> Iterator[Way]:

@@ -8,10 +8,10 @@ from itertools import product as combinations
 from math import prod
 from typing import NamedTuple
 
-from raster.plan import nests
 from raster.plan.facts import Target
-from raster.plan.nests_accesses import SHORT
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests import machine
+from raster.plan.nests.accesses import SHORT
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.recognise import Product
 from raster.plan.windows.recognise import as_window
@@ -88,9 +88,9 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
         return []
     node, width = product.node, product.fold.dtype.itemsize
     sweeps = (swept.filters, swept.rows, swept.columns)
-    work = nests.work_of(node) // (16 if swept.filters.size >= _FEW_FILTERS else 4)
+    work = machine.work_of(node) // (16 if swept.filters.size >= _FEW_FILTERS else 4)
     images = prod(node.outer) // prod(sweep.size for sweep in sweeps)
-    vector_bytes = nests.register_bytes(target)
+    vector_bytes = machine.register_bytes(target)
     staged = swept.filters.size >= _FEW_FILTERS and not isinstance(swept.weight, Load)
     sizes = _Sizes(*sweeps, swept.depth, images, width, staged)
     return [
@@ -104,7 +104,7 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
             held=tile,
             patch=patch,
         )
-        for tile, patch in _ranked(sizes, vector_bytes, nests.threads_for(work, target))
+        for tile, patch in _ranked(sizes, vector_bytes, machine.threads_for(work, target))
     ]
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import prod
 
 from raster.plan.arithmetic import power_above
-from raster.plan.nests_accesses import is_plain_map, widest
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests.accesses import is_plain_map, widest
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Node
 
 _BLOCK = 4096  # points in one unit

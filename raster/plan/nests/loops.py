@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from raster.plan import nests
 from raster.plan.arithmetic import ceil_div
 from raster.plan.decisions import decide
 from raster.plan.facts import Options, Target
 from raster.plan.launches import Launch, Piece, Schedule
 from raster.plan.limits import mostly_idle
-from raster.plan.nests_boxes import BoxNest
-from raster.plan.nests_cells import CellNest
-from raster.plan.nests_products import DotsNest, ProductNest, nest_candidates
-from raster.plan.nests_schedules import Nest, OwnedNest
+from raster.plan.nests import machine
+from raster.plan.nests.boxes import BoxNest
+from raster.plan.nests.cells import CellNest
+from raster.plan.nests.products import DotsNest, ProductNest, nest_candidates
+from raster.plan.nests.schedules import Nest, OwnedNest
 from raster.plan.nodes import Node, Repeat
 from raster.plan.persistent.slices import sliced
 
@@ -30,13 +30,13 @@ def in_one_kernel(body: Sequence[Node], loop: Repeat, target: Target, options: O
     count, must = loop.count, mostly_idle(loop)
     if not body or (len(body) > _MAX_NODES and not must):
         return None
-    work, width = sum(map(nests.work_of, body)), 1
+    work, width = sum(map(machine.work_of, body)), 1
     if work * count > _SMALL and len(body) <= _MAX_NODES:
         nodes, depth = sliced(body, count)
         body, width = (nodes, nodes[0].sizes[0]) if depth else (body, 1)
     if work > _HEAVY * width and not must:
         return None
-    slices = min(width, nests.threads_for(work * count, target))
+    slices = min(width, machine.threads_for(work * count, target))
     choices = (_for_slices(x, slices, target) if width > 1 else _for_one_thread(x, target) for x in body)
     pieces = (Piece(x, decide("nest", [x], each, options)) for x, each in zip(body, choices, strict=True))
     return Launch(tuple(pieces), slices, count=count, limit=loop.limit)

@@ -6,14 +6,15 @@ from math import prod
 
 from raster.ir.geometry import dense_strides
 from raster.plan.arithmetic import ceil_div, power_below
-from raster.plan.nests_accesses import SHORT, is_plain_map, widest
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests.accesses import SHORT, is_plain_map, widest
+from raster.plan.nests.machine import LINE_BYTES, VECTOR_BYTES
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Node
 
 _SIDE, _SIDE_BYTES = 256, 512  # a side of a box has at most so many elements, and so many bytes
 _LEAST_TILE = 512  # elements
 _MOST_AXES = 6  # in a side
-_VECTOR_BYTES, _LINE_BYTES, _CELL_BYTES = 32, 64, 128
+_CELL_BYTES = 128
 _LONG = 32  # elements: enough for vectors, and too many to compile in
 
 Axes = tuple[int, ...]
@@ -58,7 +59,7 @@ def box_nest(node: Node, work: int) -> BoxNest | None:
     run = cell or _dense_end(node, columns)
     length = _length(run, lengths)
     fixed = len(cell) > 1 or (length <= _LONG and run[0] not in blocks)
-    lanes = length if len(cell) > 1 else _VECTOR_BYTES // widest(node)
+    lanes = length if len(cell) > 1 else VECTOR_BYTES // widest(node)
 
     def distance(axis: int) -> int:
         strides = (abs(access.strides[axis]) for access in (node.store, source))
@@ -72,7 +73,7 @@ def box_nest(node: Node, work: int) -> BoxNest | None:
         lanes=length if fixed and length <= lanes else min(lanes, power_below(length)),
         blocks=tuple(blocks.items()),
         staged=staged,
-        tile=(side, side + _LINE_BYTES // itemsize),
+        tile=(side, side + LINE_BYTES // itemsize),
         fixed=fixed,
         rows=rows,
         columns=columns,
@@ -85,15 +86,15 @@ def _two_axes_suffice(node: Node) -> bool:
     """Whether the two arrays' inner axes are both long, or a long one is only shuffled with a tiny one."""
     sizes, strides, itemsize = node.sizes, node.reads[0].strides, node.reads[0].storage.dtype.itemsize
     if strides[-1] == 1:
-        return sizes[-1] * itemsize >= _LINE_BYTES
+        return sizes[-1] * itemsize >= LINE_BYTES
     if 1 not in strides:
         return True
     inner, across = sizes[-1], sizes[strides.index(1)]
     if abs(strides[-1]) <= SHORT:
-        return inner * itemsize >= _VECTOR_BYTES
+        return inner * itemsize >= VECTOR_BYTES
     if inner <= SHORT and strides[-2] == 1:
-        return across * itemsize >= _VECTOR_BYTES
-    return min(inner, across) * itemsize >= _VECTOR_BYTES and inner * across >= _LEAST_TILE
+        return across * itemsize >= VECTOR_BYTES
+    return min(inner, across) * itemsize >= VECTOR_BYTES and inner * across >= _LEAST_TILE
 
 
 def _is_batch(node: Node, axis: int) -> bool:

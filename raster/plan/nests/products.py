@@ -5,17 +5,16 @@ from itertools import product as combinations
 from math import prod
 
 from raster.ir.dtypes import FLOAT32, FLOAT64
-from raster.plan import nests
 from raster.plan.arithmetic import ceil_div, power_above, power_below
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
-from raster.plan.nests_accesses import axes_by_expr, reads_destination, scattered
-from raster.plan.nests_schedules import Nest
+from raster.plan.nests import general, machine, patches
+from raster.plan.nests.accesses import axes_by_expr, reads_destination, scattered
+from raster.plan.nests.patches import evenly
+from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.cublas import Cublas, plain_calls
 from raster.plan.products.recognise import Axes, Product, Side, as_product
-from raster.plan.windows import patches
-from raster.plan.windows.patches import evenly
 
 BLAS = "blas"  # a feature of a Target that may use all the cores, as the library will
 _REGISTERS = {64: 32, 32: 16}  # by their bytes
@@ -89,7 +88,7 @@ def is_for_blas(product: Product, target: Target) -> bool:
     sides = [size for axes in (product.m, product.n, product.k) for size in axes.sizes[-1:]]
     is_large = min(sides) >= _BLAS_SIDE and prod(sides) >= _BLAS_WORK
     # On wide vectors our own kernels keep up, and the library's idle threads would spin against ours.
-    return is_large and nests.WIDE_VECTORS not in target.features and bool(_blas_calls(product, target))
+    return is_large and machine.WIDE_VECTORS not in target.features and bool(_blas_calls(product, target))
 
 
 def _blas_calls(product: Product, target: Target) -> list[Blas]:
@@ -99,7 +98,7 @@ def _blas_calls(product: Product, target: Target) -> list[Blas]:
 
 
 def nest_candidates(node: Node, target: Target) -> list[Schedule]:
-    others, product = nests.candidates(node, target), as_product(node)
+    others, product = general.candidates(node, target), as_product(node)
     if product is None or not product.m.numbers or not product.n.numbers:
         return others
     nest, dots = _blocked(product, target), _dots(product, target)
@@ -119,7 +118,7 @@ def _runs_along(side: Side, axes: Axes) -> bool:
 
 def _dots(product: Product, target: Target) -> list[DotsNest]:
     node, m, n = product.node, product.m.numbers[-1], product.n.numbers[-1]
-    nbytes, k = nests.register_bytes(target), product.k.sizes[-1]
+    nbytes, k = machine.register_bytes(target), product.k.sizes[-1]
     terms = nbytes // product.fold.dtype.itemsize
     is_long = k >= 4 * terms or (k >= 2 * terms and k % terms == 0)  # what is left goes a term at a time
     if not (is_long and _runs_along(product.a, product.k) and _runs_along(product.b, product.k)):
@@ -145,7 +144,7 @@ def _dots(product: Product, target: Target) -> list[DotsNest]:
 def _blocked(product: Product, target: Target) -> ProductNest:
     node, m, n = product.node, product.m.numbers[-1], product.n.numbers[-1]
     rows, columns = node.sizes[m], node.sizes[n]
-    nbytes, itemsize = nests.register_bytes(target), product.fold.dtype.itemsize
+    nbytes, itemsize = machine.register_bytes(target), product.fold.dtype.itemsize
     lanes, along_n = min(nbytes // itemsize, columns), _runs_along(product.b, product.n)
     room = _PANEL_BYTES // (product.k.size * lanes * itemsize) if node.folded == 1 else 0  # for vectors
     most_vectors = _MOST_VECTORS if along_n else min(max(room, 1), _MOST_VECTORS)
@@ -208,4 +207,4 @@ def _tile(rows: int, across: int, most_vectors: int, registers: int) -> tuple[in
 
 
 def _work(node: Node) -> int:
-    return nests.work_of(node) // 16
+    return machine.work_of(node) // 16

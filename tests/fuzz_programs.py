@@ -9,9 +9,10 @@ import random
 import sys
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+import random_layouts
 import random_loops
 import random_programs
 from harness import check
@@ -43,7 +44,11 @@ def map_case(seed):
     return program, {buffer.name: maker.arrays[buffer.name] for buffer in program.arguments}, {}
 
 
-CASES = {"programs": program_case, "loops": loop_case, "maps": map_case}
+def layout_case(seed):
+    return (*random_layouts.case(seed), {})
+
+
+CASES = {"programs": program_case, "loops": loop_case, "maps": map_case, "layouts": layout_case}
 KINDS = (*CASES, "functions")
 
 
@@ -60,7 +65,8 @@ def lowered_limits(name, choose):
         limits["features"] = real.features - {choose.choice(("", "atomic64"))}
     device.target = replace(real, **limits)
     try:
-        yield
+        with random_layouts.small_units() if real.kind == "cpu" else nullcontext():
+            yield
     finally:
         device.target = real
 

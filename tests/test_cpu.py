@@ -11,10 +11,12 @@ from array import array
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from harness import check
+import random_layouts
+from harness import FULL, check
 
 import raster as rs
 from raster.codegen.numba import generate
@@ -27,7 +29,7 @@ from raster.devices.registry import open_device
 from raster.devices.vulkan import threads
 from raster.ir.program import as_program
 from raster.plan.facts import Options, Target
-from raster.plan.nests import boxes, loops, machine, maps, vectors
+from raster.plan.nests import loops, vectors
 from raster.plan.planner import make_plan
 from raster.runtime.binding import Binding
 
@@ -137,14 +139,8 @@ def three_threads(monkeypatch):
     """Small arrays are then cut, shared and stored as large ones are."""
     device = open_device("cpu")
     monkeypatch.setattr(device, "target", replace(device.target, processors=3))
-    monkeypatch.setattr(machine, "_WORK_A_THREAD", 1)
-    for name in ("_UNCACHED_BYTES", "_CACHE_A_THREAD"):
-        monkeypatch.setattr(vectors, name, 1)
-    monkeypatch.setattr(vectors, "_BLOCK", 64)
-    monkeypatch.setattr(maps, "_TILE_SIDE", 64)
-    monkeypatch.setattr(boxes, "_SIDE", 48)
-    monkeypatch.setattr("raster.codegen.numba.launch._LEAST_SHARE", 1)
-    monkeypatch.setattr(maps, "_TILE_BYTES", 16 << 10)
+    with random_layouts.small_units():
+        yield
 
 
 @pytest.mark.parametrize("name", RAGGED)
@@ -153,6 +149,11 @@ def test_every_candidate_on_ragged_sizes(three_threads, name):
     choices = {tuple(kernel.source for kernel in kernels(program, n)): n for n in range(6)}
     for choice in choices.values():
         check(program, arrays_for(program), "cpu", choice=choice)
+
+
+@pytest.mark.parametrize("seed", range(300 if FULL else 20))
+def test_random_layouts(three_threads, seed):
+    check(*random_layouts.case(seed), "cpu", choice=seed % 4 // 3)
 
 
 def permuted(shape, order, dtype):
@@ -207,11 +208,11 @@ SHORT_AXES = {
 
 
 @pytest.mark.parametrize("name", SHORT_AXES)
-def test_short_axes_get_a_nest_of_their_own(three_threads, monkeypatch, name):
-    monkeypatch.setattr(vectors, "_BLOCK", 4096)
+def test_short_axes_get_a_nest_of_their_own(three_threads, name):
     words, program = SHORT_AXES[name]
-    assert words in str(make_plan(as_program(program), open_device("cpu").target))
-    check(program, arrays_for(program), "cpu")
+    with patch.object(vectors, "_BLOCK", 4096):
+        assert words in str(make_plan(as_program(program), open_device("cpu").target))
+        check(program, arrays_for(program), "cpu")
 
 
 @pytest.mark.parametrize("length", [5, 25, 77])

@@ -1,6 +1,6 @@
 """One piece as a loop nest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from raster.ir.dtypes import NAMES
 from raster.plan.axes import picking
 from raster.plan.nests.accesses import axes_by_expr, looked_up_rows, reads_destination, staged_loads
 from raster.plan.nests.schedules import Nest
-from raster.plan.nodes import Fold, Load, Mode, Node, Storage, walk
+from raster.plan.nodes import Access, Fold, Load, Mode, Node, Storage, walk
 
 
 class NestPrinter:
@@ -101,6 +101,15 @@ class NestPrinter:
                 self.exprs.varying |= axes_by_expr(replace(self.node, value=row))
                 array, offset, _, _ = self.exprs.place(row.access, without=inner)
                 self.scopes.add(f"{array}.prefetch({offset} + lo{inner}, {self.exprs.number(nbytes)})")
+
+    def _prefetch_lanes(self, accesses: Iterable[Access], axis: int, steps: int) -> None:
+        """Fetch what this vector will take so many steps later, from those that are dense along it."""
+        inner = self.nest.inner
+        for access in accesses:
+            if inner is not None and access.strides[inner] == 1 and not (access.lookups or access.layout):
+                later = access._replace(offset=access.offset + steps * access.strides[axis])
+                array, offset, _, _ = self.exprs.place(later)
+                self.scopes.add(f"{array}.prefetch_lanes({offset}, lanes)")
 
     @contextmanager
     def _tile_rows(self) -> Iterator[None]:
@@ -216,20 +225,24 @@ class NestPrinter:
         """The fold axes go outside the inner one, so that memory is read in long runs, a few at a time."""
         inner, (*outer, last), name = self.nest.inner, self.fold_axes, repr(NAMES[fold.dtype])
         rows, columns = self.nest.tile
-        totals = self.scopes.define("t", f"k.buffer({name}, {columns})")
+        totals = self.scopes.define("t", f"k.buffer({name}, {columns + self.nest.lanes})")
         held = self.scopes.define("t", f"k.buffer({name}, {self.nest.lanes})")
-        place, size = f"i{inner} - lo{inner}, 1, lanes", self._size(last)
+        column, size = f"i{inner} - lo{inner}", self._size(last)
+        if not reads_destination(self.node):  # the last vector steps back, and has totals of its own
+            column = f"({column} + (lanes - 1)) // lanes * lanes"
+        place = f"{column}, 1, lanes"
         with self._inner_loop():
             self.scopes.add(f"{totals}.store({self.exprs.value(fold.start)}, {place})")
         with (
             self._loops(outer),
             self.scopes.nested(f"for top in k.range(0, {size}, {rows})"),
-            self._inner_loop(accumulating=True),
+            self._inner_loop(),
         ):
             # Summed apart, the few terms cost the large total only one rounding.
             self.scopes.add(f"{held}.store({self.exprs.value(fold.start)}, 0, 1, lanes)")
             with self.scopes.nested(f"for i{last} in k.range(top, k.least(top + {rows}, {size}))", [last]):
                 self._accumulate(fold, held, "0, 1, lanes")
+                self._prefetch_lanes([x for x in self.node.reads if x.strides[last]], last, rows)
             total = f"k.apply({QUOTED[fold.op]}, {name}, {totals}.load({place}), {held}.load(0, 1, lanes))"
             self.scopes.add(f"{totals}.store({total}, {place})")
         return f"{totals}.load({place})"

@@ -47,10 +47,6 @@ class RowsPrinter(NestPrinter):
 
     def _prefetch_next_passes(self) -> None:
         """Memory would be idle in this pass, so fetch this row's destination and the next row's terms."""
-        inner, row, store = self.nest.inner, self.nest.grid[-1], self.node.store
-        assert inner is not None
-        later = (x._replace(offset=x.offset + x.strides[row]) for x in self.node.reads if x.strides[row])
-        for access in dict.fromkeys((store, *later)):
-            if access.strides[inner] == 1 and not (access.lookups or access.layout):
-                array, offset, _, _ = self.exprs.place(access)
-                self.scopes.add(f"{array}.prefetch_lanes({offset}, lanes)")
+        row = self.nest.grid[-1]
+        self._prefetch_lanes([self.node.store], row, 0)
+        self._prefetch_lanes(dict.fromkeys(x for x in self.node.reads if x.strides[row]), row, 1)

@@ -50,15 +50,7 @@ class ScanPrinter(NestPrinter):
 
     def _prefetch_next_step(self) -> None:
         """A unit's part of each step is too short a run for the processor to get ahead by itself."""
-        inner = self.nest.inner
-        if inner is None:
-            return
-        for access in self.node.sources:
-            if access.strides[inner] == 1 and access.strides[-1] and not (access.lookups or access.layout):
-                array, offset, _, _ = self.exprs.place(
-                    access._replace(offset=access.offset + access.strides[-1])
-                )
-                self.scopes.add(f"{array}.prefetch({offset})")
+        self._prefetch_lanes([x for x in self.node.sources if x.strides[-1]], -1, 1)
 
     def _keep(self, states: Sequence[Expr]) -> None:
         for state, row in zip(states, self._rows, strict=True):

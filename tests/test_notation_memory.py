@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import raster as rs
+from raster.runtime.binding import Binding
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 calls = 0
@@ -49,6 +50,21 @@ def test_such_a_reshape_moves_with_the_loop_and_with_an_index(device):
             x[2 - i].T.reshape(-1)[1:] += x[ids[i]].T.reshape(-1)[:-1]
 
     agree(f, counting(3, 2, 4), lambda a: (a[::-1].transpose(0, 2, 1), np.int32([0, -1, 1])), device)
+
+
+def test_such_a_reshape_takes_the_short_cut_wherever_the_array_lies(monkeypatch):
+    def f(x, y):
+        x[::-1].reshape(-1)[1:] += y[:-1]
+        return x + 1
+
+    monkeypatch.setattr(Binding, "run", None)
+    traced, ours, theirs = rs.jit(f), counting(40), counting(40)
+    for start in 0, 1, 20, 28, 0:
+        found, expected = (
+            call(a[start : start + 12].reshape(3, 4)[::-1], a[10:22])
+            for call, a in ((traced, ours), (f, theirs))
+        )
+        assert np.array_equal(found, expected) and np.array_equal(ours, theirs)
 
 
 def test_such_a_reshape_of_a_broadcast_argument_is_read_only():

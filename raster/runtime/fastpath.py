@@ -76,8 +76,6 @@ def _suits(binding: Binding, operands: Sequence[Operand]) -> bool:
     given = [writes for buffer, writes in zip(buffers, written, strict=True) if buffer.name not in ours]
     if binding.device == "reference" or not binding.kind.address or sum(given) * len(given) > _MAX_PAIRS:
         return False
-    if any(isinstance(source, Span) for source in binding.recipe.inputs.values()):  # these are rare
-        return False
     return all(
         (operand.kind is None or operand.kind.address)
         and (operand.on_host == on_host or (operand.size == 1 and not writes))
@@ -179,13 +177,16 @@ class _Writer:
         if buffer.name in self.binding.constants:
             return self._name(self.binding.constants[buffer.name])
         source = self.binding.recipe.inputs[buffer.name]
-        assert not isinstance(source, Span)
+        if isinstance(source, Span):
+            source = source.path
         return f"{self._name(source)}(args, kwargs)" if callable(source) else self.locals[tuple(source)]
 
     def _address(self, i: int) -> str:
         kind = self.operands[i].kind
         assert kind and kind.address
-        return f"p{i} = {kind.address.format(self.values[i], kind=self._name(kind))}"
+        source = self.binding.recipe.inputs.get(self.buffers[i].name)
+        shift = f" + {self._name(source.start)}" if isinstance(source, Span) else ""
+        return f"p{i} = {kind.address.format(self.values[i], kind=self._name(kind))}{shift}"
 
     def _body(self) -> list[str]:
         binding, gpu = self.binding, self.binding.device not in HOSTS

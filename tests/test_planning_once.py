@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import prod
 from threading import Barrier
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from node_interpreter import check_plan
 import raster as rs
 from raster.codegen.generate import generate
 from raster.ir import bounds
+from raster.plan.alike import OnceForAlike
 from raster.plan.facts import Target
 from raster.plan.loops import hoisting, liveness
 from raster.plan.nodes import Expr
@@ -69,6 +71,13 @@ def test_repeated_layers_are_staged_once_and_keep_their_own_arrays(monkeypatch):
     arrays = {x.name: rng.integers(-3, 4, x.count).astype(x.dtype) for x in program.arguments}
     assert "partial folds" in str(check_plan(program, arrays, H100))
     assert len(staged) == 1
+
+
+def test_an_answer_that_cannot_be_taken_apart_is_not_shared():
+    plan = make_plan(rs.Program([product(k, "float32") for k in range(2)]), H100)
+    nodes = [piece.node for launch in plan.distinct_launches() for piece in launch.pieces]
+    ask = OnceForAlike(lambda node: (1, SimpleNamespace(store=node.store)))
+    assert [ask(node)[1].store.storage.name for node in nodes] == ["y0", "y1"]
 
 
 def test_threads_that_build_an_expression_at_once_get_one_object():

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import fields, is_dataclass, replace
+from enum import Enum
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from raster.plan.nodes import Access, Apply, Argument, Expr, Fold, Load, Lookup, Node, Storage
 from raster.plan.rewriting import with_accesses
 
 T = TypeVar("T")
 _Copier = Callable[[Node], Any]
+_PLAIN = (type(None), int, float, str, range, Enum, np.dtype)
 _facts = attrgetter(*(field.name for field in fields(Storage) if field.name not in ("name", "argument")))
 
 
@@ -75,10 +79,11 @@ def _copier(value: Any, first: Node) -> _Copier | None:
     if isinstance(value, Expr) and value in first.exprs:
         place = first.exprs.index(value)
         return lambda node: node.exprs[place]
-    if isinstance(value, Expr | Storage | Node | dict | set | frozenset | list):
-        raise _TooParticular
-    if not isinstance(value, tuple) and not is_dataclass(value):
+    if isinstance(value, _PLAIN):
         return None
+    # Anything else that cannot be taken apart might hide the first node's buffers.
+    if isinstance(value, Expr | Storage | Node) or not (isinstance(value, tuple) or is_dataclass(value)):
+        raise _TooParticular
     parts = value if isinstance(value, tuple) else [getattr(value, field.name) for field in fields(value)]
     copiers = [_copier(part, first) for part in parts]
     if not any(copiers):

@@ -43,7 +43,7 @@ class Target:
     capability: int = 0  # CUDA's, such as 90
     most_shared_bytes: int = 0  # CUDA: what a kernel that asks for more than `shared_bytes` may have
     subgroup: int = 32  # so many neighbouring threads, from a multiple of it, can always shuffle
-    fragments: tuple[Fragment, ...] = ()  # Vulkan: its cooperative matrices, best first
+    fragments: tuple[Fragment, ...] = ()  # Vulkan: its cooperative matrices
 
     @property
     def shared_room(self) -> int:

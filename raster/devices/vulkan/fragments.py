@@ -9,7 +9,6 @@ from raster.plan.facts import Fragment
 # structure type of its features.
 _BFLOAT16 = 1000141000
 _DTYPES = {lib.VK_COMPONENT_TYPE_FLOAT16_KHR: "float16", _BFLOAT16: "bfloat16"}
-_LARGEST = 16  # side of a fragment that the tiles are designed for
 
 
 class Bfloat16Features(ctypes.Structure):
@@ -32,7 +31,7 @@ class Bfloat16Features(ctypes.Structure):
 
 
 def fragments(instance: Handle, device: Handle, emulated: bool) -> list[Fragment]:
-    """Those that a subgroup multiplies from 16-bit floats into float32, largest first."""
+    """Those that a subgroup multiplies from 16-bit floats into float32."""
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(instance, name.encode()))
     count = ffi.new("uint32_t*")
@@ -47,6 +46,5 @@ def fragments(instance: Handle, device: Handle, emulated: bool) -> list[Fragment
         and x.AType == x.BType in _DTYPES
         and x.CType == x.ResultType == lib.VK_COMPONENT_TYPE_FLOAT32_KHR
         and not x.saturatingAccumulation
-        and {x.MSize, x.NSize, x.KSize} <= {_LARGEST // 2, _LARGEST}
     }
-    return sorted(found, key=lambda x: (-x.m * x.n * x.k, x))
+    return sorted(found)

@@ -178,7 +178,9 @@ def fragment_for(product: Product, target: Target) -> Fragment | None:
         return None
     if target.kind == "cuda":
         return Fragment(name, 16, 16, 16) if target.capability >= 80 and name.endswith("float16") else None
-    return next((x for x in target.fragments if x.dtype == name and not x.emulated), None)
+    offered = [x for x in target.fragments if x.dtype == name and not x.emulated]
+    suitable = [x for x in offered if {x.m, x.n, x.k} <= {8, 16}]  # the sides that the tiles are designed for
+    return max(suitable, key=lambda x: x.m * x.n * x.k, default=None)
 
 
 def _tile(shape: Shape, fragment: Fragment) -> tuple[int, int, int, int]:

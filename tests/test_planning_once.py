@@ -15,10 +15,11 @@ from node_interpreter import check_plan
 import raster as rs
 from raster.codegen.generate import generate
 from raster.ir import bounds
+from raster.plan import interning
 from raster.plan.alike import OnceForAlike
 from raster.plan.facts import Target
 from raster.plan.loops import hoisting, liveness
-from raster.plan.nodes import Expr
+from raster.plan.nodes import Expr, Index
 from raster.plan.planner import make_plan
 from raster.plan.products import choices
 
@@ -94,6 +95,14 @@ def test_threads_that_build_an_expression_at_once_get_one_object():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(Slow, [7, 7])
     assert first is second
+
+
+def test_an_expression_is_forgotten_with_its_last_user():
+    before = len(interning._instances)
+    index = Index(-12345, (), 0)
+    assert Index(-12345, (), 0) is index
+    del index
+    assert len(interning._instances) <= before
 
 
 def test_scratch_is_proved_whole_once_for_all_its_readers(monkeypatch):

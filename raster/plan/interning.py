@@ -1,12 +1,24 @@
 """Objects that exist once for each value, so that they hash and compare by identity."""
 
-import os
-from threading import Lock
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
-_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-_adding = Lock()
+Key = tuple[Any, ...]
+
+
+class _Entry(ref[Any]):
+    __slots__ = ("key",)
+    key: Key
+
+
+# A WeakValueDictionary would take a fifth of the planner's time. Each change to this is one atomic call.
+_instances: dict[Key, _Entry] = {}
+
+
+def _forget(entry: _Entry, instances: Any = _instances, remove: Any = _remove_dead_weakref) -> None:
+    """The defaults outlive this module's globals at exit."""
+    remove(instances, entry.key)
 
 
 class Interned(type):
@@ -14,15 +26,14 @@ class Interned(type):
 
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        found = _instances.get(key)
-        if found is not None:
+        entry = _instances.get(key)
+        if entry is not None and (found := entry()) is not None:
             return found
         made = super().__call__(*fields)
-        with _adding:  # another thread may have made the same one meanwhile
-            return _instances.setdefault(key, made)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release
-    )
+        new = _Entry(made, _forget)
+        new.key = key
+        while (entry := _instances.setdefault(key, new)) is not new:
+            if (found := entry()) is not None:  # another thread made the same one meanwhile
+                return found
+            _forget(entry)
+        return made

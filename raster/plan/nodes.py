@@ -6,15 +6,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 from raster.ir.dtypes import INT64, DType
 from raster.plan.facts import ImagePlace, Layout
 from raster.plan.interning import Interned
 from raster.plan.once import once
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def immutable(cls: type[T]) -> type[T]:
+    """A dataclass that compares by identity. Only mypy holds it frozen: Python's way slows planning by 8%."""
+    return dataclass(eq=False)(cls)
+
+
+@immutable
 class Storage:
     """A buffer as one call supplies it. Addresses count elements from the array's first element."""
 
@@ -88,7 +96,7 @@ class Access(NamedTuple):
         return Access(self.storage, self.offset, self.strides, self.step, tuple(lookups), self.layout)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Load(Expr):
     access: Access
 
@@ -104,7 +112,7 @@ class Load(Expr):
         return Load(self.access.rebuilt(visit)) if self.access.lookups else self
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Index(Expr):
     """`offset + iteration * step + sum(coordinate * stride)`, as an int64."""
 
@@ -114,14 +122,14 @@ class Index(Expr):
     dtype = INT64
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Const(Expr):
     bits: int  # as stored in memory, unsigned
     dtype: DType
     literal: bool  # False: passed as an argument, so that another value compiles nothing
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Argument(Expr):
     """A one-element buffer whose bits the call passes by value, where another passes its address."""
 
@@ -132,7 +140,7 @@ class Argument(Expr):
         return self.storage.dtype
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Apply(Expr):
     """A primitive of the op table on arguments of one dtype, or "cast", or "where" (condition, a, b).
 
@@ -152,7 +160,7 @@ class Apply(Expr):
         return Apply(self.op, tuple(map(visit, self.args)), self.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Fold(Expr):
     """`start` combined with `body` at every point of the node's fold axes, in any order.
 
@@ -187,7 +195,7 @@ class Mode(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Node:
     """For every point of `sizes`: `store = value`, unless `guard` is false.
 

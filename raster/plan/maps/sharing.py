@@ -117,7 +117,7 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
 
     Otherwise the line is written back half full, and read again for the other half.
     """
-    interleaved = _interleave([node for node, _ in pieces])
+    interleaved = len(pieces) > 1 and _interleave([node for node, _ in pieces])
     if target.kind == "cpu":
         stored = sum(prod(node.sizes) * node.store.storage.dtype.itemsize for node, _ in pieces)
         return Launch(tuple(pieces), 1 + stored // _CPU_ROUND_BYTES if interleaved else 1)

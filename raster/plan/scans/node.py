@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, cast
 
 from raster.ir.dtypes import DType
 from raster.plan.axes import Remap
-from raster.plan.nodes import Access, Expr, Load, Mode, Node, walk
+from raster.plan.nodes import Access, Expr, Load, Mode, Node, immutable, walk
 from raster.plan.simplify import simplified
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class State(Expr):
     """What carry `number` holds as a step begins."""
 
@@ -31,7 +30,7 @@ class Output(NamedTuple):
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Recurrence(Expr):
     carries: tuple[Carry, ...]
     outputs: tuple[Output, ...]  # stored at every step
@@ -60,7 +59,7 @@ class Recurrence(Expr):
         return Recurrence(self.carries, self.outputs, self.finals, board)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Scan(Node):
     """No load sees what the scan stores: it reads memory as it was before the launch.
 

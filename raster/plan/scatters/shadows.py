@@ -43,9 +43,9 @@ def owners(node: Node) -> Owners:
     rank = cast(Index(1, dense_along(axes, sizes), 0), dtype)
     if table.storage.high > max(4 * _WORTH_SAVING, prod(sizes) ** 2 // 4):
         return _by_comparing(node, axes, table, rank)
-    clear = replace(node, store=table, value=constant(0, dtype), mode=Mode.DISTINCT, accumulate=None)
-    claim = replace(node, store=table, value=rank, mode=Mode.ATOMIC, accumulate="maximum")
-    return Owners([reordered(clear, axes), reordered(claim, axes)], axes, Load(table), rank)
+    claim = reordered(replace(node, store=table, value=rank, mode=Mode.ATOMIC, accumulate="maximum"), axes)
+    clear = replace(claim, value=constant(0, dtype), mode=Mode.DISTINCT, accumulate=None)
+    return Owners([clear, claim], axes, Load(table), rank)
 
 
 def _by_comparing(node: Node, axes: list[int], table: Access, rank: Expr) -> Owners:

@@ -33,7 +33,8 @@ from raster.plan.convolutions.tensor_cores import TensorConvolution
 from raster.plan.convolutions.tiles import TiledConvolution
 from raster.plan.facts import Target
 from raster.plan.folds.choices import Serial
-from raster.plan.folds.reductions import Reduction, Rows
+from raster.plan.folds.reductions import Reduction
+from raster.plan.folds.rows import Rows
 from raster.plan.launches import GpuSchedule, Launch
 from raster.plan.loops.batching import over_iterations
 from raster.plan.maps.linear import Linear

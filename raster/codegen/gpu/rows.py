@@ -8,13 +8,13 @@ from itertools import product
 from raster.codegen import scalars
 from raster.codegen.gpu.bits import CARRIERS, element, packed
 from raster.codegen.gpu.family import family, store, values_at
-from raster.codegen.gpu.reductions import lanes_of, output_count, team_functions, turn_points, with_turn
+from raster.codegen.gpu.reductions import lanes_of, team_functions, turn_points, with_terms
 from raster.codegen.gpu.text import Body, Row, defines, variable
 from raster.codegen.gpu.values import Values
 from raster.codegen.sources import kernel_file
 from raster.plan.exprs import varying_axes
 from raster.plan.facts import Target
-from raster.plan.folds.reductions import Rows
+from raster.plan.folds.rows import Rows
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Expr, Fold, Load, Node, walk
 
@@ -40,7 +40,7 @@ def row_chain(node: Node, schedule: Rows, row: Row, target: Target) -> str:
 class _Chain:
     def __init__(self, node: Node, schedule: Rows, row: Row) -> None:
         self.node, self.schedule, self.body = node, schedule, Body(row)
-        self.outputs, self.team = output_count(node, schedule), schedule.team * schedule.blocks
+        self.outputs, self.team = schedule.outputs, schedule.team * schedule.blocks
         self.totals: dict[tuple[Fold, int], str] = {}
         if schedule.blocks > 1:
             self.body.do("announce_start()")
@@ -104,12 +104,13 @@ class _Chain:
         for output in range(self.outputs):
             total, name = "", f"total{number}_{output}"
             for values, inside in self.turns:
-                total = with_turn(fold, total, values, output, self.outputs, inside)
+                total = with_terms(fold, total, values, lanes_of(output, self.outputs, values), inside)
             body.do(f"{scalars.register(fold.dtype)} {name} = {total}")
             if self.schedule.stashed:
                 with self._stashed_turns() as values:
                     self._from_stash(values)
-                    values.body.do(f"{name} = {with_turn(fold, name, values, output, self.outputs, ())}")
+                    lanes = lanes_of(output, self.outputs, values)
+                    values.body.do(f"{name} = {with_terms(fold, name, values, lanes, ())}")
             body.do(f"{name} = team_total_{number}({name})")
             if self.schedule.blocks > 1:
                 self._across_cluster(number, name)

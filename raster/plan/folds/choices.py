@@ -7,7 +7,7 @@ from math import prod
 from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import loop_trips
 from raster.plan.facts import Target
-from raster.plan.folds import reductions
+from raster.plan.folds import reductions, rows
 from raster.plan.nodes import Mode, Node, walk
 
 # Some Vulkan drivers silently end a thread's loops after 65,535 trips in all. The same bound keeps the
@@ -51,10 +51,10 @@ def most_terms(node: Node, target: Target) -> int:
     return max(_max_steps(node, target) // (1 + len(node.reads) // 4), 2)
 
 
-def candidates(node: Node, target: Target) -> Iterator[Serial | reductions.Reduction]:
+def candidates(node: Node, target: Target) -> Iterator[Serial | reductions.Reduction | rows.Rows]:
     """For a GPU, best first."""
     if node.mode is Mode.ROWS:
-        yield from reductions.resident(node, target)
+        yield from rows.resident(node, target)
         return
     plain = serial(node, target)
     if not node.folds or (prod(node.sizes) < _SMALL and node.fold_steps <= _FEW_STEPS and plain.parts == 1):

@@ -1,5 +1,6 @@
 """Cutting a long fold into partial folds and a fold of their results."""
 
+from collections.abc import Callable
 from math import prod
 
 from raster.plan.arithmetic import ceil_div
@@ -16,6 +17,7 @@ from raster.plan.simplify import simplified
 _FEW_OUTPUTS = 4096  # whose epilogue is not worth a launch of its own
 _CHEAP_EPILOGUE, _TERMS_TO_AN_OP = 4, 32  # instructions; and the terms that a CPU folds in the time of one
 _LONG_RUN_BYTES, _MANY_RUNS, _CACHED_TERMS = 512, 16, 1 << 15  # on a CPU
+_SEARCHED = 1024  # numbers of runs, on either side of the one wanted
 _GRANULE = 16  # elements: a GPU's runs of terms are multiples of it, which keeps their loads wide
 
 
@@ -34,7 +36,8 @@ def in_stages(node: Node, target: Target) -> list[Node]:
         parts = reductions.parts_wanted(node, target, choices.most_terms(node, target))
     if parts <= 1:
         return [node]
-    return [stage for part in in_parts(node, parts, on_cpu) for stage in in_stages(part, target)]
+    split = in_parts(node, parts, _even_runs if on_cpu else _closest_runs, parts_first=not on_cpu)
+    return [stage for part in split for stage in in_stages(part, target)]
 
 
 def _finishes_slowly(node: Node, target: Target) -> bool:
@@ -75,7 +78,46 @@ def _last_axis_apart(node: Node) -> list[Node]:
     return [simplified(columns), simplified(_final_fold(node, in_order, node.sizes[last]))]
 
 
-def in_parts(node: Node, parts: int, on_cpu: bool = False) -> list[Node]:
+Runs = list[tuple[int, int]]  # (how many, of what length), in order along the axis that is cut
+
+
+def _even_runs(node: Node, cut: int, parts: int) -> Runs:
+    short, longer = divmod(node.sizes[cut], parts)
+    return [(longer, short + 1), (parts - longer, short)]
+
+
+def _aligned_runs(node: Node, cut: int, parts: int) -> Runs:
+    """Equal runs if nearly as many divide the axis, since what is left over takes a launch of its own."""
+    size, granule = node.sizes[cut], _granule(node, cut, parts)
+    fewer = range(parts, max(parts // 2, parts - _SEARCHED), -1)
+    parts = next((number for number in fewer if size % (number * granule) == 0), parts)
+    return _even_runs(node, cut, parts) if granule == 1 else _equal_runs(size, parts, granule)
+
+
+def _closest_runs(node: Node, cut: int, parts: int) -> Runs:
+    """The equal runs that leave the least over, since each large launch ends with the device half idle."""
+    size, granule, reach = node.sizes[cut], _granule(node, cut, parts), min(parts // 2, _SEARCHED)
+    near = range(max(parts - reach, 2), min(parts + reach, size // granule) + 1)
+    best = min(near, key=lambda number: (size % (number * granule), abs(number - parts)))
+    return _equal_runs(size, best, granule)
+
+
+def _granule(node: Node, cut: int, parts: int) -> int:
+    fine = any(0 < abs(read.strides[cut]) < _GRANULE for read in node.reads)
+    return _GRANULE if fine and node.sizes[cut] >= parts * _GRANULE else 1
+
+
+def _equal_runs(size: int, parts: int, granule: int) -> Runs:
+    length = size // (parts * granule) * granule
+    return [(parts, length), (int(size > parts * length), size - parts * length)]
+
+
+def in_parts(
+    node: Node,
+    parts: int,
+    runs_of: Callable[[Node, int, int], Runs] = _aligned_runs,
+    parts_first: bool = True,
+) -> list[Node]:
     """Simplified nodes that fold about so many parts of the terms into scratch, and last their total."""
     axes = list(range(len(node.outer), len(node.sizes)))
     dealt = []  # fold axes that become parallel axes whole
@@ -83,33 +125,12 @@ def in_parts(node: Node, parts: int, on_cpu: bool = False) -> list[Node]:
         parts = ceil_div(parts, node.sizes[axes[0]])
         dealt.append(axes.pop(0))
     cut = axes.pop(0)  # and the one that is cut into runs
-    runs = _even_runs(node.sizes[cut], parts) if on_cpu else _aligned_runs(node, cut, parts)
+    runs = runs_of(node, cut, parts)
 
     counts = [sum(number for number, _ in runs), *(node.sizes[axis] for axis in dealt)]
-    sums = _partial_sums(node, counts, parts_first=not on_cpu)
+    sums = _partial_sums(node, counts, parts_first)
     writers = _partial_folds(node, sums, cut, runs, dealt, axes)
     return [simplified(part) for part in (*writers, _final_fold(node, sums, prod(counts)))]
-
-
-Runs = list[tuple[int, int]]  # (how many, of what length), in order along the axis that is cut
-
-
-def _even_runs(size: int, parts: int) -> Runs:
-    short, longer = divmod(size, parts)
-    return [(longer, short + 1), (parts - longer, short)]
-
-
-def _aligned_runs(node: Node, cut: int, parts: int) -> Runs:
-    """Equal runs if nearly as many divide the axis, since what is left over takes a launch of its own."""
-    size = node.sizes[cut]
-    fine = size >= parts * _GRANULE and any(0 < abs(read.strides[cut]) < _GRANULE for read in node.reads)
-    granule = _GRANULE if fine else 1
-    fewer = range(parts, max(parts // 2, parts - 1024), -1)
-    parts = next((number for number in fewer if size % (number * granule) == 0), parts)
-    if not fine:
-        return _even_runs(size, parts)
-    length = size // (parts * granule) * granule
-    return [(parts, length), (int(size > parts * length), size - parts * length)]
 
 
 def _partial_sums(node: Node, counts: list[int], parts_first: bool) -> Access:

@@ -13,7 +13,7 @@ from raster.plan.axes import Remap, reordered
 from raster.plan.compose import Box, Split, locate, split_to_fit
 from raster.plan.exprs import addressing, apply, cast, constant, varying_axes, where
 from raster.plan.facts import Target
-from raster.plan.folds.reductions import resident
+from raster.plan.folds.rows import resident
 from raster.plan.fusion.fuse import is_allowed
 from raster.plan.nests import general as nests
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node, Storage, rewriter

@@ -96,6 +96,8 @@ def test_every_candidate_of_a_product(program, target):
 BLOCKS = {
     "dots": ("dots nest", product("float32", 6, 77, 70, "b", bias=view("bias", (70,), "float32"))),
     "narrow dots": ("dots nest", product("int16", 3, 64, 3, "b", (2,), accumulate="add")),
+    "dots with two columns": ("dots nest", product("float16", 35, 45, 2, batch=(2,), gathers=True)),
+    "prefetched batches": ("product nest", product("float32", 5, 7, 131, batch=(3,))),
     "widened rows": ("product nest", product("float16", 13, 21, 83, batch=(2,))),
     "a strip of one column": ("product nest", product("float32", 6, 3, 65, accumulate="add")),
 }
@@ -109,6 +111,12 @@ def test_blocks_of_sums_with_the_vectors_of_any_processor(name, features, target
     monkeypatch.setattr(open_device("cpu"), "target", target)
     assert kernel in str(make_plan(program, target))
     check(program, arrays_for(program), "cpu")
+
+
+def test_an_infinite_term_that_the_last_vector_repeats_counts_once():
+    a, b = np.ones((40, 37), np.float32), np.ones((37, 2), np.float32)
+    a[0, 31] = b[30, 0] = np.inf
+    np.testing.assert_array_equal(rs.matmul(a, b), a.sum(1)[:, None] + b.max(0) - 1)
 
 
 def test_uneven_slices_of_a_fold_s_columns(target):

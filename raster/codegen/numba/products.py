@@ -11,7 +11,7 @@ from raster.plan.exprs import cast
 from raster.plan.nests.accesses import reads_destination
 from raster.plan.nests.products import DotsNest, ProductNest
 from raster.plan.nests.schedules import Nest
-from raster.plan.nodes import Expr, Node, Storage
+from raster.plan.nodes import Expr, Load, Node, Storage, walk
 from raster.plan.products.recognise import product_of
 
 
@@ -63,6 +63,7 @@ class ProductPrinter(_BlockPrinter):
                     self._buffer("panel", depth * width)
                     with self._loops(self.fold_axes), self._columns():
                         self.scopes.add(f"panel.store({self.exprs.value(self.b)}, {self._in_panel})")
+                        self._prefetch_next_batch(self.b)
                 with self._blocks_of_rows():
                     self._multiply()
                     if nest.from_registers:
@@ -92,6 +93,11 @@ class ProductPrinter(_BlockPrinter):
         with self.scopes.nested(f"for column, i{self.n} in enumerate({starts})", [self.n]):
             yield
 
+    def _prefetch_next_batch(self, expr: Expr) -> None:
+        if (axis := self.nest.batch) is not None:
+            accesses = (x.access for x in walk([expr]) if isinstance(x, Load))
+            self._prefetch_lanes((x for x in accesses if x.strides[axis]), axis, 1)
+
     def _widen(self) -> None:
         m, lanes = self.m, min(16, power_below(self.node.sizes[self.k]))
         with (
@@ -105,9 +111,12 @@ class ProductPrinter(_BlockPrinter):
         nest, held = self.nest, self._in_held
         with self._rows(), self._columns():
             self.scopes.add(f"held.store({self.exprs.value(self.start)}, {held})")
+            self._prefetch_next_batch(Load(self.node.store))
         with self._loops(self.fold_axes):
             self.scopes.add("bs = []")
             with self._columns():
+                if not nest.staged:
+                    self._prefetch_next_batch(self.b)
                 b = f"panel.load({self._in_panel})" if nest.staged else self.exprs.value(self.b)
                 self.scopes.add(f"bs.append({b})")
             with self._rows():
@@ -159,13 +168,13 @@ class DotsPrinter(_BlockPrinter):
         held, each = f"(row * {nest.width} + column) * {nest.terms}, 1", f"for column in range({nest.width})"
         with self._rows():
             self.scopes.add(f"{each}: held.store({self.exprs.value(self.start)}, {held}, {nest.terms})")
-        with self._along(self.k, nest.terms), self._loops(self.fold_axes):
+        with self._along(self.k, nest.terms), self._loops(self.fold_axes, repeats=True):
             self.scopes.add("bs = []")
             columns = f"[k.least(left + column, hi{n} - 1) {each}]"
             with self.scopes.nested(f"for i{n} in {columns}", [n]):
-                self.scopes.add(f"bs.append({self._padded(self.b, '0')})")
+                self.scopes.add(f"bs.append({self._if_new(self.b, '0')})")
             with self._rows():
-                a = self.scopes.define("v", self._padded(self.a, "-0.0"), None)
+                a = self.scopes.define("v", self._if_new(self.a, "-0.0"), None)
                 total = f"k.multiply_add({a}, b, held.load({held}, {nest.terms}))"
                 self.scopes.add(f"for column, b in enumerate(bs): held.store({total}, {held}, {nest.terms})")
         with self._rows():
@@ -173,6 +182,7 @@ class DotsPrinter(_BlockPrinter):
             place = f"(top + row - lo{m}) * {nest.tile[1]} + left - lo{n}"
             self.scopes.add(f"results.store({totals}, {place}, 1, {nest.width})")
 
-    def _padded(self, factor: Expr, zero: str) -> str:
-        """The last terms come as whole vectors too: updating one lane of a sum would cost it its register."""
-        return f"{self.exprs.value(factor)}.spread(lanes).padded({self.nest.terms}, {zero})"
+    def _if_new(self, factor: Expr, zero: str) -> str:
+        """Both factors of a repeated term are zeroed, since either may be infinite."""
+        value = self.exprs.value(factor)
+        return f"{value} if new is None else k.where(new, {value}, {zero})"

@@ -9,7 +9,7 @@ from raster.plan.arithmetic import ceil_div, power_above, power_below
 from raster.plan.facts import Target
 from raster.plan.launches import Schedule
 from raster.plan.nests import general, machine, patches
-from raster.plan.nests.accesses import axes_by_expr, reads_destination, scattered
+from raster.plan.nests.accesses import SHORT, axes_by_expr, reads_destination, scattered
 from raster.plan.nests.patches import evenly
 from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Load, Node, walk
@@ -27,6 +27,7 @@ _PANEL_BYTES, _WIDENED_BYTES = 256 << 10, 64 << 10  # on the stack
 _ROWS, _COLUMNS = 120, 256  # in one unit
 _DOT_ROWS, _DOT_COLUMNS = 32, 64
 _WORTH_TURNING = 8  # rows that share a panel which must be gathered an element at a time
+_FEW_ROWS, _PREFETCHED_BYTES = 64, 256 << 10  # up to which a product waits for memory; of one batch
 _BLAS_SIDE, _BLAS_WORK = 64, 1 << 22  # multiplications in each matrix
 
 
@@ -38,6 +39,7 @@ class ProductNest(Nest):
     vectors: int = 1  # in each row
     widened: int = 0  # room for the unit's rows of a, if they are first converted to the dtype of the sums
     from_registers: bool = False  # the epilogue is repeated for each sum, and some results are stored twice
+    batch: int | None = None  # the axis along which to prefetch the next matrices
 
     @property
     def kernel(self) -> str:
@@ -49,7 +51,7 @@ class ProductNest(Nest):
 
 @dataclass(frozen=True)
 class DotsNest(Nest):
-    """Where both sides are dense along k, vectors run that way. Only the results' vectors run along n."""
+    """Where both sides are dense along k, or nearly, vectors run that way. The results' run along n."""
 
     height: int = 1  # rows and columns of sums in registers, each a vector of `terms`
     width: int = 1
@@ -107,21 +109,21 @@ def nest_candidates(node: Node, target: Target) -> list[Schedule]:
     if not pays:
         return [*dots, *others, nest]
     # Adding up a vector's lanes is paid for by the terms, and turning a panel by the rows that share it.
-    dots_lead = not along_n and product.k.size >= 2 * min(rows, _ROWS)
+    dots_lead = along_n or product.k.size >= 2 * min(rows, _ROWS)
     return [*dots, nest, *others] if dots_lead else [nest, *dots, *others]
 
 
-def _runs_along(side: Side, axes: Axes) -> bool:
+def _runs_along(side: Side, axes: Axes, step: int = 1) -> bool:
     loads = (expr for expr in walk([side.value]) if isinstance(expr, Load))
-    return all(abs(load.access.strides[axes.numbers[-1]]) <= 1 for load in loads)
+    return all(abs(load.access.strides[axes.numbers[-1]]) <= step for load in loads)
 
 
 def _dots(product: Product, target: Target) -> list[DotsNest]:
     node, m, n = product.node, product.m.numbers[-1], product.n.numbers[-1]
     nbytes, k = machine.register_bytes(target), product.k.sizes[-1]
     terms = nbytes // product.fold.dtype.itemsize
-    is_long = k >= 4 * terms or (k >= 2 * terms and k % terms == 0)  # what is left goes a term at a time
-    if not (is_long and _runs_along(product.a, product.k) and _runs_along(product.b, product.k)):
+    step = min(SHORT, terms // 4)  # columns of b that would leave a vector along n mostly empty
+    if k < 2 * terms or not (_runs_along(product.a, product.k) and _runs_along(product.b, product.k, step)):
         return []
     width = min(_DOTS, power_above(node.sizes[n]))
     most = _REGISTERS[nbytes] // 2 // _DOTS
@@ -169,7 +171,15 @@ def _blocked(product: Product, target: Target) -> ProductNest:
         vectors=vectors,
         widened=_WIDENED_BYTES // itemsize if widened_rows else 0,
         from_registers=_finishes_at_once(product),
+        batch=_prefetched_batch(product) if columns > width else None,
     )
+
+
+def _prefetched_batch(product: Product) -> int | None:
+    """Strips cross a small matrix's memory in an order that the processor does not foresee."""
+    rows, nbytes = product.m.size, product.n.size * product.fold.dtype.itemsize
+    is_small = rows <= _FEW_ROWS and (rows + product.k.size) * nbytes <= _PREFETCHED_BYTES
+    return product.batch.numbers[-1] if is_small and product.batch.numbers else None
 
 
 def _finishes_at_once(product: Product) -> bool:

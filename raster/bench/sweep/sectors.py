@@ -28,6 +28,7 @@ def _moved(counts: NDArray[Any], size: int, stride: int) -> NDArray[Any]:
 
 
 def of_rows(start: int, rows: NDArray[Any], row_bytes: int) -> int:
-    begins = start + np.unique(rows).astype(np.int64) * row_bytes
+    every = start + np.sort(rows).astype(np.int64) * row_bytes
+    begins = every[np.diff(every, prepend=-1) > 0]  # many times quicker than np.unique
     first, last = begins // SECTOR, (begins + row_bytes - 1) // SECTOR
     return int((last - first + 1).sum() - np.count_nonzero(last[:-1] == first[1:])) * SECTOR

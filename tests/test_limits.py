@@ -84,6 +84,20 @@ def test_json_at_every_limit_is_not_taken_for_a_flood():
         check_counts(f'{{"buffers": {buffers}, "steps": {steps}}}')
 
 
+def test_long_json_may_nest_lookups_to_the_limit_and_no_further(monkeypatch):
+    view, padding = X.view(), " " * (1 << 20)
+    for _ in range(4):
+        view = rs.View(X, (4,), (0,), lookups=[rs.Lookup(view, 1, 4)])
+    program = rs.Program([rs.Loop(2, [rs.Region(view, 0)])])
+    assert rs.Program.from_json(program.to_json() + padding) == program
+    data = json.loads(rs.Program([rs.Region(view, 0)]).to_json())
+    (step,) = data["steps"]
+    step["dst"] = {**step["dst"], "lookups": [{"indices": step["dst"], "stride": 1, "extent": 4}]}
+    monkeypatch.delattr(json, "loads")
+    with pytest.raises(ValueError, match="lookups 4 deep"):
+        rs.Program.from_json(json.dumps(data) + padding)
+
+
 def test_a_trace_counts_the_commands_in_all_its_loops(monkeypatch):
     @rs.jit
     def endless(x):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from raster.errors import RasterValueError
-from raster.ir.checks import MAX_COMMANDS, MAX_JSON_BYTES, MAX_RANK
+from raster.ir.checks import MAX_COMMANDS, MAX_JSON_BYTES, MAX_NESTING, MAX_RANK
 
 MAX_BUFFERS = 10 * MAX_COMMANDS
-MAX_DEPTH = 32  # of brackets; a program needs 19
+MAX_DEPTH = 7 + 3 * MAX_NESTING  # of brackets: down to a view's size in a loop, and three for each lookup
 _QUICK = 1 << 20  # characters that parse in a moment, after which the reader can name the place of an excess
 _COMMAND = '"dst":'  # each has this key once, and no string can hold it; those in a definition do not count
 _BUFFERS = b"{:,:,:},", b"{:,:,:,:},"  # in outline: no other part of a program has these forms
@@ -66,7 +66,7 @@ def _levels(outline: bytes) -> Iterator[tuple[int, bytes]]:
     depths = np.frombuffer(outline.translate(_NESTING), np.int8).cumsum(dtype=np.int8)
     deepest = int(depths.max(initial=0))
     if deepest > MAX_DEPTH:
-        raise _past(MAX_DEPTH, "nested brackets")
+        raise _past(MAX_DEPTH, f"nested brackets, which allows lookups {MAX_NESTING} deep")
     for depth in range(1, deepest + 1):
         yield depth, np.frombuffer(outline, np.uint8)[depths == depth].tobytes()
 

@@ -107,6 +107,8 @@ def locate(
 ) -> tuple[View, Outcome, Pass | None]:
     """The elements of `x[key]`, what NumPy makes of them, and the loop that they move with."""
     given = key if isinstance(key, tuple) else (key,)
+    if len(given) == 1 and given[0] is ...:  # as in every `x += y`
+        return x.view, Outcome.VIEW, x.scope
     items = [_index_item(item) for item in given]
     selection = Selection(x.scope, bounds, unique)
     axis, places, skipped = 0, [], unindexed_axes(items, x.shape, "an array of shape")

@@ -78,8 +78,6 @@ def calls(device: str, widths: int) -> Iterator[None]:
     """Shapes seldom recur. Each brings new plans and recordings, and each of the widths new kernels."""
     rng, recorded, flipped = np.random.default_rng(0), rs.jit(steps), rs.jit(lambda x: x[:, ::-1] + 1)
     results: deque[Any] = deque(maxlen=7)
-    for _ in range(8):  # staging memory becomes resident only as it is used, which would look like a leak
-        rs.to_device(np.ones(4 << 20, np.uint8), device)
     while True:
         shape = int(rng.integers(16, 2000)), 4 + int(rng.integers(widths))
         x = rs.to_device(np.ones(shape, np.float32), device)

@@ -459,6 +459,17 @@ def test_many_small_uploads_wrap_around_the_staging_memory(gpu):
     assert np.array_equal(get(gpu, memory.address, data.size, np.uint8), data.ravel())
 
 
+def test_uploads_reuse_staging_memory_only_once_it_has_been_read(gpu):
+    data = np.random.default_rng(4).integers(0, 256, (30, 1000), np.uint8)
+    memory = gpu.allocate(data.nbytes)
+    for index, row in enumerate(data):
+        if index % 3 == 0:
+            gpu.synchronize()
+        gpu.upload(memory.address + index * row.nbytes, row)
+    assert gpu._uploader._used <= 3 * 1024
+    assert np.array_equal(get(gpu, memory.address, data.size, np.uint8), data.ravel())
+
+
 def test_a_transfer_outside_the_pool_is_refused(gpu):
     with pytest.raises(RasterValueError, match="not memory of device vulkan"):
         get(gpu, 256, 1)

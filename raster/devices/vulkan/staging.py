@@ -50,6 +50,8 @@ class Uploader:
                 )
 
     def _reserve(self, nbytes: int) -> int:
+        if self._readers[self._chunk] <= self._queue.timeline.finished:
+            self._used = 0  # the bytes that were filled last are still in the processor's cache
         if self._used + nbytes > CHUNK_BYTES:
             following = (self._chunk + 1) % CHUNKS
             self._queue.submit()

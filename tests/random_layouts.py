@@ -19,6 +19,7 @@ SMALL_UNITS = {
     "plan.nests.maps._TILE_SIDE": 64,
     "plan.nests.maps._TILE_BYTES": 16 << 10,
     "plan.nests.boxes._SIDE": 48,
+    "plan.nests.bands._LEAST_WORK": 1,
     "codegen.numba.launch._LEAST_SHARE": 1,
 }
 

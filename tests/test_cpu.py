@@ -193,6 +193,7 @@ SHORT_AXES = {
     ),
     "three columns": ("rows at a time", folded((2, 131, 3), (3, 0, 1), "maximum")),
     "four columns, twice over": ("rows at a time", folded((3, 5, 67, 4), (0, 4, 0, 1))),
+    "bands of rows": ("3 launches", folded((263, 37), (0, 1))),
     "short runs": ("2 launches", folded((70, 101, 5), (0, 1, 0))),
     "short runs of columns": ("2 launches", folded((40, 31, 9, 3), (0, 3, 0, 1), "minimum")),
     "dealt sums": ("scatter nest", RAGGED["scattered sums"]),

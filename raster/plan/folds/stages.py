@@ -9,6 +9,7 @@ from raster.plan.exprs import cost
 from raster.plan.facts import Target
 from raster.plan.folds import choices, reductions
 from raster.plan.nests import products as nests
+from raster.plan.nests.bands import bands_wanted
 from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Access, Expr, Fold, Load, Mode, Node, walk
 from raster.plan.scratch import temporary, with_fold_spilt
@@ -30,6 +31,8 @@ def in_stages(node: Node, target: Target) -> list[Node]:
         return list(map(simplified, with_fold_spilt(node, "folds")))
     if on_cpu and _has_short_runs(node):
         return [stage for part in _last_axis_apart(node) for stage in in_stages(part, target)]
+    if on_cpu and (bands := bands_wanted(node)) > 1:
+        return [stage for part in in_parts(node, bands, _closest_runs) for stage in in_stages(part, target)]
     if on_cpu:
         parts = ceil_div(node.fold_steps, choices.MAX_STEPS)
     else:

@@ -5,12 +5,15 @@ import json
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import raster as rs
 from raster.ir.json_limits import check_counts
 from raster.plan.facts import Target
 from raster.plan.planner import make_plan
+from raster.runtime.kinds import describe
+from raster.runtime.staging import blocks_for
 
 X = rs.Buffer("x", 4, "int32")
 CLEAR = rs.Region(X.view(), 0)
@@ -134,6 +137,31 @@ def test_tracing_loops_beside_a_growing_list_grows_with_the_loops_alone(entry):
 
     few, many = (calls_in(rs.jit(layers).executor, rs.zeros(4), count) for count in (40, 400))
     assert many < 11 * few
+
+
+def test_returning_views_of_many_results_grows_with_their_number():
+    def results(x, count):
+        return [(y := x + k, y[1:]) for k in range(count)]
+
+    few, many = (calls_in(rs.jit(results).executor, rs.zeros(4), count) for count in (40, 400))
+    assert many < 11 * few
+
+
+def test_staging_many_columns_grows_with_their_number():
+    def stage(count):
+        blocks_for([describe(x) for x in np.zeros((3, count)).T], [True] * count, gpu=True)
+
+    assert calls_in(stage, 1000) < 11 * calls_in(stage, 100)
+
+
+def test_many_columns_of_a_host_array_are_each_written(device):
+    def add(columns):
+        for k, column in enumerate(columns):
+            column += k
+
+    x = np.zeros((3, 240), np.int32)
+    rs.jit(add, device=device)(list(x.T[::2]))
+    assert (x[:, ::2] == np.arange(120)).all() and not x[:, 1::2].any()
 
 
 def chain(commands, elements=4096, iterations=10):

@@ -33,7 +33,7 @@ def with_views(command: Command, change: Callable[[View], View]) -> Command:
     """The command with `change` applied to its destination and to each source that is a view."""
     fields = {name: getattr(command, name) for name in ("dst", *command.source_fields)}
     changed: dict[str, Any] = {name: change(x) for name, x in fields.items() if isinstance(x, View)}
-    return replace(command, **changed)
+    return command if all(x is fields[name] for name, x in changed.items()) else replace(command, **changed)
 
 
 def source_dtype(command: Any) -> DType:

@@ -34,6 +34,7 @@ class Results:
         self.trace = trace
         self.allocated: dict[str, tuple[Shape, DType]] = {}
         self._outputs: dict[Buffer, Buffer] = {}
+        self._places: dict[Buffer, int] = {}  # of those temporaries, among the call's results
         self._arguments = {id(value): path for path, value in nodes(arguments) if isinstance(value, Traced)}
         leaves = {id(value): value for _, value in nodes(returned) if items_of(value) is None}
         self._users = Counter(x.view.buffer for x in leaves.values() if isinstance(x, Traced))
@@ -108,11 +109,10 @@ class Results:
     def _of_temporary(self, array: Traced) -> Getter:
         view, buffer = array.view, array.view.buffer
         whole = array.size == buffer.count and not array.read_only and _is_dense(view)
+        k = self._places.setdefault(buffer, len(self._places))
         if buffer in self._outputs:
-            k = list(self._outputs).index(buffer)
             whole = False  # another array may have been made for it, with another shape
         else:
-            k = len(self._outputs)
             self._outputs[buffer] = output = self.trace.buffer("result", buffer.count, buffer.dtype)
             # Its shape decides whether it can be an image, and a view counts in C order whatever that is.
             shape = array.shape if array.size == buffer.count else (buffer.count,)

@@ -4,6 +4,7 @@ Each is copied into a block and, if written, back. Arrays that overlap share a b
 """
 
 from collections.abc import Sequence
+from itertools import count
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ from raster.ir.dtypes import UINT8
 from raster.runtime.aliasing import alias_groups, share_bytes
 from raster.runtime.arrays import host_empty
 from raster.runtime.operands import Operand, dense_strides
+
+# Of pairs whose ranges overlap, like two columns of a matrix. Any further pair is taken to share bytes.
+_EXACT_TESTS = 4096
 
 
 class Block(NamedTuple):
@@ -47,7 +51,12 @@ class Block(NamedTuple):
 
 def blocks_for(operands: Sequence[Operand], written: Sequence[bool], gpu: bool) -> list[Block]:
     """Blocks for the operands that need one. One-element inputs that stand apart go by value instead."""
-    groups = alias_groups(operands, written, lambda a, b: a.on_host and b.on_host and share_bytes(a, b))
+    tests = count()
+
+    def meet(a: Operand, b: Operand) -> bool:
+        return a.on_host and b.on_host and (next(tests) >= _EXACT_TESTS or share_bytes(a, b))
+
+    groups = alias_groups(operands, written, meet)
     grouped = {i for group in groups for i in group}
     for i, operand in enumerate(operands):
         by_value = operand.size == 1 and not written[i] and operand.aligned

@@ -1,6 +1,6 @@
 """Start-up and growth: the time to import, to make a first call and to plan, and the memory that plans add.
 
-    python bench/startup.py [--device cuda,vulkan,cpu]
+    python bench/startup.py [--device cuda,vulkan,cpu] [--plans sums products ...]
 
 Each time is the median of several fresh processes. It fails if a figure misses its goal.
 """
@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+from math import prod
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -20,6 +21,7 @@ KERNELS = {
     "copy": lambda x: x.T.copy(),
     "elementwise": lambda x: x * x + 1.5,
 }
+PLANS = ("sums", "products", "scatters", "distinct-products")
 
 
 def probe_import() -> dict[str, float]:
@@ -41,20 +43,41 @@ def probe_call(device: str, kernel: str) -> dict[str, float]:
     return {"open": opened - start, "call": perf_counter() - opened}
 
 
-def probe_plan(device: str, commands: str) -> dict[str, float]:
-    """Transposing sums, each of which needs the one before."""
+def commands_of(kind: str, count: int) -> list[object]:
     import raster as rs
 
-    def seconds(count: int, side: int) -> float:
-        a, b, c = (rs.Buffer(name, side * side, "float32").view(side, side) for name in "abc")
-        steps = [rs.Binary("add", (a, b)[n % 2], (b, a)[n % 2].T, c) for n in range(count)]
-        executor = rs.Executor(steps, device)
+    def view(name: str, *shape: int, dtype: str = "float32") -> rs.View:
+        return rs.Buffer(name, prod(shape), dtype).view(shape)
+
+    def transposing_sum(n: int) -> rs.Binary:
+        a, b, c = (view(name, 1 << 15, 1 << 15) for name in "abc")
+        return rs.Binary("add", (a, b)[n % 2], (b, a)[n % 2].T, c)  # each needs the one before
+
+    def scatter(n: int) -> rs.Region:
+        row = rs.Lookup(view(f"ids{n}", 500, 1, dtype="int32"), 64, 1000)
+        rows = rs.View(rs.Buffer("y", 64_000, "float32"), (500, 64), (0, 1), lookups=[row])
+        return rs.Region(rows, view(f"x{n}", 500, 64))
+
+    def product(n: int, m: int = 256) -> rs.MatMul:
+        shapes = {"y": (m, 256), "a": (m, 128), "b": (128, 256)}
+        return rs.MatMul(*(view(f"{name}{n}", *shape, dtype="float16") for name, shape in shapes.items()))
+
+    makers = transposing_sum, product, scatter, lambda n: product(n, 64 + n)
+    return list(map(makers[PLANS.index(kind)], range(count)))
+
+
+def probe_plan(device: str, kind: str, count: str) -> dict[str, float]:
+    import raster as rs
+
+    def seconds(commands: list[object]) -> float:
+        executor = rs.Executor(commands, device)
         start = perf_counter()
         executor.plan  # noqa: B018 - planning is what is timed
         return perf_counter() - start
 
-    seconds(1, 100)  # so that no import is counted
-    return {"plan": seconds(int(commands), 1 << 15)}
+    x = rs.Buffer("x", 10_000, "float32").view(100, 100)
+    seconds([rs.Region(x, x.T)])  # so that no import is counted
+    return {"plan": seconds(commands_of(kind, int(count)))}
 
 
 def in_new_process(cache: str, *probe: str) -> dict[str, float]:
@@ -105,16 +128,19 @@ def report(what: str, value: float, goal: float | None, unit: str = "ms") -> boo
     return goal is None or value <= goal
 
 
-def measure(device: str, cache: str, repeats: int) -> bool:
+def measure(device: str, plans: list[str], cache: str, repeats: int) -> bool:
     met = []
     for kernel in KERNELS:
         opening, cold, warm = first_calls(device, kernel, repeats)
         report(f"{device}: open the device", 1e3 * opening, None)
         met.append(report(f"{device}: first call, {kernel}", 1e3 * cold, 600 if device == "cpu" else 150))
         met.append(report(f"{device}: first call, {kernel}, from the disk cache", 1e3 * warm, 20))
-    for commands, goal in (1, 5), (10_000, 2000):
-        seconds = median(in_new_process(cache, "plan", device, str(commands))["plan"] for _ in range(repeats))
-        met.append(report(f"{device}: plan {commands} command{'s' * (commands > 1)}", 1e3 * seconds, goal))
+    for kind in plans:
+        for count, goal in ("1", 5), ("10000", 2000):
+            seconds = median(
+                in_new_process(cache, "plan", device, kind, count)["plan"] for _ in range(repeats)
+            )
+            met.append(report(f"{device}: plan {kind}, {count}", 1e3 * seconds, goal))
     for name, nbytes in scratch_bytes(device).items():
         # Gathered weights would be megabytes; a table that sorts the batches is not a copy of them.
         met.append(report(f"{device}: scratch for {name}", nbytes, 4096 * ("weights" in name), "bytes"))
@@ -125,6 +151,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", metavar="NAMES", help="with commas (default: all that are present)")
     parser.add_argument("--repeats", type=int, default=3, help="processes for each time (default: 3)")
+    parser.add_argument("--plans", nargs="*", choices=PLANS, default=PLANS, help="commands (default: all)")
     parser.add_argument("--probe", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.probe:
@@ -138,7 +165,7 @@ def main() -> int:
         seconds = median(in_new_process(cache, "import")["import"] for _ in range(7))
         met = [report("import raster, after NumPy", 1e3 * seconds, 60)]
         for device in arguments.device.split(",") if arguments.device else present:
-            met.append(measure(device, cache, arguments.repeats))
+            met.append(measure(device, arguments.plans, cache, arguments.repeats))
     return 0 if all(met) else 1
 
 

@@ -61,6 +61,8 @@ FUNCTION u32 shared16(u32 at, u32 plus) { return SHARED(unsigned short, at + plu
 FUNCTION u32 shared32(u32 at, u32 plus) { return SHARED(u32, at + plus); }
 FUNCTION Pair shared64(u32 at, u32 plus) { return SHARED(Pair, at + plus); }
 FUNCTION Chunk shared128(u32 at, u32 plus) { return SHARED(Chunk, at + plus); }
+FUNCTION void share8(u32 at, u32 plus, u32 bits) { SHARED(unsigned char, at + plus) = bits; }
+FUNCTION void share16(u32 at, u32 plus, u32 bits) { SHARED(unsigned short, at + plus) = bits; }
 FUNCTION void share32(u32 at, u32 bits) { SHARED(u32, at) = bits; }
 FUNCTION void share64(u32 at, Pair bits) { SHARED(Pair, at) = bits; }
 FUNCTION void share(u32 at, Chunk bits) { SHARED(Chunk, at) = bits; }

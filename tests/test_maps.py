@@ -147,7 +147,7 @@ def test_short_odd_axes_still_get_a_tile_and_tiles_are_mostly_full():
     def filled(dtype, shape, axes):
         (launch,) = make_plan(as_program(copy(dtype, shape, axes)), CUDA).distinct_launches()
         node, schedule = launch.pieces[0]
-        return prod(node.sizes) / (schedule.groups(node) * prod(schedule.staged_extent))
+        return prod(node.sizes) / (schedule.groups(node) * prod(schedule.tile.staged_extent))
 
     assert filled("uint8", (34, 3, 16, 9, 61, 5, 45), (1, 6, 4, 5, 2, 3, 0)) > 0.9
     assert filled("float32", (127, 188, 2048), (2, 1, 0)) > 0.9

@@ -42,6 +42,8 @@ u32 shared16(u32 at, u32 plus) { return u32(tile16[at / 2u + plus / 2u]); }
 u32 shared32(u32 at, u32 plus) { return tile32[at / 4u + plus / 4u]; }
 Pair shared64(u32 at, u32 plus) { return tile64[at / 8u + plus / 8u]; }
 Chunk shared128(u32 at, u32 plus) { return tile128[at / 16u + plus / 16u]; }
+void share8(u32 at, u32 plus, u32 bits) { tile8[at + plus] = uint8_t(bits); }
+void share16(u32 at, u32 plus, u32 bits) { tile16[at / 2u + plus / 2u] = uint16_t(bits); }
 void share32(u32 at, u32 bits) { tile32[at / 4u] = bits; }
 void share64(u32 at, Pair bits) { tile64[at / 8u] = bits; }
 void share(u32 at, Chunk bits) { tile128[at / 16u] = bits; }

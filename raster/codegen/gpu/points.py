@@ -19,6 +19,7 @@ class Frame(NamedTuple):
     extent: tuple[int, ...]
     origin: Sequence[Affine]
     spills: Sequence[bool]  # for each axis, whether the box can reach outside the node
+    ragged: bool = False  # its part of a run is a row of its own, which need not end between chunks
 
     @staticmethod
     def whole(node: Node) -> "Frame":
@@ -38,10 +39,6 @@ class Points:
 
     def offset(self, strides: Sequence[int], lane: int) -> Affine:
         return dot(self.coordinates[lane], strides)
-
-    def local_coordinates(self, lane: int, margin: int) -> Sequence[Affine]:
-        """Within the frame, once it is widened in front by `margin` along a run's first axis."""
-        return self.local[lane]
 
 
 def block_lanes(corner: Sequence[Affine], sides: Sequence[int]) -> list[list[Affine]]:
@@ -83,6 +80,15 @@ def _corner(
     return corner, inside
 
 
+def span(body: Body, node: Node, frame: Frame, axis: int, clamped: bool) -> tuple[Affine, Affine]:
+    """The frame's first and last coordinates along an axis."""
+    first, last = frame.origin[axis], frame.origin[axis].plus(frame.extent[axis] - 1)
+    if clamped and frame.spills[axis]:
+        length = _length(body, node, axis, 1, 1)
+        first, last = (_clamped(body, end, length, may_be_negative=True)[0] for end in (first, last))
+    return first, last
+
+
 def _length(body: Body, node: Node, axis: int, times: int, over: int) -> str:
     """The outermost size is an argument, so that a new batch size compiles nothing."""
     length = node.sizes[axis] * times // over
@@ -106,21 +112,28 @@ class RunPoints(Points):
         self.body, self.node, self.frame, self.run, self.count = body, node, frame, run, run.width
         first, self.sizes = run.axes[0], [node.sizes[axis] for axis in run.axes]
         self.inner = prod(self.sizes[1:])
-        self.cut = frame.extent[first] != node.sizes[first] or frame.origin[first] != Affine()
+        whole = frame.extent[first] == node.sizes[first] and frame.origin[first] == Affine()
+        self.cut = not whole and not frame.ragged
         others = [axis for axis in range(len(node.sizes)) if axis not in run.axes]
         *digits, chunk = body.unravel(variable(item), item_counts(frame.extent, run, slack=not self.cut))
         self.digits = dict(zip(others, digits, strict=True))
         self.corner, inside = _corner(body, node, frame, Block((1,) * len(node.sizes)), self.digits)
+        before_frame = frame.origin[first].times(self.inner)
+        if frame.ragged:
+            self.corner[first] = frame.origin[first]
 
         self.within = chunk.times(run.width)  # the first lane's position in the frame
         if run.slack:
             self.within = self.within.plus(self._phase(node.store).times(-1))
-        self.start = frame.origin[first].times(self.inner).plus(self.within)  # and along the whole run
+        self.start = self.within if frame.ragged else before_frame.plus(self.within)  # and along the row
         chunks = self.start.over(run.width)
         self.loose = chunks is None or bool(self.start.constant % run.width or prod(self.sizes) % run.width)
         self.before = bool(run.slack) or self.start.constant < 0
         if self.loose:
             self.length = _length(body, node, first, self.inner, 1)
+            if frame.ragged:
+                left = f"{self.length} - {body.index(before_frame)}"
+                self.length = body.let("Index", f"min({left}, Index(«{frame.extent[first] * self.inner}»))")
             start = body.index(self.start)
             inside.append(f"{start} < {self.length} && {start} > {-run.width}")
         elif chunks and frame.spills[first]:
@@ -164,8 +177,3 @@ class RunPoints(Points):
     def _position(self, lane: int) -> Affine:
         position = self.start.plus(lane)
         return _clamped(self.body, position, self.length, self.before)[0] if self.loose else position
-
-    def local_coordinates(self, lane: int, margin: int) -> Sequence[Affine]:
-        position = self.within.plus(lane + margin * self.inner) if self.cut else self._position(lane)
-        found = self.digits | dict(zip(self.run.axes, self.body.unravel(position, self.sizes), strict=True))
-        return [found[axis] for axis in range(len(found))]

@@ -1,31 +1,46 @@
 """The candidate tiles of a map whose operands disagree on the fast axis, best first."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import lcm, prod
 
 from raster.plan.exprs import addressing
 from raster.plan.facts import Target
-from raster.plan.lanes import MAX_LANES, Block, Lanes, block_for, by_stride
-from raster.plan.maps.tiles import Tiled, TileSize, tiled
-from raster.plan.nodes import Load, Node
+from raster.plan.lanes import MAX_LANES, Block, Lanes, Run, block_for, by_stride, store_run
+from raster.plan.maps.stages import WORD, stages
+from raster.plan.maps.tile_boxes import boxes, covering, joinings, least_sides
+from raster.plan.maps.tile_cost import tile_cost
+from raster.plan.maps.tiles import MAX_POINTS, Axes, Tile, Tiled, tiles_of, with_joined
+from raster.plan.nodes import Access, Load, Node
 from raster.plan.texels import row_axes
 
 _CACHED = 1024  # distinct elements that stay in the first-level cache in whatever order they are read
 _LONG_RUN = 256  # bytes
-_LARGE, _MEDIUM = TileSize(256, 12 << 10, 32 << 10), TileSize(128, 8 << 10, 20 << 10)
-_LITTLE = TileSize(64, 4 << 10, 8 << 10)  # leaves room for many operands
-_TEXELS = TileSize(128, 4 << 10, 20 << 10, rows=32)  # for images that agree on their order; as measured
-_MAX_POINTS = 128  # of a tile for each thread, to bound registers
+_LEAST, _MOST = 4 << 10, 33 << 10  # bytes of the widest operand in a tile
+_POINTS_TO_A_THREAD = 128  # at most, to bound registers
+_KEPT = 3  # tiles for each way to store
+_IMAGE_ROWS, _TEXEL_ROWS = 8, 32  # at least: drivers keep texels in small rectangles, not in rows
+_REGISTER_RUNS = 128, 64, 32, 16  # bytes along each operand of a tile that is not staged: the most that fit
+_IN_FLIGHT = 256  # tiles that are sure to be at work at nearly the same time
 
 
 def tiled_candidates(node: Node, ways: Sequence[Lanes], target: Target, threads: int) -> Iterator[Tiled]:
     """`ways` make the stores wide."""
-    return (schedule for schedule in _tiled(node, ways, target, threads) if _tile_fits(schedule, target))
-
-
-def _tile_fits(schedule: Tiled, target: Target) -> bool:
-    points = prod(schedule.staged_extent)
-    return schedule.shared_bytes <= target.shared_bytes and points <= _MAX_POINTS * schedule.threads
+    loads = _crossing_loads(node)
+    accesses = [load.access for load in loads]
+    if not loads:
+        if row_axes(node) and isinstance(ways[0], Block):
+            yield from _in_registers(node, [], ways[0], _TEXEL_ROWS, threads)
+        return
+    for lanes in _staged_ways(node, accesses, ways):
+        staged = (
+            _staged(node, loads, tile, target, threads)
+            for tile in _ranked(node, loads, lanes, target, threads)
+        )
+        yield from islice((tiled for tiled in staged if tiled.shared_bytes <= target.shared_bytes), _KEPT)
+    block = block_for(node, [node.store, *accesses])
+    if block.count_of_lanes <= MAX_LANES:
+        yield from _in_registers(node, accesses, block, _IMAGE_ROWS, threads)
 
 
 def _crossing_loads(node: Node) -> list[Load]:
@@ -47,20 +62,75 @@ def _crossing_loads(node: Node) -> list[Load]:
     return found
 
 
-def _tiled(node: Node, ways: Sequence[Lanes], target: Target, threads: int) -> Iterator[Tiled]:
-    loads = _crossing_loads(node)
-    if not loads:
-        if row_axes(node) and isinstance(lanes := ways[0], Block):
-            yield tiled(node, loads, lanes, threads, _TEXELS, staged=False)
-        return
-    accesses = [load.access for load in loads]
+def _staged_ways(node: Node, accesses: Sequence[Access], ways: Sequence[Lanes]) -> list[Lanes]:
+    # A tile takes as many axes of the store's run as it holds.
+    found = [(store_run(node) or way) if isinstance(way, Run) else way for way in ways]
     if isinstance(ways[0], Block) and not node.store.storage.image:
         # Read shared memory in whole words, or better. Two texels to a thread measure slower than one.
-        wider = Block(tuple(map(lcm, ways[0].sides, block_for(node, accesses, 4).sides)))
-        ways = [wider, *ways] if wider.count_of_lanes <= MAX_LANES else ways
-    # Under Vulkan a large tile leaves too few workgroups on a multiprocessor.
-    sizes = (_LARGE, _MEDIUM, _LITTLE) if target.kind == "cuda" else (_MEDIUM, _LITTLE)
-    yield from (tiled(node, loads, lanes, threads, size, staged=True) for lanes in ways for size in sizes)
-    block = block_for(node, [node.store, *accesses])
-    if block.count_of_lanes <= MAX_LANES:
-        yield tiled(node, loads, block, threads, _MEDIUM, staged=False)
+        wider = Block(tuple(map(lcm, ways[0].sides, block_for(node, accesses, WORD).sides)))
+        if wider.count_of_lanes <= MAX_LANES:
+            found.insert(0, wider)
+    return list(dict.fromkeys(found))
+
+
+def _ranked(node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, threads: int) -> list[Tile]:
+    accesses, least = [load.access for load in loads], least_sides(node, lanes, _IMAGE_ROWS)
+    width = max(access.storage.dtype.itemsize for access in (node.store, *accesses))
+    most = min(_MOST // width, target.shared_bytes // sum(load.dtype.itemsize for load in loads))
+    costs = {}
+    for joined in dict.fromkeys([(), *joinings(node, loads)]):
+        if any(least[axis] > 1 for axis in joined[:-1]):
+            continue
+        view = with_joined(node, joined)
+        fitting = [sides for sides in boxes(view, accesses, least, joined) if prod(sides) <= most]
+        for sides in [sides for sides in fitting if prod(sides) * width >= _LEAST] or fitting:
+            for tile in tiles_of(view, lanes, sides, joined):
+                if _is_small_enough(tile, threads):
+                    costs[tile] = tile_cost(view, loads, tile, target, threads)
+    return sorted(costs, key=costs.__getitem__)
+
+
+def _is_small_enough(tile: Tile, threads: int) -> bool:
+    return prod(tile.staged_extent) <= min(_POINTS_TO_A_THREAD * threads, MAX_POINTS)
+
+
+def _staged(node: Node, loads: Sequence[Load], tile: Tile, target: Target, threads: int) -> Tiled:
+    view = with_joined(node, tile.joined)
+    walk = _walk(view, [load.access for load in loads], tile)
+    return Tiled(tile, threads, stages(view, loads, tile, target), walk)
+
+
+def _in_registers(
+    node: Node, accesses: Sequence[Access], block: Block, rows: int, threads: int
+) -> Iterator[Tiled]:
+    """One schedule, if any fits."""
+    least = least_sides(node, block, rows)
+    for run in _REGISTER_RUNS:
+        sides = covering(node, [node.store, *accesses], least, run)
+        if _is_small_enough(tile := Tile(sides, block, (0,) * len(sides)), threads):
+            yield Tiled(tile, threads, (), _walk(node, accesses, tile))
+            return
+
+
+def _walk(node: Node, accesses: Sequence[Access], tile: Tile) -> Axes:
+    """Tiles that run together should continue one another: in the store, then where runs are shortest."""
+    if row_axes(node):  # an image's strides say little about where its texels lie
+        return tuple(range(len(node.sizes)))
+    counts, fastest = tile.counts(node), list[int]()
+
+    def cuts() -> Iterator[tuple[int, int]]:
+        """For each access, the bytes in a run of the tiles so far, and the axis that would lengthen it."""
+        for access in (node.store, *accesses):
+            length = access.storage.dtype.itemsize
+            for axis in by_stride(access):
+                if counts[axis] > 1 and axis not in fastest:
+                    yield length * tile.sides[axis], axis
+                    break
+                length *= node.sizes[axis]
+
+    if axes := [axis for _, axis in cuts()]:
+        # After too many tiles, the lines that another operand shares with its neighbours are gone.
+        fastest.append(axes[0] if counts[axes[0]] <= _IN_FLIGHT else min(axes, key=counts.__getitem__))
+    while shortest := min(cuts(), default=None):
+        fastest.append(shortest[1])
+    return (*(axis for axis in range(len(counts)) if axis not in fastest), *reversed(fastest))

@@ -30,6 +30,7 @@ from raster.devices.vulkan import threads
 from raster.ir.program import as_program
 from raster.plan.facts import Options, Target
 from raster.plan.nests import loops, vectors
+from raster.plan.nests.accesses import SHORT
 from raster.plan.planner import make_plan
 from raster.runtime.binding import Binding
 
@@ -98,6 +99,8 @@ RAGGED = {
     "swapped rows": copy_of(dense("x", (19, 5, 21), "int16").transpose(1, 0, 2)),
     "three channels apart": copy_of(dense("x", (2, 131, 3), "uint8").transpose(0, 2, 1)),
     "three channels together": copy_of(dense("x", (2, 3, 131), "uint8").transpose(0, 2, 1)),
+    "seven channels apart": copy_of(dense("x", (2, 131, 7), "uint8").transpose(0, 2, 1)),
+    "six channels together": copy_of(dense("x", (2, 6, 144), "float16").transpose(0, 2, 1)),
     "pairs in whole lines": copy_of(dense("x", (3, 2, 96), "float16").transpose(0, 2, 1)),
     "strided both sides": rs.Region(dense("y", (5, 135))[:, ::3], dense("x", (5, 90))[:, ::-2]),
     "in place": rs.Binary("add", dense("y", (5, 77)), dense("y", (5, 77)), dense("x", (77, 5)).T),
@@ -251,7 +254,7 @@ def test_more_ordered_axes_than_python_nests_blocks():
     "build",
     [
         lambda n: rs.Unary("exp", dense("y", (n,)), dense("x", (n,))),
-        lambda n: copy_of(dense("x", (64, n)).T),
+        lambda n: copy_of(dense("x", (64, SHORT + n)).T),  # a short row's length is compiled in
         lambda n: copy_of(dense("x", (n, 3, 50), "uint8").transpose(0, 2, 1)),
         lambda n: folded((n, 100), (1, 0)),
     ],
@@ -472,7 +475,7 @@ def test_prefetching_reads_no_index_past_the_last():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
-@pytest.mark.parametrize("step", [2, 3, -3])
+@pytest.mark.parametrize("step", [2, 3, -3, 7, -8])
 def test_wide_loads_stay_inside_the_array(step):
     x = guarded_page()
     x[:] = np.arange(len(x)) % 251

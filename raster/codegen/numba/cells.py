@@ -38,10 +38,9 @@ def load_cell(exprs: ExpressionPrinter, access: Access, cell: Mapping[int, int],
     """Define the load as a vector over a box of these lengths, in C order from the present coordinates."""
     steps = ([i * access.strides[axis] for i in range(length)] for axis, length in cell.items())
     places, load = [sum(point) for point in product(*steps)], Load(access)
-    low, span = min(places), max(places) - min(places) + 1
-    if span == 1:
+    low = min(places)
+    if low == max(places):
         return
     order = [place - low for place in places] + [0] * (lanes - len(places))
     array, offset, _, _ = exprs.place(access)
-    run = exprs.scopes.define("v", f"{array}.load({offset} + {low}, 1, {span})", exprs.varying[load])
-    exprs.scopes.define("v", f"{run}.shuffle({run}, {order})", exprs.varying[load], load)
+    exprs.scopes.define("v", f"{array}.load_lanes({offset} + {low}, {order})", exprs.varying[load], load)

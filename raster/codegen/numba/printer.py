@@ -213,13 +213,9 @@ class NestPrinter:
                 with self.scopes.nested(f"for i{last} in k.range({steps})", [last]):
                     self.scopes.add(f"lanes = {lanes}")
                     self._accumulate(fold, sums, "0, 1, lanes")
-        spilt = self.scopes.define(
-            "t", f"k.buffer({name}, {wide})", None
-        )  # so that `parts` stays in registers
-        self.scopes.add(f"{spilt}.store({parts}.load(0, 1, {wide}), 0, 1, {wide})")
-        with self.scopes.nested(f"for n in k.range(0, {rows * columns}, {columns})"):
-            both = f"{totals}.load(0, 1, lanes), {spilt}.load(n, 1, lanes)"
-            self.scopes.add(f"{totals}.store(k.apply({QUOTED[fold.op]}, {name}, {both}), 0, 1, lanes)")
+        op, start = f"{QUOTED[fold.op]}, {name}", self.exprs.value(fold.start)
+        stacked = f"k.stacked({op}, {parts}.load(0, 1, {wide}), {columns}, {start})"
+        self.scopes.add(f"{totals}.store(k.apply({op}, {totals}.load(0, 1, lanes), {stacked}), 0, 1, lanes)")
 
     def _fold_into_row(self, fold: Fold) -> str:
         """The fold axes go outside the inner one, so that memory is read in long runs, a few at a time."""

@@ -7,7 +7,7 @@ from raster.plan.nodes import Access, Expr, Fold, Index, Load, Mode, Node, walk
 from raster.plan.overlap import memory
 from raster.plan.scans.node import Scan, State
 
-SHORT = 4  # an axis of at most this many points is unrolled, and a stride this small is shuffled
+SHORT = 8  # an axis of at most this many points is unrolled, and a stride this small is shuffled
 _MOST_STAGED = 4
 
 Axes = frozenset[int]

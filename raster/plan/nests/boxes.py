@@ -12,7 +12,7 @@ from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Node
 
 _SIDE, _SIDE_BYTES = 256, 512  # a side of a box has at most so many elements, and so many bytes
-_LEAST_TILE = 512  # elements
+_LEAST_TILE, _LEAST_RUN_BYTES = 512, 128  # of a tile of two axes: its elements, and each side
 _MOST_AXES = 6  # in a side
 _CELL_BYTES = 128
 _LONG = 32  # elements: enough for vectors, and too many to compile in
@@ -94,7 +94,7 @@ def _two_axes_suffice(node: Node) -> bool:
         return inner * itemsize >= VECTOR_BYTES
     if inner <= SHORT and strides[-2] == 1:
         return across * itemsize >= VECTOR_BYTES
-    return min(inner, across) * itemsize >= VECTOR_BYTES and inner * across >= _LEAST_TILE
+    return min(inner, across) * itemsize >= _LEAST_RUN_BYTES and inner * across >= _LEAST_TILE
 
 
 def _is_batch(node: Node, axis: int) -> bool:

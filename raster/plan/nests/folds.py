@@ -21,8 +21,9 @@ from raster.plan.nests.machine import (
 )
 from raster.plan.nests.schedules import Nest, RowsNest
 from raster.plan.nests.vectors import Nests
-from raster.plan.nodes import Apply, Expr, Fold, Mode, Node, walk
+from raster.plan.nodes import Access, Apply, Expr, Fold, Mode, Node, walk
 
+_CLOSE, _CLOSE_BYTES = 4, 16  # up to either stride, shuffling beats a vector along the short axis
 _NEAREST_CACHE_BYTES = 32 << 10
 # Terms of a chain: that stay in the cache, if they are neighbours or a line each; and that fit on the stack.
 _CACHED_ROW, _CACHED_COLUMN, _KEPT_ROW = 1 << 18, 256, 1 << 14
@@ -112,11 +113,17 @@ class FoldNests(Nests):
     def _step_cost(self, axis: int) -> float:
         """Roughly the time for one point of a fold whose vectors run along this axis."""
         lanes = min(self.node.sizes[axis], 8)
-        steps = (lanes if scattered(x, axis, self.varying) else abs(x.strides[axis]) for x in self.node.reads)
-        # A short stride, as in pooling, takes whole vectors and a shuffle.
-        loads = sum(1 if step <= 1 else 2 * (min(step, lanes) if step <= SHORT else lanes) for step in steps)
+        loads = sum(self._load_cost(read, axis, lanes) for read in self.node.reads)
         if axis not in self.axes:
             finish = 8 / self.node.fold_steps
         else:  # a store that is not dense goes a lane at a time
             finish = 0 if axis == self.axes[-1] else 4 / self.node.fold_steps
         return (1 + loads) / lanes + finish
+
+    def _load_cost(self, read: Access, axis: int, lanes: int) -> int:
+        """A short stride, as in pooling, takes whole vectors and a shuffle."""
+        if scattered(read, axis, self.varying):
+            return 2 * lanes
+        step = abs(read.strides[axis])
+        is_close = step <= _CLOSE or (step <= SHORT and step * read.storage.dtype.itemsize <= _CLOSE_BYTES)
+        return 1 if step <= 1 else 2 * (min(step, lanes, _CLOSE) if is_close else lanes)

@@ -26,7 +26,7 @@ from raster.plan.nodes import Access, Mode
 _TILE_SIDE = 256
 _TILE_BYTES = 128 << 10  # for all of a nest's tiles, on the stack: long runs matter more than staying in L1
 _PREFETCHED_BYTES = 8192  # on their way at once
-_MOST_UNROLLED = 64  # expressions
+_MOST_UNROLLED = 256  # expressions
 
 
 class MapNests(Nests):
@@ -40,7 +40,7 @@ class MapNests(Nests):
         sizes, last = self.node.sizes, self.axes[-1]
         if self.node.mode is Mode.ORDERED and self.node.store.strides[last] != 1:
             yield Nest(self.axes, self.work)  # each row is best finished before the next is begun
-        short = last > 0 and sizes[last] <= SHORT and len(self.node.exprs) <= _MOST_UNROLLED
+        short = last > 0 and sizes[last] <= SHORT and len(self.node.exprs) * sizes[last] <= _MOST_UNROLLED
         nests = [self._along(last)]
         if short and (last == 1 or sizes[last - 1] >= sizes[last]):
             nests.insert(self._has_rows_apart(), self._along(last - 1, unrolled=last))
@@ -50,7 +50,7 @@ class MapNests(Nests):
     def _better_than(self, nest: Nest) -> Iterator[Nest]:
         """The nests for what the general ones do slowly."""
         node = self.node
-        weaves_well = nest.uncached or (nest.interleaved and not nest.fixed and node.sizes[-1] != 3)
+        weaves_well = nest.uncached or (nest.interleaved and not nest.fixed and node.sizes[-1] in (2, 4))
         cells = None if weaves_well else cell_nest(node, self.work, self.register_bytes)
         return filter(None, (box_nest(node, self.work), cells, self._owned(nest)))
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from raster.plan.facts import Target
 from raster.plan.nests import machine
-from raster.plan.nests.accesses import SHORT
 from raster.plan.nests.schedules import Nest
 from raster.plan.nodes import Load, Node, walk
 from raster.plan.products.recognise import Product
@@ -20,7 +19,7 @@ from raster.plan.windows.sweeps import Sweep, Swept, as_swept
 PATCH_BYTES, SUMS_BYTES, PANEL_BYTES = 192 << 10, 128 << 10, 48 << 10  # on the stack
 _TILES = {64: ((8, 3), (6, 4), (12, 2)), 32: ((6, 2), (4, 3))}  # filters and vectors, by a vector's bytes
 _FEW_FILTERS, _MANY_FILTERS, _MANY_PIXELS = 4, 16, 48
-_SHORT_SUM = 64
+_SHORT_SUM, _SHORT_STEP = 64, 4
 _MOST_COLUMNS = 384
 _ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 _FILTER_BLOCKS = (1, 2, 4, 8, 16, 32)
@@ -75,7 +74,7 @@ def suits(product: Product) -> bool:
     if as_window(product.node):
         return True
     loads = (expr.access for expr in walk([product.b.value]) if isinstance(expr, Load))
-    in_rows = all(abs(x.strides[axis]) <= SHORT for x in loads for axis in product.n.numbers[-1:])
+    in_rows = all(abs(x.strides[axis]) <= _SHORT_STEP for x in loads for axis in product.n.numbers[-1:])
     # A product nest gathers a transposed side faster, and stores short sums straight from its registers.
     is_short = product.k.size <= _SHORT_SUM and prod(product.n.sizes[-1:]) >= _MANY_PIXELS
     is_better_plain = product.node.folded == 1 and (is_short or not in_rows)

@@ -6,7 +6,6 @@ from math import prod
 from raster.plan.arithmetic import ceil_div, power_below
 from raster.plan.facts import Target
 from raster.plan.nests.accesses import (
-    SHORT,
     axes_by_expr,
     reads_destination,
     scattered,
@@ -21,12 +20,13 @@ from raster.plan.nests.machine import (
     work_of,
 )
 from raster.plan.nests.schedules import Nest
-from raster.plan.nodes import Apply, Node
+from raster.plan.nodes import Apply, Node, walk
 from raster.plan.scans.node import Scan
 
 _BLOCK = 4096  # points of the inner axis in one unit
 FIXED, _FIXED_COLUMNS = 32, 64  # an inner axis this short is compiled in, as are so few columns of a fold
 CHEAP = 8  # instructions for each point, up to which memory is the limit
+_FEW_TERMS = 4  # that do not repay storing a vector's lanes one by one
 _UNCACHED_BYTES = 8 << 20  # a result this large will have left the cache before anything reads it
 _CACHE_A_THREAD = 2 << 20  # unless it is shared among so many threads that their own caches hold it
 
@@ -84,7 +84,8 @@ class Nests:
 
     def _register_lanes(self, axis: int) -> int:
         """Beyond one register, LLVM handles well only the vectors whose length is a power of two."""
-        exprs = [expr for expr in self.node.exprs if axis in self.varying[expr]]
+        busy = walk(self.node.folds) or self.node.exprs
+        exprs = [expr for expr in busy if axis in self.varying[expr]]
         widths = [
             max(e.dtype.itemsize, 4 * (isinstance(e, Apply) and e.dtype.kind not in "biu")) for e in exprs
         ]
@@ -104,7 +105,8 @@ class Nests:
         return (
             prod(node.sizes) * itemsize >= max(_UNCACHED_BYTES, self.threads * _CACHE_A_THREAD)
             and (node.is_map or (isinstance(node, Scan) and all(steps)))
-            and node.store.strides[inner] == width != 3
+            and node.store.strides[inner] == width
+            and width.bit_count() == 1
             and all(edge * itemsize % LINE_BYTES == 0 for edge in edges)
             and not (node.store.lookups or reads_destination(node))
         )
@@ -117,7 +119,11 @@ class Nests:
         node = self.node
         if self.cost > CHEAP and node.store.strides[axis]:
             return True
-        dense = interleaved or node.store.strides[axis] == 1 or (bool(node.folds) and node.fold_steps > SHORT)
+        dense = (
+            interleaved
+            or node.store.strides[axis] == 1
+            or (bool(node.folds) and node.fold_steps > _FEW_TERMS)
+        )
         return dense and not any(scattered(a, axis, self.varying) for a in (node.store, *node.reads))
 
     def _interleaves(self, inner: int, unrolled: int) -> bool:

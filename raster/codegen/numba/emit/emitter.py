@@ -238,6 +238,15 @@ class Emitter:
         extreme = _halved(least if op == "minimum" else greatest, whole)
         return select(isnan(x).any(), math.nan, extreme) if x.dtype.kind == "f" else extreme
 
+    def stacked(self, op: str, dtype: str, x: Value, columns: int, identity: Value) -> Value:
+        """The whole rows that lie end to end in the lanes, folded into one."""
+        rows, filler = x.lanes // columns, identity.spread(x.lanes)
+        while rows > 1:
+            end, rows = rows * columns, (rows + 1) // 2
+            upper = [n if n < end else x.lanes for n in range(rows * columns, rows * columns + x.lanes)]
+            x = self.apply(op, dtype, x, x.shuffle(filler, upper))
+        return x.part(0, columns)
+
     def running(self, op: str, dtype: str, x: Value, identity: Value) -> Value:
         """Each lane folded with all those before it."""
         for power in range((x.lanes - 1).bit_length()):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from raster.codegen.numba.emit.control import Variable, counted, on_stack, when
@@ -16,7 +17,7 @@ Number = Value | int
 _LINE_BYTES = 64
 _PREFETCH = "llvm.prefetch.p0i8"  # a newer LLVM renames it for its untyped pointers
 _TO_READ_SOON = I32(0), I32(2), I32(1)  # its options: for reading, into the second cache, as data
-_SHUFFLED = 4  # up to this stride, whole vectors are loaded and the wanted lanes picked out
+_SHUFFLED = 8  # up to this stride, whole vectors are loaded and the wanted lanes picked out
 
 
 class Array:
@@ -46,6 +47,24 @@ class Array:
         if isinstance(stride, int) and 1 < stride <= min(_SHUFFLED, lanes):
             return self._picked(offset, stride, lanes)
         return vector_of([self._read(at) for at in self._each_lane(offset, stride, lanes, None)])
+
+    def load_lanes(self, offset: Number, places: Sequence[int]) -> Value:
+        """The elements at these distances, by two loads that span them and one shuffle."""
+        span = max(places) + 1
+        half = power_below(span)
+        head, tail = (self._in_register(self._number(offset) + start, half) for start in (0, span - half))
+        return head.shuffle(tail, [n if n < half else n - (span - half) + head.lanes for n in places])
+
+    def _in_register(self, offset: Value, lanes: int) -> Value:
+        """A few bytes are read as one integer, since LLVM would move them singly into every lane."""
+        nbytes = lanes * self.dtype.itemsize
+        if nbytes > 8:
+            return self._read(self._at(offset), lanes)
+        whole = Array(self.builder, None, np.dtype(f"u{nbytes}"))._read(self._at(offset))
+        padded = whole.padded(16 // nbytes, 0).llvm
+        return offset.made(
+            self.builder.bitcast(padded, llvm_type(self.dtype, 16 // self.dtype.itemsize)), self.dtype
+        )
 
     def store(
         self, value: Value, offset: Number, stride: Number = 0, lanes: int = 1, valid: Value | None = None

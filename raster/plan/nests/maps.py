@@ -26,6 +26,7 @@ from raster.plan.nodes import Access, Mode
 _TILE_SIDE = 256
 _TILE_BYTES = 128 << 10  # for all of a nest's tiles, on the stack: long runs matter more than staying in L1
 _PREFETCHED_BYTES = 8192  # on their way at once
+_CHEAPLY_WOVEN = 4  # columns
 _MOST_UNROLLED = 256  # expressions
 
 
@@ -43,7 +44,7 @@ class MapNests(Nests):
         short = last > 0 and sizes[last] <= SHORT and len(self.node.exprs) * sizes[last] <= _MOST_UNROLLED
         nests = [self._along(last)]
         if short and (last == 1 or sizes[last - 1] >= sizes[last]):
-            nests.insert(self._has_rows_apart(), self._along(last - 1, unrolled=last))
+            nests.insert(self._rows_make_vectors(), self._along(last - 1, unrolled=last))
         for nest in nests:
             yield from self._blocked(nest)
 
@@ -83,13 +84,13 @@ class MapNests(Nests):
         nbytes = min(length * max(x.storage.dtype.itemsize for x in rows), LONG_RUN_BYTES)
         return replace(nest, ahead=(loops[-1], _PREFETCHED_BYTES // max(nbytes, 2 * LINE_BYTES), nbytes))
 
-    def _has_rows_apart(self) -> bool:
-        """Whether each short row is one vector in memory, while a vector across rows must be gathered."""
+    def _rows_make_vectors(self) -> bool:
+        """Whether each short row is one vector in memory, and a vector across rows would cost more."""
         *_, across, last = self.axes
         reads = self.node.reads
         apart = any(scattered(x, across, self.varying) or abs(x.strides[across]) > SHORT for x in reads)
         dense = self._vectors_pay(last, False) and all(abs(x.strides[last]) <= 1 for x in reads)
-        return apart and dense and self.cost <= CHEAP
+        return (apart or self.node.sizes[last] > _CHEAPLY_WOVEN) and dense and self.cost <= CHEAP
 
     def _blocked(self, nest: Nest) -> Iterator[Nest]:
         """The nest in cache blocks, if an operand runs through memory in another order, then as it is."""

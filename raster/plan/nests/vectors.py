@@ -66,8 +66,8 @@ class Nests:
     def _along(self, inner: int, unrolled: int | None = None) -> Nest:
         grid = tuple(axis for axis in self.axes if axis != unrolled)
         interleaved = unrolled is not None and self._interleaves(inner, unrolled)
-        computes = self.cost > CHEAP or self.node.folds  # a copy gains nothing from the widest vectors
-        nbytes = self.register_bytes if computes else VECTOR_BYTES
+        computes = self.cost > CHEAP or self.node.folds
+        nbytes = self.register_bytes if computes or unrolled is None else VECTOR_BYTES  # weaving widens them
         lanes = nbytes // max(min(self.itemsizes), max(self.itemsizes) // 4)
         if computes:
             lanes = min(lanes, nbytes // 2)

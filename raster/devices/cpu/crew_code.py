@@ -29,6 +29,7 @@ LINE_WORDS = 8
 # The state counts postings and closings in its high half, and helpers at work in its low half.
 _TURN = 1 << 32
 _PATIENCE = 4096  # spins of about 25 ns, before a helper sleeps or a waiting caller yields its core
+_POLITE = 256  # spins between an idle helper's offers of its core
 
 
 class _Words:
@@ -169,6 +170,8 @@ def _serve(board: _Words, own: Value) -> None:
                 spins.set(0)
             board.update("sub", _STATE, 1)
         _spin(spins)
+        with when((spins.get() % _POLITE).equals(0)):  # a thread with work may be waiting for this core
+            _call(own.like(_address(_yielder())))
         with when(spins.get() > _PATIENCE):
             seat[_ASLEEP] = 1
             _python(own.builder, "PyThread_acquire_lock", seat[BELL], own.like(1))

@@ -58,7 +58,7 @@ def force(monkeypatch, kind, joined):
     ranked = tile_choices._ranked
 
     def only(*arguments):
-        return [tile for tile in ranked(*arguments) if (kind_of(tile), bool(tile.joined)) == (kind, joined)]
+        return [(cost, x) for cost, x in ranked(*arguments) if (kind_of(x), bool(x.joined)) == (kind, joined)]
 
     monkeypatch.setattr(tile_choices, "_ranked", only)
 
@@ -136,6 +136,11 @@ def test_tiles_of_short_odd_rows_meet_between_sectors(dtype, target):
     tile = schedule.tile
     assert tile.joined and not tile.is_ragged(with_joined(node, tile.joined))
     assert tile.lanes.align * node.store.storage.dtype.itemsize == SECTOR
+
+
+def test_a_tile_that_no_padding_frees_of_bank_conflicts_gives_way():
+    _, schedule = piece(copy("uint8", (64, 4096, 3), (1, 0, 2)))
+    assert schedule.stages[0].passes <= 48
 
 
 def test_neighbouring_workgroups_continue_both_the_store_and_the_source():

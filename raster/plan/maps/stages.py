@@ -22,6 +22,7 @@ _WARP = 32
 _BANKS_BYTES = 128  # that shared memory gives in one pass, if each bank is asked for one word
 _SAMPLED = 3 * _WARP  # threads, which stand for all
 _PASSES_FOR_DOUBLE = 24  # that a chunk must save to be worth twice the memory
+_NARROW_WRITES = 8  # passes more, if a chunk must be written in parts
 _SCATTERED_PADS = 8  # elements: longer pads repeat the banks of these
 
 
@@ -78,7 +79,9 @@ def _scattered(node: Node, load: Load, run: Run, tile: Tile, start: int) -> Stag
     extent = tile.staged_extent
     digits = _first_digits(item_counts(extent, run))
     points = _along(run, extent, digits, shifts=np.arange(_SAMPLED) // _WARP * 3)  # a lane for each warp
-    return min(_scattered_layouts(load, run, tile, start), key=lambda stage: _conflicts(stage, points, WORD))
+    layouts = _scattered_layouts(load, run, tile, start)
+    weighed = (stage._replace(passes=_conflicts(stage, points, WORD) * run.width) for stage in layouts)
+    return min(weighed, key=lambda stage: stage.passes)
 
 
 def _scattered_layouts(load: Load, run: Run, tile: Tile, start: int) -> Iterator[Stage]:
@@ -105,21 +108,18 @@ def _scattered_layouts(load: Load, run: Run, tile: Tile, start: int) -> Iterator
 
 def _gathered(node: Node, load: Load, run: Run, tile: Tile, start: int) -> Stage:
     read, points = _bytes_read_at_once(node, load, run, tile), _first_stored(node, tile)
-    layouts = list(_gathered_layouts(load, run, tile, start, read))
-
-    def passes(stage: Stage) -> float:
-        """How long a warp waits while each of its threads writes a chunk and reads one."""
-        writing = 4 if shared_unit(stage) == CHUNK else 12
+    layouts = []
+    for stage in _gathered_layouts(load, run, tile, start, read):
+        writing = 0 if shared_unit(stage) == CHUNK else _NARROW_WRITES
         reading = _conflicts(stage, points, max(read, WORD)) * CHUNK / min(read, WORD)
-        arithmetic = tile.lanes.width if stage.skew and isinstance(tile.lanes, Run) else 0
-        return (
-            writing
-            + reading
-            + arithmetic
-            + _PASSES_FOR_DOUBLE * (stage.end - start) / (layouts[0].end - start)
-        )
+        layouts.append(stage._replace(passes=writing + reading))
 
-    return min(layouts, key=passes)
+    def cost(stage: Stage) -> float:
+        arithmetic = tile.lanes.width if stage.skew and isinstance(tile.lanes, Run) else 0
+        growth = (stage.end - start) / (layouts[0].end - start)
+        return stage.passes + arithmetic + _PASSES_FOR_DOUBLE * growth
+
+    return min(layouts, key=cost)
 
 
 def _gathered_layouts(load: Load, run: Run, tile: Tile, start: int, read: int) -> Iterator[Stage]:

@@ -1,15 +1,17 @@
 """The candidate tiles of a map whose operands disagree on the fast axis, best first."""
 
+from bisect import insort
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import lcm, prod
+from operator import itemgetter
 
 from raster.plan.exprs import addressing
 from raster.plan.facts import Target
 from raster.plan.lanes import MAX_LANES, Block, Lanes, Run, block_for, by_stride, store_run
 from raster.plan.maps.stages import WORD, stages
 from raster.plan.maps.tile_boxes import boxes, covering, joinings, least_sides
-from raster.plan.maps.tile_cost import tile_cost
+from raster.plan.maps.tile_cost import tile_cost, with_conflicts
 from raster.plan.maps.tiles import MAX_POINTS, Axes, Tile, Tiled, tiles_of, with_joined
 from raster.plan.nodes import Access, Load, Node
 from raster.plan.texels import row_axes
@@ -18,6 +20,7 @@ _CACHED = 1024  # distinct elements that stay in the first-level cache in whatev
 _LONG_RUN = 256  # bytes
 _LEAST, _MOST = 4 << 10, 33 << 10  # bytes of the widest operand in a tile
 _POINTS_TO_A_THREAD = 128  # at most, to bound registers
+_NEGLIGIBLE = 0.002  # of a copy's time
 _KEPT = 3  # tiles for each way to store
 _IMAGE_ROWS, _TEXEL_ROWS = 8, 32  # at least: drivers keep texels in small rectangles, not in rows
 _REGISTER_RUNS = 128, 64, 32, 16  # bytes along each operand of a tile that is not staged: the most that fit
@@ -33,11 +36,7 @@ def tiled_candidates(node: Node, ways: Sequence[Lanes], target: Target, threads:
             yield from _in_registers(node, [], ways[0], _TEXEL_ROWS, threads)
         return
     for lanes in _staged_ways(node, accesses, ways):
-        staged = (
-            _staged(node, loads, tile, target, threads)
-            for tile in _ranked(node, loads, lanes, target, threads)
-        )
-        yield from islice((tiled for tiled in staged if tiled.shared_bytes <= target.shared_bytes), _KEPT)
+        yield from islice(_staged(node, loads, lanes, target, threads), _KEPT)
     block = block_for(node, [node.store, *accesses])
     if block.count_of_lanes <= MAX_LANES:
         yield from _in_registers(node, accesses, block, _IMAGE_ROWS, threads)
@@ -73,11 +72,26 @@ def _staged_ways(node: Node, accesses: Sequence[Access], ways: Sequence[Lanes]) 
     return list(dict.fromkeys(found))
 
 
-def _ranked(node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, threads: int) -> list[Tile]:
+def _staged(node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, threads: int) -> Iterator[Tiled]:
+    """Best first. Bank conflicts are slow to work out, so a tile is laid out only when it could come next."""
+    accesses, waiting = [load.access for load in loads], list[tuple[float, Tiled]]()
+    for cost, tile in _ranked(node, loads, lanes, target, threads):
+        while waiting and waiting[0][0] <= cost + _NEGLIGIBLE:
+            yield waiting.pop(0)[1]
+        view = with_joined(node, tile.joined)
+        tiled = Tiled(tile, threads, stages(view, loads, tile, target), _walk(view, accesses, tile))
+        if tiled.shared_bytes <= target.shared_bytes:
+            insort(waiting, (with_conflicts(cost, tiled.stages), tiled), key=itemgetter(0))
+    yield from (tiled for _, tiled in waiting)
+
+
+def _ranked(
+    node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, threads: int
+) -> list[tuple[float, Tile]]:
     accesses, least = [load.access for load in loads], least_sides(node, lanes, _IMAGE_ROWS)
     width = max(access.storage.dtype.itemsize for access in (node.store, *accesses))
     most = min(_MOST // width, target.shared_bytes // sum(load.dtype.itemsize for load in loads))
-    costs = {}
+    costs = []
     for joined in dict.fromkeys([(), *joinings(node, loads)]):
         if any(least[axis] > 1 for axis in joined[:-1]):
             continue
@@ -86,18 +100,12 @@ def _ranked(node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, thr
         for sides in [sides for sides in fitting if prod(sides) * width >= _LEAST] or fitting:
             for tile in tiles_of(view, lanes, sides, joined):
                 if _is_small_enough(tile, threads):
-                    costs[tile] = tile_cost(view, loads, tile, target, threads)
-    return sorted(costs, key=costs.__getitem__)
+                    costs.append((tile_cost(view, loads, tile, target, threads), tile))
+    return sorted(costs, key=itemgetter(0))
 
 
 def _is_small_enough(tile: Tile, threads: int) -> bool:
     return prod(tile.staged_extent) <= min(_POINTS_TO_A_THREAD * threads, MAX_POINTS)
-
-
-def _staged(node: Node, loads: Sequence[Load], tile: Tile, target: Target, threads: int) -> Tiled:
-    view = with_joined(node, tile.joined)
-    walk = _walk(view, [load.access for load in loads], tile)
-    return Tiled(tile, threads, stages(view, loads, tile, target), walk)
 
 
 def _in_registers(

@@ -3,30 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, prod
-from typing import NamedTuple
 
 from raster.plan.arithmetic import ceil_div, round_up
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, SECTOR, Run, packed_axes
 from raster.plan.maps.stages import divisions, scatters, staged_run
-from raster.plan.maps.tiles import Axes, Tile, moves_across
+from raster.plan.maps.tiles import Axes, Stage, Tile, moves_across
 from raster.plan.nodes import Access, Load, Node
 
 LONG = 8  # tiles along an axis, from which on its exact length is not looked at
 _LINE = 128  # bytes
-_EXPOSED = 0.05
-_CROWDED = 20_000  # bytes of shared memory for a workgroup that leave CUDA little first-level cache
+_USUAL_SHARED = 16 << 10  # bytes
+_AT_BEST = 1.04
+_EXPOSED = 0.05  # the share of its instructions that even a tile bound by memory does not hide
+_PASS = 0.013  # over shared memory, for each chunk
+_WHOLE_LINES, _SPLIT_FETCHES = 0.6, 1.4  # rows that one counts as, if it is well or badly aligned
 # Stores to part of a sector where two tiles' rows meet, by the rows' alignment. Each is dear.
 _PARTIAL_STORES = {1: 6.3, 2: 4.4, 4: 3.2, 8: 2.0, 16: 1.0}
 
 
 @dataclass
 class _Counts:
-    """What one tile takes. Each count has a price, in the bytes that a copy moves in as much time."""
+    """What one tile takes."""
 
     stored_rows: float = 0
     partial_stores: float = 0
     fetched_rows: float = 0
+    lines: float = 0  # bytes of cache lines that the fetches take up in vain
     threads: float = 0
     items: float = 0  # chunks too
     digits: float = 0  # divisions by other than powers of two, to find the items
@@ -34,27 +37,36 @@ class _Counts:
     lanes: float = 0  # that go through shared memory one by one
     lane_divisions: float = 0
     shared: float = 0  # bytes
-    lines: float = 0  # bytes of cache lines that the fetches fill in vain
 
 
-class _Prices(NamedTuple):
-    base: float
-    stored_rows: float
-    partial_stores: float
-    fetched_rows: float
-    threads: float
-    items: float
-    digits: float
-    windows: float
-    lanes: float
-    lane_divisions: float
-    shared: float
-    lines: float
-
-
+# What each count costs, in the bytes that a copy moves in as much time.
 _PRICES = {
-    "cuda": _Prices(1.03, 5, 19, 3.5, 0.4, 0.25, 0.6, 3.2, 0.05, 0.27, 0.15, 0.3),
-    "vulkan": _Prices(1.03, 6, 22, 4.8, 3, 0.6, 0.47, 2.4, 0.2, 0.18, 0.4, 0),
+    "cuda": _Counts(
+        stored_rows=4.5,
+        partial_stores=17,
+        fetched_rows=3,
+        lines=0.03,
+        threads=0.3,
+        items=0.2,
+        digits=0.65,
+        windows=3,
+        lanes=0.035,
+        lane_divisions=0.28,
+        shared=0.11,
+    ),
+    "vulkan": _Counts(
+        stored_rows=4.2,
+        partial_stores=20,
+        fetched_rows=3.5,
+        lines=0.025,
+        threads=1,
+        items=0.4,
+        digits=0.35,
+        windows=1.6,
+        lanes=0.2,
+        lane_divisions=0.2,
+        shared=0.43,
+    ),
 }
 
 
@@ -62,11 +74,23 @@ def tile_cost(node: Node, loads: Sequence[Load], tile: Tile, target: Target, thr
     return _time(*_counted(node, loads, tile, target, threads), _PRICES[target.kind])
 
 
-def _time(counts: _Counts, useful: float, price: _Prices) -> float:
+def with_conflicts(cost: float, stages: Sequence[Stage]) -> float:
+    return _overlapped(cost, _PASS * sum(stage.passes for stage in stages))
+
+
+def _overlapped(first: float, second: float) -> float:
+    """The slower decides, but the other shows as it comes near."""
+    return float((first**4 + second**4) ** 0.25)
+
+
+def _time(counts: _Counts, useful: float, price: _Counts) -> float:
+    # Shared memory limits the workgroups on a multiprocessor, and takes from the cache that fetches wait in.
+    size = counts.shared / _USUAL_SHARED
     memory = (
         counts.stored_rows * price.stored_rows
         + counts.partial_stores * price.partial_stores
         + counts.fetched_rows * price.fetched_rows
+        + counts.lines * size**2 * price.lines
     )
     work = (
         counts.threads * price.threads
@@ -75,11 +99,9 @@ def _time(counts: _Counts, useful: float, price: _Prices) -> float:
         + counts.windows * price.windows
         + counts.lanes * price.lanes
         + counts.lane_divisions * price.lane_divisions
-        + counts.shared**2 / (16 << 10) * price.shared
-        + counts.lines * (counts.shared > _CROWDED) * price.lines
+        + counts.shared * size * price.shared
     )
-    # The slower of the two decides, but they never overlap perfectly.
-    return ((price.base + memory / useful) ** 4 + (work / useful) ** 4) ** 0.25 + _EXPOSED * work / useful
+    return _overlapped(_AT_BEST + memory / useful, work / useful) + _EXPOSED * work / useful
 
 
 def _counted(
@@ -104,7 +126,9 @@ def _count_stores(counts: _Counts, node: Node, tile: Tile, useful: float) -> Non
         axes, length = (axis, *axes), length * tile.sides[axis]
         if tile.sides[axis] < node.sizes[axis]:
             break
-    counts.stored_rows = useful / length * (0.6 if _aligned(node, node.store, axes, length) == _LINE else 1)
+    counts.stored_rows = (
+        useful / length * (_WHOLE_LINES if _aligned(node, node.store, axes, length) == _LINE else 1)
+    )
     if any(tile.halo):  # then only whole rows have ends
         length = length // tile.sides[axes[0]] * node.sizes[axes[0]]
     if (known := _aligned(node, node.store, axes, length)) < SECTOR:
@@ -121,7 +145,7 @@ def _count_stage(counts: _Counts, node: Node, load: Load, tile: Tile, target: Ta
     if tile.halo[first]:
         known = width
     turns = round_up(chunks, threads)
-    counts.fetched_rows += rows * (1 if known >= 2 * SECTOR else 1.4)
+    counts.fetched_rows += rows * (1 if known >= 2 * SECTOR else _SPLIT_FETCHES)
     counts.items += turns
     counts.digits += turns * (len(tile.joined) + _odd([*across, ceil_div(length, CHUNK)]))
     counts.windows += turns * (known < CHUNK)

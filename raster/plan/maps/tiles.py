@@ -65,6 +65,7 @@ class Stage(NamedTuple):
     skew_strides: tuple[int, ...]
     skew_every: int
     skew: int
+    passes: float = 0  # that bank conflicts make a warp take over shared memory, for a chunk each
 
 
 @dataclass(frozen=True)

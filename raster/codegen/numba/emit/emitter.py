@@ -177,7 +177,7 @@ class Emitter:
                 resumed.only_while((cursor.get() < stop) & (start <= last) & overlap)
                 cursor.set(last)
             start = cursor.get()
-        if lanes >= 4 * _FEW_LANES and not overlap:
+        if lanes >= 2 * _FEW_LANES and not overlap:
             yield from self.vectors(start, stop, _FEW_LANES)
             return
         for i in counted(start, stop):

@@ -35,13 +35,15 @@ FUNCTION bool window_fits(u64 address, u64 low, u64 high) {
     return first >= low && first + u64(32) <= high;
 }
 
-// No loop and no else-branch, so that a thread's windows are all in flight together.
-FUNCTION Window load_window(u64 address, u32 bytes, bool wanted) {
+// Only the chunks that hold bytes first..end of the 16. No loop and no else-branch, so that a thread's
+// windows are all in flight together.
+FUNCTION Window load_window(u64 address, int first, int end, bool wanted) {
     Window window;
     window.first = window.second = make_chunk(0u, 0u, 0u, 0u);
-    u64 first = address & ~u64(15);
-    if (wanted) window.first = load128(first);
-    if (wanted && (u32(address) & 15u) + bytes > 16u) window.second = load128(first + u64(16));
+    u64 aligned = address & ~u64(15);
+    int skew = int(u32(address) & 15u);
+    if (wanted && skew + first < 16) window.first = load128(aligned);
+    if (wanted && skew + end > 16) window.second = load128(aligned + u64(16));
     return window;
 }
 
@@ -54,6 +56,18 @@ FUNCTION Chunk realign(Window window, u32 address) {
     a = by4 ? b : a; b = by4 ? c : b; c = by4 ? d : c; d = by4 ? e : d; e = by4 ? f : e;
     u32 bits = 8u * (address & 3u);
     return make_chunk(funnel(a, b, bits), funnel(b, c, bits), funnel(c, d, bits), funnel(d, e, bits));
+}
+
+FUNCTION u32 spliced_word(u32 front, u32 back, int cut, u32 width) {
+    if (width >= 4u) return cut > 0 ? front : back;
+    u32 mask = u32(u64(0xffffffffu) << u32(min(max(8 * cut, 0), 32)));
+    return (front & ~mask) | (back & mask);
+}
+
+// The bytes of `front` up to `cut`, which lies between elements of `width` bytes, and then those of `back`.
+FUNCTION Chunk spliced(Chunk front, Chunk back, int cut, u32 width) {
+    return make_chunk(spliced_word(front.x, back.x, cut, width), spliced_word(front.y, back.y, cut - 4, width),
+                      spliced_word(front.z, back.z, cut - 8, width), spliced_word(front.w, back.w, cut - 12, width));
 }
 
 // Those bytes of a word that `wanted` has a bit for, in elements of `width` bytes.

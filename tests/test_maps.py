@@ -15,6 +15,7 @@ from raster.devices.registry import open_device
 from raster.ir.program import as_program
 from raster.plan.facts import Placement, Target
 from raster.plan.folds import choices as folds
+from raster.plan.maps import choices as maps
 from raster.plan.planner import make_plan
 from raster.plan.schedule import candidates
 
@@ -58,6 +59,12 @@ def gather(dtype, width, transposed=False):
     return rs.Region(view("y", (width, 90), dtype).T if transposed else view("y", (90, width), dtype), rows)
 
 
+def outer_sum(dtype, first, second, into=None, margin=0):
+    shape = np.broadcast_shapes(first, second)
+    y = view("y", (margin + prod(shape),), into or dtype)[margin:].reshape(shape)
+    return rs.Binary("add", y, view("a", first, dtype), view("b", second, dtype))
+
+
 def pad():
     x, y = view("x", (5, 20, 140), "uint16"), view("y", (5, 26, 146), "uint16")
     rows, columns = (
@@ -98,6 +105,17 @@ CASES = {
     "two crossing sources": two_crossing_sources(),
     "gathered rows": gather("uint16", 64),
     "gathered odd rows": gather("uint8", 301),
+    "gathered short bytes": gather("uint8", 37),
+    "gathered bytes, four rows to a chunk": gather("uint8", 5),
+    "gathered short halves": gather("uint16", 13),
+    "gathered short words": gather("uint32", 7),
+    "short rows of a slice": copy("uint8", (19, 23, 22), key=(ALL, slice(1, None), slice(3, None))),
+    "short rows, widened": copy("uint8", (301, 22), key=(ALL, slice(3, None)), into="uint32"),
+    "short rows, narrowed": copy("uint64", (301, 22), key=(ALL, slice(3, None)), into="uint8"),
+    "broadcast bytes": outer_sum("uint8", (19, 18, 1, 13), (1, 18, 11, 1), margin=3),
+    "broadcast halves": outer_sum("int16", (31, 1, 9, 1, 11), (1, 5, 9, 3, 11)),
+    "broadcast words": outer_sum("int32", (31, 5, 1), (31, 1, 41), margin=1),
+    "broadcast pairs, narrowed": outer_sum("int64", (31, 5, 1), (31, 1, 41), into="int16"),
     "gathered and transposed": gather("uint32", 70, transposed=True),
     "pad": pad(),
     "equal regions": concat([10] * 20),
@@ -141,6 +159,15 @@ def test_tiles_on_a_plain_vulkan_device(name, vulkan, monkeypatch):
     plain = replace(device.target, features=frozenset(), max_threads=128, shared_bytes=16 << 10)
     monkeypatch.setattr(device, "target", plain)
     check(CASES[name], inputs(CASES[name]), vulkan)
+
+
+@pytest.mark.parametrize(("first", "second"), [((3, 7001), (1, 7001)), ((2, 1, 3001), (2, 5, 3001))])
+def test_stretches_that_read_the_same_operand_advance_together(first, second, gpu, monkeypatch):
+    monkeypatch.setattr(maps, "_WORTH_KEEPING", 1000)
+    monkeypatch.setattr(maps, "_FORGOTTEN_AFTER", 1000)
+    program = outer_sum("int32", first, second)
+    assert "stretches in turn" in str(make_plan(as_program(program), CUDA))
+    check(program, inputs(program), gpu)
 
 
 def test_short_odd_axes_still_get_a_tile_and_tiles_are_mostly_full():
@@ -216,6 +243,7 @@ def test_operands_that_disagree_meet_in_shared_memory(name):
 
 def test_a_gather_loads_an_index_once_for_a_whole_chunk():
     assert generated(CASES["gathered rows"]).count("load8(") == 1
+    assert generated(CASES["gathered short bytes"]).count("load8(") == 2  # one for each row that it spans
 
 
 @pytest.mark.parametrize("name", CASES)

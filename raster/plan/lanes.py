@@ -31,6 +31,8 @@ class Run(NamedTuple):
     # `slack` points before the run itself starts.
     align: int = 1
     slack: int = 0
+    # An operand whose rows are so long that the lanes reach into no more than so many is read row by row.
+    most_rows: int = 0
 
     @property
     def count_of_lanes(self) -> int:

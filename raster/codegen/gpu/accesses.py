@@ -72,15 +72,22 @@ def _alike(places: Sequence[Place]) -> dict[Place, dict[int, int]]:
     return groups
 
 
+def suits_windows(access: Access) -> bool:
+    """A window is 16 unaligned bytes, shifted out of aligned loads.
+
+    It is slow at a buffer's ends, where a small operand that is broadcast would be all the time.
+    """
+    storage = access.storage
+    return 0 not in access.strides or (storage.high - storage.low) * storage.dtype.itemsize > _SMALL_BYTES
+
+
 def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:
     """Every lane's element, by the widest loads that fit. A lane that is not valid reads zero."""
     if access.storage.image:
         return [partial(Bits, *bits) for bits in texels.load(body, access, places)]
     found: dict[int, Pending] = {}
     width = access.storage.dtype.itemsize
-    # A window is 16 unaligned bytes, shifted out of aligned loads. It is slow at a buffer's ends, where
-    # a small operand that is broadcast would be all the time.
-    windows = 0 not in access.strides or (access.storage.high - access.storage.low) * width > _SMALL_BYTES
+    windows = suits_windows(access)
     for base, lanes in _alike(places).items():
         elements: dict[int, Pending] = {}
         for stretch in cover(list(lanes.values()), width, _alignment(access, base.offset), windows=windows):
@@ -109,7 +116,7 @@ def _load_stretch(
         size, loaded = stretch.size, _load_if(body, at, stretch.size, base.valid)
         arrived: Callable[[], str] = lambda: loaded  # noqa: E731
     else:
-        size, arrived = CHUNK, _load_near_ends(body, access.storage, at, stretch, base.valid)
+        size, arrived = CHUNK, load_near_ends(body, access.storage, at, stretch, base.valid)
 
     def pending(byte: int) -> Pending:
         return lambda: element(arrived(), size, byte, width)
@@ -122,10 +129,13 @@ def _load_if(body: Body, at: str, size: int, wanted: Sequence[str]) -> str:
     return body.let(kind, or_zero(f"load{8 * size}({at})", kind, wanted))
 
 
-def _load_near_ends(
-    body: Body, storage: Storage, at: str, stretch: Stretch, valid: Sequence[str]
+def load_near_ends(
+    body: Body, storage: Storage, at: str, stretch: Stretch, valid: Sequence[str], part: str = ""
 ) -> Callable[[], str]:
-    """A chunk by aligned loads that reach past it, where those stay inside the buffer."""
+    """A chunk by aligned loads that reach past it, where those stay inside the buffer.
+
+    `part` is the first and the end of the bytes that matter, if not all do.
+    """
     ends = enumerate((storage.low, storage.high))
     low, high = (body.row.address(storage, end, key=(storage, which)) for which, end in ends)
     test = f"window_fits({at}, {low}, {high})"
@@ -134,7 +144,7 @@ def _load_near_ends(
     if stretch.aligned:
         chunk = _load_if(body, at, CHUNK, wanted)
     else:
-        window = body.let("Window", f"load_window({at}, {stretch.size}u, {wanted[0]})")
+        window = body.let("Window", f"load_window({at}, {part or f'0, {stretch.size}'}, {wanted[0]})")
         chunk = f"realign({window}, u32({at}))"
     slowly = " && ".join([*valid, f"!{fits}"])
     return lambda: body.let("Chunk", f"{slowly} ? load_end({at}, {low}, {high}) : {chunk}")

@@ -1,11 +1,13 @@
 """The generated functions of the linear map."""
 
 from raster.codegen.gpu.atomics import fold_atomically
+from raster.codegen.gpu.entries import divider
 from raster.codegen.gpu.family import family, getter, store, values_at
 from raster.codegen.gpu.points import Frame, points
-from raster.codegen.gpu.text import Body, Row
+from raster.codegen.gpu.text import Body, Row, function_text
+from raster.codegen.kernel import ZERO, Word
 from raster.plan.facts import Target
-from raster.plan.maps.linear import Linear
+from raster.plan.maps.linear import BAND, Linear
 from raster.plan.nodes import Mode, Node
 
 
@@ -26,4 +28,17 @@ def linear(node: Node, schedule: Linear, row: Row, target: Target) -> str:
         "void OWN(store_item)(ROW_PARAMETER, {held})",
     )
     count = getter("item_count", row.number(schedule.items(node), "items"))
-    return helpers + family("map_linear.inc", count + functions, UNROLL=schedule.unroll)
+    if interleaved := schedule.stretches > 1:
+        count += _stretches(schedule.stretches, schedule.groups(node), row)
+    walk = {"UNROLL": schedule.unroll, "TRIPS": schedule.trips, "BAND": f"{BAND}u"}
+    return helpers + family("map_linear.inc", count + functions, INTERLEAVED=int(interleaved), **walk)
+
+
+def _stretches(count: int, groups: int, row: Row) -> str:
+    """Their number is an argument, since it is often the batch size."""
+    along = f"return Index(divide_by(u32(group), {row.word(Word(ZERO, divider(count)), 'divider')}));"
+    return (
+        getter("stretches", row.number(count, "stretches"))
+        + getter("stretch_groups", row.number(groups // count, "stretch groups"))
+        + function_text("Index OWN(along_stretch)(ROW_PARAMETER, Index group)", [along])
+    )

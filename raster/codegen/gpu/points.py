@@ -1,11 +1,12 @@
 """The coordinates of one item's lanes. Loads use coordinates clamped into the node, so they need no test."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from raster.codegen.gpu.text import Affine, Body, dot, variable
+from raster.plan.arithmetic import ceil_div
 from raster.plan.lanes import Block, Lanes, Run
 from raster.plan.maps.linear import item_counts
 from raster.plan.nodes import Access, Node
@@ -103,6 +104,15 @@ def _clamped(body: Body, value: Affine, length: str, may_be_negative: bool) -> t
     return variable(clamped), f"{clamped} == {name}"
 
 
+class Rows(NamedTuple):
+    """The rows into which an item's lanes may reach, where one operand is evenly spaced only within a row."""
+
+    starts: Points  # a lane for the first point of each
+    length: int
+    pace: int  # the operand's stride along a row
+    first: Affine  # the position along the whole run at which the first row starts
+
+
 class RunPoints(Points):
     """Lanes that follow one another along a run of axes, perhaps overhanging its ends."""
 
@@ -161,6 +171,23 @@ class RunPoints(Points):
             covered *= self.node.sizes[axis]
         return pace
 
+    def rows(self, strides: Sequence[int], breaks: Collection[int] = ()) -> Rows | None:
+        """The longest rows that have one pace and no axis in `breaks`, if the lanes reach into few."""
+        outer, length, pace = list(self.run.axes), 1, strides[self.run.axes[-1]]
+        while outer and outer[-1] not in breaks and strides[outer[-1]] == pace * length:
+            length *= self.node.sizes[outer.pop()]
+        apart = gcd(length, self.start.constant, *(factor for _, factor in self.start.terms))
+        count = (length - apart + self.count - 1) // length + 1
+        if not outer or count > self.run.most_rows:
+            return None
+        body, sizes = self.body, self.sizes[: len(outer)]
+        row = body.quotient(self._position(0), length)
+        rows = _length(body, self.node, outer[0], prod(sizes[1:]), 1)
+        numbers = [row, *(_clamped(body, row.plus(k), rows, False)[0] for k in range(1, count))]
+        within = (dict(zip(outer, body.unravel(number, sizes), strict=True)) for number in numbers)
+        starts = [[x.get(axis, self.corner[axis]) for axis in range(len(self.corner))] for x in within]
+        return Rows(Points(starts, self.active), length, pace, row.times(length))
+
     def sweep(self, strides: Sequence[int], pace: int) -> Affine:
         """The offset of the first lane, not clamped."""
         return dot(self.corner, strides).plus(self.start.times(pace))
@@ -171,8 +198,19 @@ class RunPoints(Points):
             return row
         if pace is not None:
             return row.plus(self._position(lane).times(pace))
+        if len(self.sizes) > 2 and (rows := self.rows(strides)):
+            return self._offset_by_rows(rows, strides, lane)
         along = self.body.unravel(self._position(lane), self.sizes)
         return row.plus(dot(along, [strides[axis] for axis in self.run.axes]))
+
+    def _offset_by_rows(self, rows: Rows, strides: Sequence[int], lane: int) -> Affine:
+        """Choosing the lane's row costs less than a division for each axis."""
+        body, along = self.body, self._position(lane).plus(rows.first.times(-1))
+        chosen = body.index(rows.starts.offset(strides, 0))
+        for k in range(1, min(ceil_div(lane, rows.length) + 1, rows.starts.count)):
+            later = body.index(rows.starts.offset(strides, k).plus(-k * rows.length * rows.pace))
+            chosen = body.let("Index", f"{body.index(along)} >= «{k * rows.length}» ? {later} : {chosen}")
+        return variable(chosen).plus(variable(body.index(along)).times(rows.pace))
 
     def _position(self, lane: int) -> Affine:
         position = self.start.plus(lane)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from raster.codegen import scalars
-from raster.codegen.gpu import accesses
+from raster.codegen.gpu import accesses, straddling
 from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits
 from raster.codegen.gpu.points import Points, RunPoints
@@ -31,6 +31,8 @@ class Values:
         self._indices = set(walk(child for access in holders for child in access.children))
 
     def start_loads(self, skipped: Iterable[Expr] = ()) -> None:
+        if isinstance(self.points, RunPoints) and self.points.run.most_rows:
+            skipped = {*skipped, *self._indices}  # each is loaded as it is needed, perhaps once for a row
         for expr in self.exprs:
             if isinstance(expr, Load) and expr not in skipped:
                 self._pending(expr)
@@ -112,11 +114,14 @@ class Values:
     def _load(self, load: Load) -> list[Pending]:
         access, points = load.access, self.points
         plain = not access.layout and not access.storage.image
-        if isinstance(points, RunPoints) and points.loose and plain and load not in self._indices:
-            pace = points.pace(access.strides)
-            if pace in (1, -1) and varying_axes(access.children).isdisjoint(points.run.axes):
+        if isinstance(points, RunPoints) and plain and load not in self._indices:
+            pace, looked_up_along = points.pace(access.strides), varying_axes(access.children)
+            if points.loose and pace in (1, -1) and looked_up_along.isdisjoint(points.run.axes):
                 first = self._looked_up(access, points.sweep(access.strides, pace), 0)
                 return accesses.load_overhanging(self.body, access, first, pace, points.count)
+            if (rows := points.rows(access.strides, looked_up_along)) and straddling.suits(access, rows):
+                starts = Values(self.body, rows.starts, [load]).places(access)
+                return straddling.load(self.body, access, points, rows, starts)
         return accesses.load(self.body, access, self.places(access))
 
     def places(self, access: Access) -> list[Place]:

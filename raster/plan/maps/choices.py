@@ -5,7 +5,7 @@ from itertools import chain
 from math import prod
 
 from raster.ir.dtypes import FLOAT32
-from raster.plan.exprs import cost
+from raster.plan.exprs import cost, touched_bytes
 from raster.plan.facts import Target
 from raster.plan.lanes import (
     CHUNK,
@@ -24,7 +24,10 @@ from raster.plan.texels import owns_texels, texel_block
 
 _THREADS = 256
 _SMALL = 4096  # points; below it a launch costs more than its work, and the plainest kernel is reused most
-_LONG_RUN = 256  # bytes
+_LONG_RUN, _VERY_LONG_RUN = 256, 8192  # bytes
+_WORTH_KEEPING = 1 << 20  # bytes of an operand
+_FORGOTTEN_AFTER = 8 << 20  # bytes of traffic, by which the second-level cache has begun to drop what it held
+_MANY_LANES = 8
 _LENGTHY = 16  # instructions for one element
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
@@ -58,7 +61,7 @@ def _store_lanes(node: Node) -> list[Lanes]:
     narrow, whole, row = block_for(node, [node.store], reached), store_run(node), store_run(node, 1)
     if whole is None or row is None:
         return [narrow]
-    if node.sizes[-1] * width >= _LONG_RUN:
+    if node.sizes[-1] * width >= (_LONG_RUN if whole.width >= _MANY_LANES else _VERY_LONG_RUN):
         # Within one row the sources come in chunks too; across rows they would come an element at a time.
         return [row, whole, narrow]
     long = prod(node.sizes[axis] for axis in whole.axes) * width >= _LONG_RUN
@@ -67,10 +70,32 @@ def _store_lanes(node: Node) -> list[Lanes]:
 
 def _linear(node: Node, threads: int) -> Iterator[Linear]:
     for lanes in _store_lanes(node):
+        if isinstance(lanes, Run) and len(lanes.axes) > 1:
+            lanes = lanes._replace(most_rows=_most_rows(node, lanes))
         stored = lanes.count_of_lanes * node.store.storage.dtype.itemsize
         # Two chunks in flight hide the memory's latency. Where each takes much code, one does as well.
         lengthy = isinstance(lanes, Run) or cost(node.exprs) > _LENGTHY
-        yield Linear(lanes, threads, min(max((1 if lengthy else 2) * CHUNK // stored, 1), 8))
+        unroll = min(max((1 if lengthy else 2) * CHUNK // stored, 1), 8)
+        yield Linear(lanes, threads, unroll, _stretches(node))
+
+
+def _most_rows(node: Node, run: Run) -> int:
+    """Splicing a row in costs as much as loading some eight elements, or two that need a lookup each."""
+    if run.width < _MANY_LANES:
+        return 0
+    return run.width // 2 + 1 if node.lookups else run.width // _MANY_LANES
+
+
+def _stretches(node: Node) -> int:
+    """How many parts of the node to run side by side, so that a broadcast operand stays in the cache."""
+    moved = sum(touched_bytes(access, node.sizes) for access in node.accesses)
+    large = [x for x in node.reads if not x.lookups and touched_bytes(x, node.sizes) > _WORTH_KEEPING]
+    found = 1
+    for axis in range(len(node.sizes)):
+        parts = prod(node.sizes[: axis + 1])
+        if moved / parts > _FORGOTTEN_AFTER and any(not access.strides[axis] for access in large):
+            found = parts
+    return found
 
 
 def adds_vectors(node: Node, target: Target) -> bool:

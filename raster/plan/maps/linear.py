@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from math import prod
 
-from raster.plan.arithmetic import ceil_div
+from raster.plan.arithmetic import ceil_div, round_up
 from raster.plan.lanes import Block, Lanes
 from raster.plan.nodes import Node
+
+BAND = 32  # threads that make their trips side by side
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,9 @@ class Linear:
     lanes: Lanes
     threads: int
     unroll: int  # items that a thread loads before it stores any
+    # Neighbouring workgroups take turns among so many equal stretches of the items.
+    stretches: int = 1
+    trips: int = 1  # a thread takes its `unroll` items so many times over
     kernel = "map"
     parts = 1
     shared_bytes = 0
@@ -25,10 +30,12 @@ class Linear:
         return prod(item_counts(node.sizes, self.lanes))
 
     def groups(self, node: Node) -> int:
-        return ceil_div(self.items(node), self.threads * self.unroll)
+        return round_up(ceil_div(self.items(node), self.threads * self.unroll * self.trips), self.stretches)
 
     def describe(self, node: Node) -> str:
-        return f"linear, {describe_lanes(node, self.lanes)}, unrolled {self.unroll}"
+        turns = f", {self.stretches} stretches in turn" if self.stretches > 1 else ""
+        trips = f", {self.trips} trips" if self.trips > 1 else ""
+        return f"linear, {describe_lanes(node, self.lanes)}, unrolled {self.unroll}{trips}{turns}"
 
 
 def item_counts(extent: tuple[int, ...], lanes: Lanes, slack: bool = True) -> list[int]:

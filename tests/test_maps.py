@@ -16,6 +16,7 @@ from raster.ir.program import as_program
 from raster.plan.facts import Placement, Target
 from raster.plan.folds import choices as folds
 from raster.plan.maps import choices as maps
+from raster.plan.maps import layers
 from raster.plan.planner import make_plan
 from raster.plan.schedule import candidates
 
@@ -167,6 +168,42 @@ def test_stretches_that_read_the_same_operand_advance_together(first, second, gp
     monkeypatch.setattr(maps, "_FORGOTTEN_AFTER", 1000)
     program = outer_sum("int32", first, second)
     assert "stretches in turn" in str(make_plan(as_program(program), CUDA))
+    check(program, inputs(program), gpu)
+
+
+LAYERED = {
+    "whole layers": outer_sum("uint8", (5, 1, 1, 13), (1, 16, 11, 1)),
+    "layers of several rows, and a rest": outer_sum("uint8", (1003, 1), (1, 25)),
+    "layers inside an axis": outer_sum("int16", (2, 1, 7), (2, 2003, 1)),
+    "layers off alignment": outer_sum("uint8", (3, 1, 5), (3, 3001, 1), margin=3),
+    "layers, narrowed": outer_sum("int32", (300, 1), (1, 37), into="int16"),
+}
+
+
+@pytest.mark.parametrize("name", LAYERED)
+def test_a_thread_takes_the_same_chunk_of_several_layers(name, gpu, monkeypatch):
+    monkeypatch.setattr(layers, "_LARGE", 0)
+    assert " layers" in str(make_plan(as_program(LAYERED[name]), CUDA))
+    check(LAYERED[name], inputs(LAYERED[name]), gpu)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_broadcasts_in_layers(seed, gpu, monkeypatch):
+    monkeypatch.setattr(layers, "_LARGE", 0)
+    monkeypatch.setattr(layers, "_LEAST_LAYER", 32)
+    rng = np.random.default_rng(seed)
+    shape = [*rng.integers(2, 30, 3).tolist(), int(rng.choice([3, 5, 13]))]
+    side = rng.permutation([0, 1, *rng.integers(0, 3, 2)])
+    first, second = (tuple(1 if s == k else n for n, s in zip(shape, side, strict=True)) for k in (0, 1))
+    program = outer_sum(["uint8", "int16"][seed % 2], first, second, margin=seed % 3)
+    check(program, inputs(program), gpu)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("uint8", 301), ("uint16", 73)])
+def test_a_large_gather_of_odd_rows_makes_several_trips(dtype, width, gpu, monkeypatch):
+    monkeypatch.setattr(maps, "_LARGE", 0)
+    program = gather(dtype, width)
+    assert "4 trips" in str(make_plan(as_program(program), CUDA))
     check(program, inputs(program), gpu)
 
 

@@ -62,6 +62,12 @@ def reordered(node: Node, axes: Sequence[int], start: Move = (), **fields: Any) 
     return picking(axes, start).node(node, (node.sizes[axis] for axis in axes), **fields)
 
 
+def part_of(node: Node, axis: int, start: int, stop: int) -> Node:
+    """The points from `start` to before `stop` along the axis."""
+    sizes = (*node.sizes[:axis], stop - start, *node.sizes[axis + 1 :])
+    return picking(range(len(sizes)), ((axis, start),)).node(node, sizes)
+
+
 def split(node: Node, axis: int, inner: int) -> Node:
     """The same points in the same order, with `axis` as two, the second of size `inner`."""
     moves = list(picking(range(len(node.sizes))).moves)

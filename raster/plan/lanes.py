@@ -111,6 +111,13 @@ def store_bytes(node: Node, block: Block) -> int:
     return max(alignment(store, [contiguous, *others]), width)
 
 
+def chunk_block(node: Node) -> Block | None:
+    """The box that is exactly one aligned chunk of the store, if there is one."""
+    block = block_for(node, [node.store])
+    stored = block.count_of_lanes * node.store.storage.dtype.itemsize
+    return block if stored == CHUNK == store_bytes(node, block) else None
+
+
 def store_run(node: Node, most_axes: int | None = None) -> Run | None:
     """Whole chunks of the destination, wherever its rows start and end."""
     store = node.store

@@ -23,6 +23,7 @@ from raster.plan.fusion.rows import in_row_chains
 from raster.plan.loops.batching import LoweredLoop, plan_loop
 from raster.plan.loops.liveness import inherited
 from raster.plan.lowering.commands import Bindings, Lowering
+from raster.plan.maps.layers import in_layers
 from raster.plan.nests.loops import in_one_kernel
 from raster.plan.nests.products import BLAS
 from raster.plan.nodes import Apply, Node, Repeat, Storage
@@ -179,6 +180,8 @@ def _staged(node: Node, target: Target, options: Options) -> list[Node] | None:
     """The nodes that run in place of this one, or None if it runs as it is."""
     if target.kind != "cpu" and window_blocks.suited(node, target):
         return None
+    if target.kind != "cpu" and (layered := in_layers(node))[0] is not node:
+        return layered
     rounded = product_choices.at_precision(node, target, options)
     nodes = product_choices.stages(rounded, target) or list(in_stages(in_slabs(rounded), target))
     return None if len(nodes) == 1 and nodes[0] is node else nodes

@@ -157,7 +157,8 @@ class RunPoints(Points):
         """How many elements past an aligned address this row of the store starts."""
         body, width = self.body, store.storage.dtype.itemsize
         pointer = body.row.address(store.storage, store.offset, store.step, key=store)
-        row = body.index(dot(self.corner, store.strides))
+        terms, constant = dot(self.corner, store.strides)
+        row = body.index(Affine(terms, constant % self.run.align))
         return variable(
             body.let("Index", f"Index((u32({pointer}) / {width}u + u32({row})) & {self.run.align - 1}u)")
         )

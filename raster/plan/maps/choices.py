@@ -12,11 +12,13 @@ from raster.plan.lanes import (
     Lanes,
     Run,
     block_for,
+    chunk_block,
     single,
     store_bytes,
     store_run,
 )
-from raster.plan.maps.linear import Linear
+from raster.plan.maps.layers import layer_axis
+from raster.plan.maps.linear import BAND, Linear
 from raster.plan.maps.tile_choices import tiled_candidates
 from raster.plan.maps.tiles import Tiled
 from raster.plan.nodes import Mode, Node
@@ -27,7 +29,9 @@ _SMALL = 4096  # points; below it a launch costs more than its work, and the pla
 _LONG_RUN, _VERY_LONG_RUN = 256, 8192  # bytes
 _WORTH_KEEPING = 1 << 20  # bytes of an operand
 _FORGOTTEN_AFTER = 8 << 20  # bytes of traffic, by which the second-level cache has begun to drop what it held
+_LINE = 128  # bytes
 _MANY_LANES = 8
+_TRIPS, _LARGE = 4, 1 << 23  # for nodes of so many points
 _LENGTHY = 16  # instructions for one element
 _MAX_WORK = 4096  # instructions of arithmetic in one thread, to bound code size
 
@@ -53,30 +57,40 @@ def _store_lanes(node: Node) -> list[Lanes]:
     """Ways to make the stores wide, best first."""
     if node.store.storage.image:
         return [texel_block(node)]
-    width = node.store.storage.dtype.itemsize
-    block = block_for(node, [node.store])
-    reached = store_bytes(node, block)
-    if reached == CHUNK == block.count_of_lanes * width:
+    if block := chunk_block(node):
         return [block]
+    width = node.store.storage.dtype.itemsize
+    reached = store_bytes(node, block_for(node, [node.store]))
     narrow, whole, row = block_for(node, [node.store], reached), store_run(node), store_run(node, 1)
     if whole is None or row is None:
         return [narrow]
-    if node.sizes[-1] * width >= (_LONG_RUN if whole.width >= _MANY_LANES else _VERY_LONG_RUN):
-        # Within one row the sources come in chunks too; across rows they would come an element at a time.
+    # Within one row the sources come in chunks too, but the row's ends are partial stores. Across rows they
+    # come an element at a time, which costs little if elements are few, or in a gather are spliced.
+    crosses_cheaply = whole.width < _MANY_LANES or node.lookups
+    if node.sizes[-1] * width >= (_VERY_LONG_RUN if crosses_cheaply else _LONG_RUN):
         return [row, whole, narrow]
     long = prod(node.sizes[axis] for axis in whole.axes) * width >= _LONG_RUN
     return [whole, narrow] if long else [narrow, whole]
 
 
 def _linear(node: Node, threads: int) -> Iterator[Linear]:
+    if (axis := layer_axis(node)) is not None and (run := store_run(node, len(node.sizes) - 1 - axis)):
+        yield Linear(run, threads, 1, layer_axis=axis, layers=node.sizes[axis])
     for lanes in _store_lanes(node):
         if isinstance(lanes, Run) and len(lanes.axes) > 1:
             lanes = lanes._replace(most_rows=_most_rows(node, lanes))
         stored = lanes.count_of_lanes * node.store.storage.dtype.itemsize
         # Two chunks in flight hide the memory's latency. Where each takes much code, one does as well.
-        lengthy = isinstance(lanes, Run) or cost(node.exprs) > _LENGTHY
+        lengthy = (isinstance(lanes, Run) and lanes.width > 2) or cost(node.exprs) > _LENGTHY
         unroll = min(max((1 if lengthy else 2) * CHUNK // stored, 1), 8)
-        yield Linear(lanes, threads, unroll, _stretches(node))
+        yield Linear(lanes, threads, unroll, _stretches(node), _trips(node, lanes, threads))
+
+
+def _trips(node: Node, lanes: Lanes, threads: int) -> int:
+    """Splicing takes so many registers that too few threads run to hide the wait for their indices."""
+    splices = isinstance(lanes, Run) and lanes.most_rows and node.lookups and threads % BAND == 0
+    long = node.sizes[-1] * node.store.storage.dtype.itemsize >= _LINE
+    return _TRIPS if splices and long and prod(node.sizes) >= _LARGE else 1
 
 
 def _most_rows(node: Node, run: Run) -> int:

@@ -18,24 +18,30 @@ class Linear:
     # Neighbouring workgroups take turns among so many equal stretches of the items.
     stretches: int = 1
     trips: int = 1  # a thread takes its `unroll` items so many times over
+    layer_axis: int | None = None  # an item has its lanes at every step along it
+    layers: int = 1  # that axis's size
     kernel = "map"
     parts = 1
     shared_bytes = 0
 
     @property
     def points_to_a_thread(self) -> int:
-        return self.unroll * self.lanes.count_of_lanes
+        return self.unroll * self.layers * self.lanes.count_of_lanes
+
+    def extent(self, node: Node) -> tuple[int, ...]:
+        """Of one layer."""
+        return tuple([1 if axis == self.layer_axis else size for axis, size in enumerate(node.sizes)])
 
     def items(self, node: Node) -> int:
-        return prod(item_counts(node.sizes, self.lanes))
+        return prod(item_counts(self.extent(node), self.lanes))
 
     def groups(self, node: Node) -> int:
         return round_up(ceil_div(self.items(node), self.threads * self.unroll * self.trips), self.stretches)
 
     def describe(self, node: Node) -> str:
-        turns = f", {self.stretches} stretches in turn" if self.stretches > 1 else ""
-        trips = f", {self.trips} trips" if self.trips > 1 else ""
-        return f"linear, {describe_lanes(node, self.lanes)}, unrolled {self.unroll}{trips}{turns}"
+        counts = {"layers": self.layers, "trips": self.trips, "stretches in turn": self.stretches}
+        more = "".join(f", {count} {name}" for name, count in counts.items() if count > 1)
+        return f"linear, {describe_lanes(node, self.lanes)}, unrolled {self.unroll}{more}"
 
 
 def item_counts(extent: tuple[int, ...], lanes: Lanes, slack: bool = True) -> list[int]:

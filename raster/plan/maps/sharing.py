@@ -142,7 +142,7 @@ def _interleave(nodes: Sequence[Node]) -> bool:
 def _short_lived(piece: Piece, target: Target) -> Piece:
     """With fewer loads queued each returns sooner, and neighbouring workgroups store closer in time."""
     node, schedule = piece
-    if not isinstance(schedule, Linear) or not node.sizes:
+    if not isinstance(schedule, Linear) or not node.sizes or schedule.layers > 1:
         return piece
     if target.kind == "vulkan" and isinstance(schedule.lanes, Run):
         # There a workgroup first waits for its arguments to come from memory, so it needs more to do.

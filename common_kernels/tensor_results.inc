@@ -2,13 +2,13 @@
 // neighbours. A subgroup's strip there holds one row of its fragments, or two LAYERS of them in the halves of
 // each word where the epilogue needs only their rounding to 16 bits.
 //
-// Generated: RAGGED, LAYERS, STRIP_PITCH, VECTOR, TOGETHER; Held, load_item, store_item.
+// Generated: RAGGED, TESTS_WHOLE_STRIPS, LAYERS, STRIP_PITCH, VECTOR, TOGETHER; Held, load_item, store_item.
 #define ROW_ITEMS (SUBGROUP_COLUMNS / VECTOR)
 #define STRIP_ITEMS (FRAGMENT_M * ROW_ITEMS)
 #define ROUND_ITEMS (TOGETHER * SUBGROUP)
 
-// A thread starts the loads of several items together.
-FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip, u32 layers) {
+// A thread starts the loads of several items together. Those of a strip that is all `inside` need no test.
+FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip, u32 layers, bool inside) {
     ROLLED for (u32 first = 0u; first < STRIP_ITEMS; first += ROUND_ITEMS) {
         Held held[TOGETHER * LAYERS];
         UNROLLED for (u32 k = 0u; k < TOGETHER; ++k) {
@@ -25,7 +25,7 @@ FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 stri
             u32 at = strip + down * STRIP_PITCH + across * (4u * VECTOR);
             UNROLLED for (u32 layer = 0u; layer < LAYERS; ++layer) {
                 Index line = m + Index(down + layer * FRAGMENT_M), item = n + Index(across);
-                load_item(ROW, batch, line, item, at, 16u * layer, present && layer < layers, held[k * LAYERS + layer]);
+                load_item(ROW, batch, line, item, at, 16u * layer, present && layer < layers, inside, held[k * LAYERS + layer]);
             }
         }
         UNROLLED for (u32 k = 0u; k < TOGETHER * LAYERS; ++k) store_item(ROW, held[k]);
@@ -34,8 +34,10 @@ FUNCTION void store_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 stri
 
 FUNCTION void empty_strip(ROW_PARAMETER, Batch batch, Index m, Index n, u32 strip, u32 layers) {
     STRIP_BARRIER();
-    if (!RAGGED || (m < ROWS && n < COLUMNS)) {
-        store_strip(ROW, batch, m, Index(Count(n) / Count(VECTOR)), strip, layers);
+    if (TESTS_WHOLE_STRIPS && m + Index(layers * FRAGMENT_M) <= ROWS && n + SUBGROUP_COLUMNS <= COLUMNS) {
+        store_strip(ROW, batch, m, Index(Count(n) / Count(VECTOR)), strip, layers, true);
+    } else if (!RAGGED || (m < ROWS && n < COLUMNS)) {
+        store_strip(ROW, batch, m, Index(Count(n) / Count(VECTOR)), strip, layers, false);
     }
     STRIP_BARRIER();
 }

@@ -116,6 +116,7 @@ def test_dot_products_and_terms_that_round_are_left_to_the_folds():
     [
         (product("float32", 3, 5, 3, batch=(1 << 20,)), DirectProduct),
         (product("float16", 2, 1000, 1 << 16), DirectProduct),
+        (product("float32", 200, 300, 7, batch=(500,)), TiledProduct),
         (product("int32", 500, 500, 500, batch=(50,)), TiledProduct),
         (fused(2000, 300, 2000), TiledProduct),
     ],
@@ -242,6 +243,14 @@ def test_each_tile_around_its_edges(seed, gpu, monkeypatch):
     terms = around(shape.depth, 2 * shape.depth, 5 * shape.depth)
     program = ragged(seed, [*around(rows), rows + 8], terms, [*around(columns), 2 * columns - 8])
     check_candidates(program, gpu, TiledProduct)
+
+
+@pytest.mark.parametrize(("k", "n"), [(3, 131), (19, 130)])
+def test_a_short_k_stores_unaligned_rows_in_long_stretches(k, n, gpu, monkeypatch):
+    (piece,) = pieces(product("float32", 200, k, 3 * n, batch=(500,)))
+    assert piece.schedule.weave == (32, 1 if n % 2 else 2)
+    monkeypatch.setattr(product_tiles, "_SHAPES", [shape for shape in SHAPES if shape.threads[1] == 32])
+    check_candidates(product("float32", 33, k, n, batch=(2,)), gpu, TiledProduct, sample=k)
 
 
 VARIED = {

@@ -117,6 +117,8 @@ CASES = {
     "odd": dense(2, 65, 161, 67),
     "odd and transposed": dense(2, 31, 127, 129, "ab"),
     "transposed": dense(3, 40, 136, 72, "ab"),
+    "short loads": dense(2, 21, 76, 42),
+    "short loads, transposed": dense(2, 20, 46, 35, "ab"),
     "transposed result": dense(5, 17, 33, 15, "y"),
     "bfloat16": dense(2, 48, 104, 34, "b", "bfloat16"),
     "sliced": sliced(),
@@ -128,7 +130,14 @@ CASES = {
     "fused": fused(),
     "split axes": split_axes(),
 }
-QUICK = {"transposed", "odd and transposed", "sliced", "broadcast with bias", "gathered, raising"}
+QUICK = {
+    "transposed",
+    "odd and transposed",
+    "short loads",
+    "sliced",
+    "broadcast with bias",
+    "gathered, raising",
+}
 
 
 def inputs(name):
@@ -214,7 +223,7 @@ def test_each_shape_just_past_its_edges(shape, device, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["sliced", "gathered, raising", "one step", "whole tiles"][: 4 if FULL else 2]
+    "name", ["sliced", "gathered, raising", "short loads", "one step", "whole tiles"][: 5 if FULL else 2]
 )
 def test_workgroups_that_stay_for_more_tiles(name, vulkan, monkeypatch):
     target = replace(target_with_tensor_cores(vulkan, monkeypatch), processors=1)
@@ -252,6 +261,23 @@ def test_the_loops_of_long_sums(shape, k, vulkan, monkeypatch):
     a, b = view("a", (2, 193, 96))[..., :k], view("b", (2, k, 72))[..., :65]
     program = rs.MatMul(view("y", (2, 193, 65)), a, b)
     next(schedules(program, target, monkeypatch))
+    check(program, product_cases.inputs(program), vulkan, tolerance=0)
+
+
+def test_large_tiles_take_their_steps_in_orders_of_their_own(vulkan, monkeypatch):
+    """Each workgroup stays for several tiles, and two steps follow the last whole round."""
+    target = replace(target_with_tensor_cores(vulkan, monkeypatch), processors=2)
+    monkeypatch.setattr(open_device(vulkan), "target", target)
+    shapes = [Shape((1, 2, 1), (2, 1, 2), 1, overlapped=True)]
+    for name, value in (
+        ("_SHAPES", shapes),
+        ("_MANY_FRAGMENTS", 0),
+        ("_FEW_STEPS", 0),
+        ("_RESIDENT_THREADS", 1),
+    ):
+        monkeypatch.setattr(tensor_cores, name, value)
+    program = dense(1, 130, 20 * target.fragments[0].k, 72)
+    assert "workgroups stay" in str(next(schedules(program, target, monkeypatch)))
     check(program, product_cases.inputs(program), vulkan, tolerance=0)
 
 
@@ -295,7 +321,9 @@ def source(plan, target):
     return generate(launch, plan.arena, target).source
 
 
-@pytest.mark.parametrize("name", CASES if FULL else ["bfloat16", "sliced", "gathered, raising"])
+@pytest.mark.parametrize(
+    "name", CASES if FULL else ["bfloat16", "short loads", "sliced", "gathered, raising"]
+)
 def test_cuda_compiles(name, nvrtc, monkeypatch):
     for plan in sampled(name, AMPERE, monkeypatch, every=FULL and name == "odd"):
         assert nvrtc(source(plan, AMPERE), "sm_80")

@@ -30,7 +30,8 @@ def _in_registers(product: Product, target: Target) -> list[DirectProduct | Tile
     # A long k is split across launches instead.
     idle = any(2 * best.groups(product.node) <= target.processors for best in tiled[:1])
     shares_k = product.k.size < _LONG_K and any(best.slices >= _MANY_SLICES for best in direct[:1])
-    return [*direct, *tiled] if product_direct.suits(product) or (idle and shares_k) else [*tiled, *direct]
+    suits = product_direct.suits(product) and (idle or not product_direct.takes_many_loads(product))
+    return [*direct, *tiled] if suits or (idle and shares_k) else [*tiled, *direct]
 
 
 # Best first. Each family lists its schedules for a product, best first, and none for one it does not suit.

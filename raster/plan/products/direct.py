@@ -13,6 +13,7 @@ from raster.plan.products.recognise import Axes, Product, product_of
 _THREADS = 256
 _BUSY_THREADS = 1024  # on each processor
 _TINY = 16  # rows and columns
+_TALL, _LONG_ROW = 64, 128  # rows, and terms
 _TOTAL_BYTES = 128  # of a thread's sums
 _FACTOR_BYTES = 512  # of the factors that it holds at once
 _FEW_SLICES = 8
@@ -72,6 +73,13 @@ def suits(product: Product) -> bool:
     """Whether so little is reused that staging it in shared memory would not pay."""
     m, n = product.m.size, product.n.size
     return min(m, n) <= _TINY // 2 or max(m, n) <= _TINY
+
+
+def takes_many_loads(product: Product) -> bool:
+    """Whether threads that read along many long rows of `a` would each load too much of `b` as well."""
+    m, k, n = product.m.size, product.k.size, product.n.size
+    is_large = m >= _TALL and k >= _LONG_ROW and n > _TINY // 4
+    return is_large and product.a.dtype.itemsize == 4 and _runs_along_k(product)
 
 
 def candidates(product: Product, target: Target) -> Iterator[DirectProduct]:

@@ -5,7 +5,7 @@ from math import gcd
 from raster.plan.axes import Remap, picking
 from raster.plan.exprs import apply, constant, where
 from raster.plan.nodes import Expr, Fold, Index, Load, Mode, Node
-from raster.plan.products.tensor_cores import PER_CHUNK
+from raster.plan.products.operands import PER_CHUNK
 from raster.plan.rewriting import with_replaced
 from raster.plan.scratch import temporary
 from raster.plan.simplify import simplified

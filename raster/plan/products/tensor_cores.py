@@ -7,16 +7,15 @@ from math import ceil, prod
 from typing import NamedTuple
 
 from raster.ir.dtypes import FLOAT32, NAMES
-from raster.plan.arithmetic import ceil_div, round_up
-from raster.plan.exprs import cost, loads_under, varying_axes
+from raster.plan.arithmetic import ceil_div
+from raster.plan.exprs import cost
 from raster.plan.facts import Fragment, Target
-from raster.plan.lanes import CHUNK, alignment
-from raster.plan.nodes import Access, Expr, Node, walk
-from raster.plan.overlap import reach
-from raster.plan.products.recognise import Axes, Product, Side, remembered
+from raster.plan.lanes import CHUNK
+from raster.plan.nodes import Expr, Node, walk
+from raster.plan.products.operands import PER_CHUNK, Operand, operand_of
+from raster.plan.products.recognise import Product, remembered
 from raster.plan.products.results import store_width, total_of
 
-PER_CHUNK = CHUNK // 2  # elements
 _FEWEST = 8  # rows, columns and terms; with fewer, most of each fragment would be padding
 _LEAST_WORK = 16**3  # multiplications in one product; plain arithmetic does fewer as fast as they are read
 _MAX_WORK = 4096  # instructions of prologue that a thread runs in one step, to bound code size
@@ -26,6 +25,7 @@ _WIDEST = 4  # outputs to a store: a thread then reads one chunk of sums, and no
 _MANY_FRAGMENTS, _RESIDENT_THREADS = 8, 256
 _ROOMY_FRAGMENTS = 16  # more leave no registers to spare
 _FEW_STEPS = 12  # up to here, a tile's start and end take much of its time
+_STRETCH_CYCLES = 6  # to store neighbours that begin and end inside sectors
 _MOST_TILES = 32  # to a workgroup, which bounds its loops
 
 
@@ -44,36 +44,16 @@ _SHAPES = (
     Shape((1, 2, 2), (5, 4, 2), 1),
     Shape((1, 2, 2), (2, 4, 2), 3),
     Shape((1, 2, 2), (2, 2, 2), 3),
+    Shape((1, 4, 1), (2, 2, 2), 3),
     Shape((1, 1, 4), (2, 2, 2), 4),
     Shape((1, 1, 4), (1, 2, 2), 4),
     Shape((1, 4, 1), (2, 1, 2), 4),
+    Shape((1, 1, 2), (2, 2, 2), 3),
+    Shape((1, 1, 2), (1, 2, 2), 3),
     Shape((1, 1, 1), (2, 2, 2), 3),
+    Shape((2, 1, 1), (1, 2, 2), 3),
     Shape((4, 1, 1), (1, 1, 2), 2),
 )
-
-
-class Operand(NamedTuple):
-    """One side's tile in shared memory: lines that run the way that its elements lie in global memory."""
-
-    along_k: bool  # or along m or n
-    lines: int
-    length: int  # of a line, in elements
-    copied: bool  # straight to shared memory and asynchronously, rather than through registers
-    aligned: bool  # whether each chunk is one load
-    plain: bool  # and one that need not mind the buffer's end
-
-    @property
-    def pitch(self) -> int:
-        """In bytes. It is an odd number of chunks, so that eight lines together touch every bank once."""
-        return (self.length // PER_CHUNK | 1) * CHUNK
-
-    @property
-    def bytes(self) -> int:
-        return self.lines * self.pitch
-
-    def turns(self, threads: int) -> int:
-        """The chunks that each thread moves in one step."""
-        return ceil_div(self.lines, threads // (self.length // PER_CHUNK))
 
 
 @dataclass(frozen=True)
@@ -134,9 +114,9 @@ class TensorTiles:
     def loop(self) -> str:
         """Which kernel file holds the loop around the steps."""
         if self.shape.overlapped or self.resident:
-            return "resident" if self.resident else "overlapped"
+            return "overlapped" if self.shape.overlapped else "resident"
         plain = all(side.plain and not side.copied for side in (self.a, self.b))
-        return "plain" if plain and self.counts[3] > 1 else "single"
+        return "plain" if plain and self.shape.stages == 1 and self.counts[3] > 1 else "single"
 
     @property
     def thin_edges(self) -> tuple[bool, bool]:
@@ -192,8 +172,8 @@ def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Sh
     m, n, k = shape.fragments
     shape = shape._replace(fragments=(m, n, min(k, ceil_div(product.k.size, fragment.k))))
     _, rows, columns, depth = _tile(shape, fragment)
-    a = _operand(product.a, product.m, product, (rows, depth), target)
-    b = _operand(product.b, product.n, product, (columns, depth), target)
+    a = operand_of(product.a, product.m, product, (rows, depth), target)
+    b = operand_of(product.b, product.n, product, (columns, depth), target)
     # Registers hold only the next step. Under Vulkan a multiprocessor has no more shared memory than one
     # workgroup may take, and a second workgroup is worth more than a second stage.
     useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1
@@ -205,53 +185,13 @@ def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Sh
     return replace(schedule, resident=resident) if resident else schedule
 
 
-def _operand(side: Side, outer: Axes, product: Product, extent: tuple[int, int], target: Target) -> Operand:
-    along_k, aligned, plain = _fetching(side, outer, product)
-    lines, length = extent if along_k else extent[::-1]
-    return Operand(along_k, lines, length, aligned and target.kind == "cuda", aligned, plain)
-
-
-@remembered
-def _fetching(side: Side, outer: Axes, product: Product) -> tuple[bool, bool, bool]:
-    """An Operand's `along_k`, `aligned` and `plain`, which are the same for any tile."""
-
-    def spread(axes: Axes) -> int:
-        """How far apart neighbours along the axes lie, up to a chunk, summed over the side's loads."""
-        axis, total = axes.numbers[-1], 0
-        for load in loads_under(side.value):
-            scattered = axis in varying_axes(load.children)
-            total += PER_CHUNK if scattered else min(abs(load.access.strides[axis]), PER_CHUNK)
-        return total
-
-    k = product.k
-    along_k = spread(k) <= spread(outer)
-    run, access = k if along_k else outer, side.access
-    aligned = False
-    if access and not access.layout and access.strides[run.numbers[-1]] == 1 and _whole_chunks(run):
-        others = (stride for axis, stride in enumerate(access.strides) if axis != run.numbers[-1])
-        aligned = alignment(access, others) == CHUNK and run.numbers[-1] not in varying_axes(access.children)
-    plain = bool(aligned and access and _ends_inside(access, run.numbers[-1], product.node))
-    return along_k, aligned, plain
-
-
-def _whole_chunks(run: Axes) -> bool:
-    """Whether no chunk runs on from the end of the innermost axis to its start."""
-    return len(run.sizes) == 1 or run.sizes[-1] % PER_CHUNK == 0
-
-
-def _ends_inside(access: Access, axis: int, node: Node) -> bool:
-    """Whether the buffer holds all of the last chunk of every line, even where that overhangs the line."""
-    sizes = [round_up(size, PER_CHUNK) if k == axis else size for k, size in enumerate(node.sizes)]
-    return tuple(sizes) == node.sizes or (not access.step and reach(access, sizes)[1] <= access.storage.high)
-
-
 def _resident(schedule: TensorTiles, target: Target) -> int:
-    """Where registers leave room for few tiles at once and those are soon done, workgroups stay for more."""
+    """Where registers leave room for one tile, or for a few that are soon done, workgroups stay for more."""
     m, n, _ = schedule.shape.fragments
     if target.kind == "cuda" or m * n < _MANY_FRAGMENTS or not (schedule.a.plain and schedule.b.plain):
         return 0
     at_once = max(_RESIDENT_THREADS // schedule.threads, 1) * target.processors
-    if schedule.counts[3] > _FEW_STEPS or schedule.tiles <= at_once or schedule.shape.overlapped:
+    if schedule.tiles <= at_once or (schedule.counts[3] > _FEW_STEPS and not schedule.shape.overlapped):
         return 0
     return at_once * ceil_div(schedule.tiles, at_once * _MOST_TILES)
 
@@ -263,8 +203,10 @@ def _suits(schedule: TensorTiles, target: Target) -> bool:
         return True
     if target.kind == "cuda" or not (schedule.a.plain and schedule.b.plain):
         return False
-    if shape.overlapped:  # no other tile hides its start and its end
-        return steps > 2 * _FEW_STEPS and schedule.product.k.size % schedule.tile[3] == 0
+    if shape.overlapped:  # no other tile hides its end, nor its start unless workgroups stay
+        is_long = steps > _FEW_STEPS * (1 if schedule.resident else 2)
+        is_whole = schedule.product.k.size % schedule.tile[3] == 0
+        return is_long and is_whole and schedule.a.aligned and schedule.b.aligned
     return steps > _FEW_STEPS
 
 
@@ -287,9 +229,18 @@ def _time(schedule: TensorTiles, target: Target) -> float:
     """Rough cycles of the busiest multiprocessor, to stage, multiply and store whole tiles."""
     batches, rows, columns, depth = schedule.tile
     m, n, _ = schedule.shape.fragments
-    staging = sum(x.lines * x.length * (1 if x.aligned else 3) for x in (schedule.a, schedule.b)) / 32
+    sides = (schedule.a, schedule.b)
+    staging = sum(x.lines * x.length * (1 if x.aligned else 2 if x.grain else 3) for x in sides) / 32
     multiplying = rows * columns * depth / 1024 * (1 + 1 / m + 1 / n) / 1.5
     tile = schedule.counts[3] * (staging + multiplying) + rows * columns / 16
     edges = zip(schedule.thin_edges, schedule.counts[1:3], strict=True)
     tiles = schedule.counts[0] * prod(count - thin / 2 for thin, count in edges)
-    return ceil(tiles / target.processors) * batches * tile
+    return ceil(tiles / target.processors) * batches * tile + _storing(schedule) / target.processors
+
+
+def _storing(schedule: TensorTiles) -> int:
+    """Cycles for the stretches of unaligned rows, whose ends fill only parts of sectors."""
+    product = schedule.product
+    stretch = min(schedule.shape.fragments[1] * schedule.fragment.n, schedule.lanes)
+    stretches = product.batch.size * product.m.size * ceil_div(product.n.size, stretch)
+    return _STRETCH_CYCLES * stretches if schedule.vector == 1 else 0

@@ -3,18 +3,26 @@ of sums in registers. It serves every dtype, and any device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import gcd, hypot, prod
+from operator import mul
 from typing import NamedTuple
 
-from raster.plan.arithmetic import ceil_div
+from raster.plan.arithmetic import ceil_div, power_above
 from raster.plan.facts import Target
 from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Node
 from raster.plan.products.blocks import affordable, reads_of, run_width, running_along
 from raster.plan.products.recognise import Axes, Product, Side, product_of, remembered
+from raster.plan.products.results import store_width
 
-_NARROWEST = 8  # rows or columns
+_NARROWEST = 5  # rows or columns
 _LISTED = 3
+_SHALLOW, _LONG_K = 16, 128  # terms
+_VULKAN_BYTES = 12 << 10  # there a multiprocessor has no more shared memory than one workgroup may take
+_SCRAPS_COST = 1.2
+# In the time of one term of one output: starting and ending it, storing a byte, and storing a stretch
+# of a row that begins and ends inside a sector.
+_IDLE_TERMS, _BYTE_TERMS, _STRETCH_TERMS = 2, 9, 475
 
 
 class _Shape(NamedTuple):
@@ -22,7 +30,7 @@ class _Shape(NamedTuple):
 
     threads: tuple[int, int]  # down and across
     block: tuple[int, int]  # of each thread
-    depth: int
+    depth: int  # at most
     speed: float  # of a full device, relative to the best
     alone: float = 0  # where a processor holds only two tiles, what an odd one out costs extra, in tiles
 
@@ -33,10 +41,11 @@ _SHAPES = (
     _Shape((16, 8), (2, 2), 8, 0.97),
     _Shape((8, 16), (2, 1), 16, 0.88),
     _Shape((8, 16), (1, 2), 16, 0.8),
-    _Shape((16, 8), (2, 1), 16, 0.8),
+    _Shape((16, 8), (2, 1), 32, 0.8),
+    _Shape((4, 32), (2, 1), 8, 0.78),
     _Shape((8, 8), (1, 1), 16, 0.72),
     _Shape((4, 32), (1, 1), 16, 0.65),
-    _Shape((32, 4), (1, 1), 16, 0.65),
+    _Shape((16, 4), (1, 1), 32, 0.65),
 )
 
 
@@ -52,6 +61,16 @@ class Panel(NamedTuple):
         return self.extent * total_bytes + CHUNK * self.along_k
 
 
+class Weave(NamedTuple):
+    """Which columns make a thread's chunk: `threads` neighbours take `width` each, turn and turn about.
+
+    Where rows cannot be stored by chunks, neighbouring threads so still store neighbours.
+    """
+
+    threads: int
+    width: int
+
+
 @dataclass(frozen=True)
 class TiledProduct:
     a: Panel
@@ -60,6 +79,7 @@ class TiledProduct:
     rows: int  # of each thread's block
     columns: int
     total_bytes: int
+    weave: Weave
     kernel = "tiled product"
     parts = 1
 
@@ -68,9 +88,13 @@ class TiledProduct:
         return self.a.extent // self.rows * (self.b.extent // self.columns)
 
     @property
+    def is_woven(self) -> bool:
+        return self.weave.width * self.total_bytes < CHUNK
+
+    @property
     def shared_bytes(self) -> int:
-        """Two turns' panels: one to multiply, while the other arrives."""
-        return 2 * self.depth * (self.a.pitch(self.total_bytes) + self.b.pitch(self.total_bytes))
+        """One turn's panels: more workgroups at once are worth more than a second set."""
+        return self.depth * (self.a.pitch(self.total_bytes) + self.b.pitch(self.total_bytes))
 
     def tile_counts(self, product: Product) -> tuple[int, int, int]:
         return (
@@ -96,22 +120,58 @@ def candidates(product: Product, target: Target) -> Sequence[TiledProduct]:
         return []
     times = {}
     for shape in _SHAPES:
-        schedule = _schedule(product, shape)
+        schedule = _schedule(product, shape, target)
         if _fits(product, target, schedule):
-            # Every processor waits for the busiest, and a ragged tile takes as long as a full one.
-            turns = ceil_div(prod(schedule.tile_counts(product)), target.processors)
-            alone = shape.alone * (turns % 2)
-            times[schedule] = (turns + alone) * schedule.a.extent * schedule.b.extent / shape.speed
+            times[schedule] = _time(product, target, shape, schedule)
     return sorted(times, key=times.__getitem__)[:_LISTED]
 
 
-def _schedule(product: Product, shape: _Shape) -> TiledProduct:
+def _time(product: Product, target: Target, shape: _Shape, schedule: TiledProduct) -> float:
+    """Roughly, in multiplications by one processor. Storing and multiplying partly hide each other."""
+    # Every processor waits for the busiest, and a ragged tile takes as long as a full one.
+    turns = ceil_div(prod(schedule.tile_counts(product)), target.processors)
+    outputs = (turns + shape.alone * (turns % 2)) * schedule.a.extent * schedule.b.extent
+    multiplying = outputs * (product.k.size + _IDLE_TERMS) / shape.speed
+    if target.kind != "cuda" and _comes_in_scraps(schedule):
+        multiplying *= _SCRAPS_COST
+    storing = product.n.size * product.node.store.storage.dtype.itemsize * _BYTE_TERMS
+    if schedule.is_woven:
+        threads, width = schedule.weave
+        storing += ceil_div(product.n.size, threads * width) * width * _STRETCH_TERMS
+    return hypot(multiplying, storing * product.batch.size * product.m.size / target.processors)
+
+
+def _comes_in_scraps(schedule: TiledProduct) -> bool:
+    """Whether the larger panel is fetched as single elements, from a short piece of each of its rows."""
+    a, b = schedule.a, schedule.b
+    return a.extent > b.extent and a.along_k and a.width == 1 and schedule.depth < _SHALLOW
+
+
+def _schedule(product: Product, shape: _Shape, target: Target) -> TiledProduct:
     total_bytes = product.fold.dtype.itemsize
     rows, columns = (chunks * CHUNK // total_bytes for chunks in shape.block)
     down, across = shape.threads
+    shallowest = max(across // rows, down // columns)  # at which every thread has something to fetch
+    shape = shape._replace(depth=max(_depth(product, shape, target), shallowest))
     a = _panel(*_widest_run(product.a, product.m, product.k), down * rows, shape)
     b = _panel(*_widest_run(product.b, product.n, product.k), across * columns, shape)
-    return TiledProduct(a, b, shape.depth, rows, columns, total_bytes)
+    weave = Weave(across, _stored_together(product))
+    return TiledProduct(a, b, shape.depth, rows, columns, total_bytes, weave)
+
+
+def _depth(product: Product, shape: _Shape, target: Target) -> int:
+    """Narrow tiles wait for memory, so they take whole cache lines of a long k if there is room."""
+    term_bytes = CHUNK * sum(map(mul, shape.threads, shape.block))
+    is_cramped = target.kind != "cuda" and shape.depth * term_bytes > _VULKAN_BYTES
+    if product.k.size < _LONG_K or is_cramped:
+        return min(shape.depth, _SHALLOW, power_above(product.k.size))
+    return shape.depth
+
+
+def _stored_together(product: Product) -> int:
+    node, n = product.node, product.n
+    width = gcd(CHUNK // product.fold.dtype.itemsize, n.sizes[-1])
+    return gcd(width, store_width(node, n.numbers[-1])) if running_along([node.store], n) else width
 
 
 def _panel(along_k: bool, widest: int, extent: int, shape: _Shape) -> Panel:

@@ -25,6 +25,8 @@ SHAPES = {
     "few terms": ((3, 5, 301), (1,), "int16", 1),
     "around a kept axis": ((23, 19, 11), (0, 2), "float16", 1),
     "between short axes": ((29, 41, 5), (1,), "float16", 2),
+    "runs of two chunks": ((37, 19, 8), (0, 2), "float32", 1),
+    "totals in rounds": ((300, 2131), (0,), "uint8", 0),
     "unaligned doubles": ((70, 64), (0,), "float64", 1),
 }
 
@@ -125,3 +127,10 @@ def test_one_launch_reads_nearly_all_of_a_long_fold(rows, target):
     ((node, schedule),) = first.pieces
     assert math.prod(node.sizes) > 0.999 * rows * 1021 and schedule.lanes.count_of_lanes >= 4
     assert len(others) <= 2
+
+
+@pytest.mark.parametrize(("columns", "launches"), [(8192, 1), (16_384, 1), (17_792, 2)])
+def test_a_fold_is_cut_unless_it_fills_the_processors_evenly(columns, launches):
+    x = rs.Buffer("x", 16_384 * columns, "float32").view((16_384, columns))
+    y = rs.Buffer("y", columns, "float32").view((1, columns)).broadcast_to((16_384, columns))
+    assert len(make_plan(rs.Program([rs.Region(y, x, accumulate="add")]), HOPPER).launches) == launches

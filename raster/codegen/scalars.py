@@ -202,7 +202,8 @@ def library(target: Target, code: str) -> str:
         available = definitions(*_COMMON_FILES, *_CUDA_FILES)
         return kernel_file("cuda_kernels/prelude.cuh") + needed(available, code)
     half = ("vk_kernels/half.glsl",) if target.features >= _HARDWARE_HALF else ()
-    functions = needed(definitions(*_COMMON_FILES, *_GLSL_FILES, *half), code)
+    nans = ("vk_kernels/nans.glsl",) if "preserve32" in target.features else ()
+    functions = needed(definitions(*_COMMON_FILES, *_GLSL_FILES, *half, *nans), code)
     return kernel_file("vk_kernels/prelude.glsl") + _float_controls(target, functions + code) + functions
 
 

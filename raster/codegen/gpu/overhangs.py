@@ -15,7 +15,6 @@ from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Access
 
 _WORD = 4
-_UNIT = 4
 _FIELDS = {4: [""], 8: [".x", ".y"], 16: [".x", ".y", ".z", ".w"]}
 
 
@@ -33,7 +32,7 @@ def load(body: Body, access: Access, points: Points) -> list[Pending]:
     width, (first, distances) = access.storage.dtype.itemsize, _stretch(access, points)
     known = gcd(CHUNK, access.step * width, *(factor * width for _, factor in first.terms))
     phase = (access.storage.misalignment + (access.offset + first.constant) * width) % known
-    unit, at = max(known, _UNIT), address(body, access, first)
+    unit, at = max(known, _WORD), address(body, access, first)
     # Masked even where the phase is known. NVRTC drops a load's unused first words by adding to its constant
     # offset, and if that takes it to 2^23, it wraps round. An offset that is a multiple of the unit cannot.
     start = body.let("u64", f"{at} & ~u64({unit - 1}u)")
@@ -41,23 +40,10 @@ def load(body: Body, access: Access, points: Points) -> list[Pending]:
     words = [word for k in range(ceil_div(size, unit)) for word in _words(body, access, start, k, unit)]
     shift = body.let("u32", f"8u * (u32({at}) & {unit - known}u)") if known < unit else ""
 
-    def word(number: int, span: int = _WORD) -> str:
+    def word(number: int) -> str:
         """After shifting by the part of the address that only the kernel knows."""
-        if not shift:
-            return words[number]
-
-        def picked(k: int, by: int) -> str:
-            if by >= unit:
-                return words[min(k, len(words) - 1)]
-            if by < known:
-                return picked(k, 2 * by)
-            return body.let(
-                "u32", f"({shift} & {8 * by}u) != 0u ? {picked(k + by // 4, 2 * by)} : {picked(k, 2 * by)}"
-            )
-
-        if known >= _WORD:
-            return picked(number, 4)
-        return body.let("u32", f"funnel({picked(number, 4)}, {picked(number + 1, 4)}, {shift})")
+        following = words[min(number + 1, len(words) - 1)]
+        return body.let("u32", f"funnel({words[number]}, {following}, {shift})") if shift else words[number]
 
     def element(byte: int) -> Bits:
         number = byte // _WORD

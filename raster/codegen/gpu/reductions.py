@@ -36,6 +36,7 @@ def reduction(node: Node, schedule: Reduction, row: Row, target: Target) -> str:
         TEAM=schedule.team,
         APART=schedule.apart,
         TOGETHER=schedule.near,
+        SLOTS=schedule.slots,
         UNROLL=schedule.unroll,
         LANES=schedule.outputs,
         START=_start(fold),

@@ -108,4 +108,4 @@ class _RowDivision(Division):
 
     def schedule(self, team: int, unroll: int) -> Rows:
         threads = max(min(_THREADS, self.most_threads), team * self.across)
-        return Rows(**vars(self.teams(threads, team, unroll)))
+        return Rows(**vars(self.teams(threads, team, 1 if self.inner else threads // team, unroll)))

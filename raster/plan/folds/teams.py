@@ -98,8 +98,7 @@ class Division:
         self.inner = not self.walked or self.walked[0] >= rank  # neighbouring blocks are turns of one item
         self.most_threads = min(power_below(target.max_threads), 1024)
 
-    def teams(self, threads: int, team: int, unroll: int) -> Teams:
-        apart = 1 if self.inner else threads // team
+    def teams(self, threads: int, team: int, apart: int, unroll: int) -> Teams:
         near = min(max(self.target.subgroup // apart, 1), team)
         total_bytes = max(fold.dtype.itemsize for fold in self.node.folds)
         return Teams(self.lanes, self.order, threads, team, apart, near, unroll, total_bytes)

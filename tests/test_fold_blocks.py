@@ -134,3 +134,22 @@ def test_a_fold_is_cut_unless_it_fills_the_processors_evenly(columns, launches):
     x = rs.Buffer("x", 16_384 * columns, "float32").view((16_384, columns))
     y = rs.Buffer("y", columns, "float32").view((1, columns)).broadcast_to((16_384, columns))
     assert len(make_plan(rs.Program([rs.Region(y, x, accumulate="add")]), HOPPER).launches) == launches
+
+
+@pytest.mark.parametrize("shape", [(16_384, 8192), (1 << 19, 8192), (4099, 4099), (1 << 22, 12)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_order_of_the_terms_does_not_depend_on_their_address(shape, axis):
+    kept = tuple(1 if k == axis else size for k, size in enumerate(shape))
+    y = rs.Buffer("y", max(kept), "float32").view(kept).broadcast_to(shape)
+    orders = []
+    for lead in (0, 1):
+        x = rs.View(rs.Buffer("x", 1 + math.prod(shape), "float32"), shape, (shape[1], 1), offset=lead)
+        plan = make_plan(rs.Program([rs.Region(y, x, accumulate="add")]), HOPPER)
+        orders.append(str(plan).replace(", overhanging", ""))
+    assert orders[0] == orders[1]
+
+
+def test_a_short_fold_of_very_many_unaligned_operands():
+    inputs = [np.zeros(1 + (1 << 20), "float32")] * 200
+    program = rs.jit(lambda *xs: rs.sum(sum(x[1:].reshape(2, -1) for x in xs), 0)).executor(*inputs).program
+    assert "partial folds" not in str(make_plan(program, VULKAN))

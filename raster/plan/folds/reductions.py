@@ -61,7 +61,7 @@ class Reduction(Teams):
 
 def streaming(node: Node, target: Target, most_terms: int) -> Iterator[Reduction]:
     """The schedules for a node with one Fold, best first, that give no thread more than `most_terms`."""
-    first, *others = _divisions(node, target)
+    first, *others = _divisions(node, target, most_terms)
     best = first.team()
     ways = [(first, team) for team in dict.fromkeys([best, first.largest_team, max(best // 4, 1)])]
     for division, team in ways + [(other, other.team()) for other in others]:
@@ -71,7 +71,7 @@ def streaming(node: Node, target: Target, most_terms: int) -> Iterator[Reduction
 
 def parts_wanted(node: Node, target: Target, most_terms: int) -> int:
     """Into how many runs to cut a fold, to keep within `most_terms` to a thread and to fill the device."""
-    division = _divisions(node, target)[0]
+    division = _divisions(node, target, most_terms)[0]
     needed = ceil_div(ceil_div(division.turns, division.largest_team) * division.terms, most_terms)
     if not division.leaves_idle():
         return needed
@@ -80,23 +80,26 @@ def parts_wanted(node: Node, target: Target, most_terms: int) -> int:
     return max(needed, filling)
 
 
-def _divisions(node: Node, target: Target) -> list["_Stream"]:
-    """Best first."""
-    plain, lanes = _Stream(node, target, plain_block(node), False), overhanging_block(node)
-    if lanes is None:
+def _divisions(node: Node, target: Target, most_terms: int) -> list["_Stream"]:
+    """Best first. The order of the terms, and so a result's bits, must not depend on an array's address."""
+    most_loops = most_terms // (2 * _LONG_WALK)
+    plain, lanes = _Stream(node, target, plain_block(node), False, most_loops), overhanging_block(node)
+    if lanes is None or _loops(node, lanes) > most_loops:
         return [plain]
-    wide = _Stream(node, target, lanes, True)
+    wide = _Stream(node, target, lanes, True, most_loops)
     return [wide, plain] if prod(node.sizes) >= _LARGE else [plain, wide]
 
 
+def _loops(node: Node, lanes: Block) -> int:
+    """What a turn's loads count for, in terms, if they overhang: each word's load then holds a loop."""
+    return sum(lanes.count_of_lanes * x.storage.dtype.itemsize // 4 + 2 for x in streams(node)) // 2
+
+
 class _Stream(Division):
-    def __init__(self, node: Node, target: Target, lanes: Block, overhangs: bool) -> None:
+    def __init__(self, node: Node, target: Target, lanes: Block, overhangs: bool, most_loops: int) -> None:
         super().__init__(node, target, lanes)
         self.overhangs, self.outputs = overhangs, prod(lanes.sides[: len(node.outer)])
-        self.terms = lanes.count_of_lanes // self.outputs  # of one output in a turn
-        if overhangs:  # each word's load holds a loop, and two of those count as a term
-            words = sum(lanes.count_of_lanes * x.storage.dtype.itemsize // 4 + 2 for x in streams(node))
-            self.terms = max(self.terms, words // 2)
+        self.terms = max(lanes.count_of_lanes // self.outputs, min(_loops(node, lanes), most_loops))  # a turn
         self.cached = self.items * self.turns * self.block_bytes <= _CACHED
         self.across = self._across()
         self.largest_team = min(self.most_threads // self.across, power_above(self.turns))
@@ -122,7 +125,7 @@ class _Stream(Division):
     def _fills_evenly(self, across: int) -> bool:
         """Whether each processor gets about as many of the largest workgroups, and enough loads in flight."""
         each = ceil_div(self.items, across) / self.target.processors
-        enough = each > 1 or (self.block_bytes == CHUNK and not self.overhangs)
+        enough = each > 1 or (self.block_bytes == CHUNK and self.lanes == plain_block(self.node))
         return enough and each >= _EVEN * ceil(each)
 
     def leaves_idle(self) -> bool:

@@ -17,6 +17,7 @@ from raster.ir.program import as_program
 from raster.plan.facts import Target
 from raster.plan.lanes import SECTOR, Block
 from raster.plan.maps import tile_choices
+from raster.plan.maps.tile_cost import TileCosts
 from raster.plan.maps.tiles import with_joined
 from raster.plan.planner import make_plan
 
@@ -79,6 +80,21 @@ def test_each_kind_of_tile(name, kind, joined, gpu, monkeypatch):  # noqa: F811
     tile = piece(PROGRAMS[name], open_device(gpu).target).schedule.tile
     assert (kind_of(tile), bool(tile.joined)) == (kind, joined)
     check(PROGRAMS[name], inputs(PROGRAMS[name]), gpu)
+
+
+@pytest.mark.parametrize("target", [CUDA, Target("vulkan")], ids=lambda target: target.kind)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_no_tile_costs_less_than_its_box_promised(name, target, monkeypatch):
+    weighed, exactly = [], TileCosts.of
+
+    def weigh(costs, tile):
+        weighed.append((costs.at_least(tile.sides), exactly(costs, tile)))
+        return weighed[-1][1]
+
+    monkeypatch.setattr(TileCosts, "of", weigh)
+    force(monkeypatch, "bare", joined=False)  # which has them all weighed
+    piece(PROGRAMS[name], target)
+    assert weighed and all(least <= cost for least, cost in weighed)
 
 
 @pytest.mark.parametrize("name", ["bytes", "narrowed", "common rows"])

@@ -1,6 +1,7 @@
 """Which points one thread takes together, so that its loads and stores can be 16 bytes wide."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -48,8 +49,13 @@ def per_chunk(access: Access) -> int:
 
 def by_stride(access: Access) -> list[int]:
     """The axes along which the access has a stride, fastest first. Its lookups may move it along others."""
-    moving = [axis for axis, stride in enumerate(access.strides) if stride]
-    return sorted(moving, key=lambda axis: (abs(access.strides[axis]), -axis))
+    return list(_by_stride(access.strides))
+
+
+@lru_cache(maxsize=64)  # asked again for each candidate
+def _by_stride(strides: tuple[int, ...]) -> tuple[int, ...]:
+    moving = [axis for axis, stride in enumerate(strides) if stride]
+    return tuple(sorted(moving, key=lambda axis: (abs(strides[axis]), -axis)))
 
 
 def run_axes(access: Access, sizes: Sequence[int]) -> list[int]:

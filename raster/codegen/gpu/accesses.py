@@ -138,7 +138,7 @@ def load_near_ends(
     """
     ends = enumerate((storage.low, storage.high))
     low, high = (body.row.address(storage, end, key=(storage, which)) for which, end in ends)
-    test = f"window_fits({at}, {low}, {high})"
+    test, body.tests_ends = f"window_fits({at}, {low}, {high})", True
     fits = body.let("bool", f"{body.away_from_ends} || {test}" if body.away_from_ends else test)
     wanted = body.all_of([*valid, fits])
     if stretch.aligned:

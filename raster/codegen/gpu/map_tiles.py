@@ -90,7 +90,7 @@ def _fetching(node: Node, schedule: Tiled, row: Row, reached: int) -> str:
         "void OWN(fetch_chunk)(ROW_PARAMETER, Index group, Index chunk, bool steady, {held})",
         "void OWN(share_chunk)(ROW_PARAMETER, {held})",
     )
-    return functions + _steadiness(node, schedule, row, overhangs="steady ||" in functions)
+    return functions + _steadiness(node, schedule, row, overhangs=body.tests_ends)
 
 
 def _steadiness(node: Node, schedule: Tiled, row: Row, overhangs: bool) -> str:

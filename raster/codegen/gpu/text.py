@@ -84,6 +84,7 @@ class Body:
         self.row = row
         self.lines: list[str] = []
         self.away_from_ends = ""  # a condition under which every window is known to lie in its buffer
+        self.tests_ends = False  # whether any load has had to ask if it does
         self._loading: list[str] = []
         self._names: dict[tuple[str, str], str] = {}
         self._types: dict[str, str] = {}

@@ -48,11 +48,9 @@ def item_counts(extent: tuple[int, ...], lanes: Lanes, slack: bool = True) -> li
     """The shape of the items that cover a box: each axis in blocks, or the other axes and then the run."""
     if isinstance(lanes, Block):
         return [size // side for size, side in zip(extent, lanes.sides, strict=True)]
-    length = prod(extent[axis] for axis in lanes.axes) + (lanes.slack if slack else 0)
-    return [
-        *(size for axis, size in enumerate(extent) if axis not in lanes.axes),
-        ceil_div(length, lanes.width),
-    ]
+    length = prod([extent[axis] for axis in lanes.axes]) + (lanes.slack if slack else 0)
+    across = [size for axis, size in enumerate(extent) if axis not in lanes.axes]
+    return [*across, ceil_div(length, lanes.width)]
 
 
 def describe_lanes(node: Node, lanes: Lanes) -> str:

@@ -79,9 +79,9 @@ def _scattered(node: Node, load: Load, run: Run, tile: Tile, start: int) -> Stag
     extent = tile.staged_extent
     digits = _first_digits(item_counts(extent, run))
     points = _along(run, extent, digits, shifts=np.arange(_SAMPLED) // _WARP * 3)  # a lane for each warp
-    layouts = _scattered_layouts(load, run, tile, start)
-    weighed = (stage._replace(passes=_conflicts(stage, points, WORD) * run.width) for stage in layouts)
-    return min(weighed, key=lambda stage: stage.passes)
+    layouts = list(_scattered_layouts(load, run, tile, start))
+    conflicts = _conflicts(layouts, points, WORD)
+    return layouts[conflicts.index(min(conflicts))]._replace(passes=min(conflicts) * run.width)
 
 
 def _scattered_layouts(load: Load, run: Run, tile: Tile, start: int) -> Iterator[Stage]:
@@ -108,18 +108,17 @@ def _scattered_layouts(load: Load, run: Run, tile: Tile, start: int) -> Iterator
 
 def _gathered(node: Node, load: Load, run: Run, tile: Tile, start: int) -> Stage:
     read, points = _bytes_read_at_once(node, load, run, tile), _first_stored(node, tile)
-    layouts = []
-    for stage in _gathered_layouts(load, run, tile, start, read):
+    layouts, weighed = list(_gathered_layouts(load, run, tile, start, read)), []
+    for stage, conflicts in zip(layouts, _conflicts(layouts, points, max(read, WORD)), strict=True):
         writing = 0 if shared_unit(stage) == CHUNK else _NARROW_WRITES
-        reading = _conflicts(stage, points, max(read, WORD)) * CHUNK / min(read, WORD)
-        layouts.append(stage._replace(passes=writing + reading))
+        weighed.append(stage._replace(passes=writing + conflicts * CHUNK / min(read, WORD)))
 
     def cost(stage: Stage) -> float:
         arithmetic = tile.lanes.width if stage.skew and isinstance(tile.lanes, Run) else 0
         growth = (stage.end - start) / (layouts[0].end - start)
         return stage.passes + arithmetic + _PASSES_FOR_DOUBLE * growth
 
-    return min(layouts, key=cost)
+    return min(weighed, key=cost)
 
 
 def _gathered_layouts(load: Load, run: Run, tile: Tile, start: int, read: int) -> Iterator[Stage]:
@@ -194,12 +193,15 @@ def _along(run: Run, extent: Sequence[int], digits: Points, shifts: NDArray[np.i
     return points
 
 
-def _conflicts(stage: Stage, points: Points, size: int) -> float:
-    """How many passes it takes where one could do, if each thread wants `size` bytes."""
-    places = points @ stage.strides + stage.skew * (points @ stage.skew_strides // stage.skew_every)
+def _conflicts(layouts: Sequence[Stage], points: Points, size: int) -> list[float]:
+    """How many passes each layout takes where one could do, if each thread wants `size` bytes."""
+    moved = np.array([(x.strides, x.skew_strides) for x in layouts]) @ points.T
+    skews = np.array([(x.skew, x.skew_every) for x in layouts])
+    places = moved[:, 0] + skews[:, :1] * (moved[:, 1] // skews[:, 1:])
     banks = _BANKS_BYTES // size
     words = np.sort((places // size).reshape(-1, banks))  # a row for each pass
     distinct = np.ones(words.shape, bool)
     distinct[:, 1:] = words[:, 1:] != words[:, :-1]
     asked = (words % banks + banks * np.arange(len(words))[:, None])[distinct]
-    return int(np.bincount(asked, minlength=words.size).reshape(-1, banks).max(axis=1).sum()) / len(words)
+    passes = np.bincount(asked, minlength=words.size).reshape(len(layouts), -1, banks).max(axis=2)
+    return [total / passes.shape[1] for total in passes.sum(axis=1).tolist()]

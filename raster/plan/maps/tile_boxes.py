@@ -44,12 +44,19 @@ def _first_joined(node: Node, apart: set[int], direct: Sequence[Sequence[int]]) 
     return joined
 
 
-def boxes(node: Node, accesses: Sequence[Access], least: Sides, joined: Axes) -> list[Sides]:
-    """Every length of run in the store with every length in the other accesses. Joined axes are cut."""
-    writing = dict.fromkeys([covering(node, [node.store], least, run) for run in _RUNS])
-    reading = dict.fromkeys([covering(node, accesses, least, run, joined) for run in _RUNS])
+def boxes(node: Node, accesses: Sequence[Access], least: Sides, joined: Axes, most: int) -> list[Sides]:
+    """Every length of run in the store with every length in the other accesses, up to `most` points."""
+    writing = _coverings(node, [node.store], least, (), most)
+    reading = _coverings(node, accesses, least, joined, most)
     found = dict.fromkeys([tuple(map(max, first, second)) for first in writing for second in reading])
-    return [sides for sides in found if not joined or 1 < sides[joined[-1]] < node.sizes[joined[-1]]]
+    fitting = [sides for sides in found if prod(sides) <= most]
+    # Axes are joined only to be cut.
+    return [sides for sides in fitting if not joined or 1 < sides[joined[-1]] < node.sizes[joined[-1]]]
+
+
+def _coverings(node: Node, accesses: Sequence[Access], least: Sides, stops: Axes, most: int) -> list[Sides]:
+    found = dict.fromkeys([covering(node, accesses, least, run, stops) for run in _RUNS])
+    return [sides for sides in found if prod(sides) <= most]
 
 
 def least_sides(node: Node, lanes: Lanes, rows: int) -> Sides:

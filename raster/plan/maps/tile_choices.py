@@ -2,17 +2,19 @@
 
 from bisect import insort
 from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import islice
 from math import lcm, prod
 from operator import itemgetter
+from typing import NamedTuple
 
 from raster.plan.exprs import addressing
 from raster.plan.facts import Target
 from raster.plan.lanes import MAX_LANES, Block, Lanes, Run, block_for, by_stride, store_run
 from raster.plan.maps.stages import WORD, stages
 from raster.plan.maps.tile_boxes import boxes, covering, joinings, least_sides
-from raster.plan.maps.tile_cost import tile_cost, with_conflicts
-from raster.plan.maps.tiles import MAX_POINTS, Axes, Tile, Tiled, tiles_of, with_joined
+from raster.plan.maps.tile_cost import TileCosts, with_conflicts
+from raster.plan.maps.tiles import MAX_POINTS, Axes, Sides, Tile, Tiled, tiles_of, with_joined
 from raster.plan.nodes import Access, Load, Node
 from raster.plan.texels import row_axes
 
@@ -87,21 +89,41 @@ def _staged(node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, thr
 
 def _ranked(
     node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, threads: int
-) -> list[tuple[float, Tile]]:
+) -> Iterator[tuple[float, Tile]]:
+    """Cheapest first. Most boxes lose by a quick bound, and their tiles are never weighed."""
+    waiting: list[tuple[float, int, int, Tile]] = []  # a heap; the numbers settle ties
+    bounded = sorted(enumerate(_bounded_boxes(node, loads, lanes, target, threads)), key=lambda x: x[1].least)
+    for number, (least, costs, sides, joined) in bounded:
+        while waiting and waiting[0][0] < least:
+            cost, _, _, tile = heappop(waiting)
+            yield cost, tile
+        for way, tile in enumerate(tiles_of(costs.node, lanes, sides, joined)):
+            if _is_small_enough(tile, threads):
+                heappush(waiting, (costs.of(tile), number, way, tile))
+    yield from ((cost, tile) for cost, _, _, tile in sorted(waiting))
+
+
+class _Box(NamedTuple):
+    least: float  # that any of its tiles costs
+    costs: TileCosts
+    sides: Sides
+    joined: Axes
+
+
+def _bounded_boxes(
+    node: Node, loads: Sequence[Load], lanes: Lanes, target: Target, threads: int
+) -> Iterator[_Box]:
     accesses, least = [load.access for load in loads], least_sides(node, lanes, _IMAGE_ROWS)
     width = max(access.storage.dtype.itemsize for access in (node.store, *accesses))
     most = min(_MOST // width, target.shared_bytes // sum(load.dtype.itemsize for load in loads))
-    costs = []
     for joined in dict.fromkeys([(), *joinings(node, loads)]):
         if any(least[axis] > 1 for axis in joined[:-1]):
             continue
         view = with_joined(node, joined)
-        fitting = [sides for sides in boxes(view, accesses, least, joined) if prod(sides) <= most]
+        fitting = boxes(view, accesses, least, joined, most)
+        costs = TileCosts(view, loads, joined, target, threads)
         for sides in [sides for sides in fitting if prod(sides) * width >= _LEAST] or fitting:
-            for tile in tiles_of(view, lanes, sides, joined):
-                if _is_small_enough(tile, threads):
-                    costs.append((tile_cost(view, loads, tile, target, threads), tile))
-    return sorted(costs, key=itemgetter(0))
+            yield _Box(costs.at_least(sides), costs, sides, joined)
 
 
 def _is_small_enough(tile: Tile, threads: int) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import prod
+from operator import add
 from typing import NamedTuple
 
 from raster.plan.arithmetic import ceil_div
@@ -28,7 +29,7 @@ class Tile(NamedTuple):
 
     @property
     def staged_extent(self) -> Sides:
-        return tuple([side + margin for side, margin in zip(self.sides, self.halo, strict=True)])
+        return tuple(map(add, self.sides, self.halo))
 
     @property
     def item_counts(self) -> list[int]:

@@ -65,8 +65,7 @@ def lowered_limits(name, choose):
         limits["features"] = real.features - {choose.choice(("", "atomic64"))}
     device.target = replace(real, **limits)
     try:
-        with random_layouts.small_units() if real.kind == "cpu" else nullcontext():
-            yield
+        yield
     finally:
         device.target = real
 
@@ -74,7 +73,8 @@ def lowered_limits(name, choose):
 def attempt(kind, seed, device):
     choose = random.Random(seed)
     choice = choose.choice((0, 0, *range(8)))
-    with lowered_limits(device, choose):
+    units = random_layouts.small_units() if choose.random() < 0.5 else nullcontext()
+    with lowered_limits(device, choose), units:
         if kind == "functions":
             with forced_choice(choice):
                 agrees(seed, "reference" if device == PLANNER else device)

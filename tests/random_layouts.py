@@ -1,4 +1,4 @@
-"""Random copies, broadcasts, folds and scatters of dense arrays with many short axes."""
+"""Random copies, broadcasts, folds, gathers and scatters of dense arrays with many short axes."""
 
 import random
 from contextlib import ExitStack, contextmanager
@@ -21,12 +21,22 @@ SMALL_UNITS = {
     "plan.nests.boxes._SIDE": 48,
     "plan.nests.bands._LEAST_WORK": 1,
     "codegen.numba.launch._LEAST_SHARE": 1,
+    "plan.maps.choices._LARGE": 0,
+    "plan.maps.choices._LINE": 16,
+    "plan.maps.choices._WORTH_KEEPING": 16,
+    "plan.maps.choices._FORGOTTEN_AFTER": 4000,
+    "plan.maps.layers._LARGE": 64,
+    "plan.maps.layers._LEAST_LAYER": 32,
+    "plan.maps.tile_choices._CACHED": 16,
+    "plan.folds.reductions._LARGE": 0,
+    "plan.folds.reductions._WORTH_A_LAUNCH": 2,
+    "plan.products.choices._WORTH_COMPILING": 0,
 }
 
 
 @contextmanager
 def small_units():
-    """Meanwhile the CPU cuts, shares and stores small arrays as it does large ones."""
+    """Meanwhile every device cuts, shares and stores small arrays as it does large ones."""
     with ExitStack() as stack:
         for name, value in SMALL_UNITS.items():
             stack.enter_context(patch(f"raster.{name}", value))
@@ -66,8 +76,20 @@ class Maker:
 
     def broadcast(self):
         dst = self.view(self.shape)
-        first = dst if self.chance(0.15) else self.view(self.squeezed(0.15))
+        first = dst if self.chance(0.15) else self.view(self.squeezed(self.random.choice([0.15, 0.5])))
         return rs.Binary("maximum", dst, first, self.view(self.squeezed(0.5)))
+
+    def gather(self):
+        """Along some of the outer axes, with at most one stray index, which must not go unreported."""
+        outer = self.random.randrange(1, len(self.shape))
+        sizes = [size if axis < outer and self.chance(0.8) else 1 for axis, size in enumerate(self.shape)]
+        ids = self.dense(sizes, self.random.choice(["int8", "int32", "int64"]), -11, 11)
+        if self.chance(0.3):
+            self.arrays[ids.buffer.name][self.random.choice([0, -1, self.random.randrange(prod(sizes))])] = 11
+        table = self.view([11, *(size // taken for size, taken in zip(self.shape, sizes, strict=True))], 0.25)
+        row, picks = table[0].broadcast_to(self.shape), rs.Lookup(ids, table.strides[0], 11)
+        rows = rs.View(table.buffer, self.shape, row.strides, row.offset, lookups=[picks])
+        return rs.Binary("maximum", self.view(self.shape), rows, self.view(self.squeezed(0.7)))
 
     def fold(self):
         dst, op = self.dense(self.squeezed(0.5), "int64"), self.random.choice(["add", "minimum", "maximum"])
@@ -91,6 +113,6 @@ class Maker:
 
 def case(seed):
     maker = Maker(seed)
-    kinds = maker.permutation, maker.permutation, maker.broadcast, maker.fold, maker.fold, maker.lookup
+    kinds = [maker.permutation, maker.broadcast, maker.fold] * 2 + [maker.gather, maker.lookup]
     program = rs.Program([maker.random.choice(kinds)()])
     return program, {buffer.name: maker.arrays[buffer.name] for buffer in program.arguments}

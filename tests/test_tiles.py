@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 from harness import check
 from test_maps import BACK, CUDA, copy, gpu, inputs, view  # noqa: F401 - `gpu` is a fixture
@@ -162,3 +163,12 @@ def test_a_tile_that_no_padding_frees_of_bank_conflicts_gives_way():
 def test_neighbouring_workgroups_continue_both_the_store_and_the_source():
     _, schedule = piece(copy("uint32", (512, 9, 11, 512), (3, 2, 1, 0)))
     assert schedule.walk[-2:] == (0, 3)
+
+
+def test_indices_that_are_overwritten_are_read_only_by_their_own_threads(gpu, monkeypatch):  # noqa: F811
+    """A tile fetches past its edges, where a neighbour's results would pass for stray indices."""
+    force(monkeypatch, "halo", joined=False)
+    y = view("y", (70, 1001), "int32")
+    x = rs.View(rs.Buffer("x", 70 * 1001 + 1, "int32"), y.size, (1, 70), lookups=[rs.Lookup(y, 1, 2)])
+    arrays = {"x": np.full(x.buffer.count, 100, "int32"), "y": np.zeros(y.buffer.count, "int32")}
+    check(rs.Region(y, x), arrays, gpu)

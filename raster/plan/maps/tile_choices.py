@@ -8,7 +8,7 @@ from math import lcm, prod
 from operator import itemgetter
 from typing import NamedTuple
 
-from raster.plan.exprs import addressing
+from raster.plan.exprs import addressing, loads_under
 from raster.plan.facts import Target
 from raster.plan.lanes import MAX_LANES, Block, Lanes, Run, block_for, by_stride, store_run
 from raster.plan.maps.stages import WORD, stages
@@ -16,6 +16,7 @@ from raster.plan.maps.tile_boxes import boxes, covering, joinings, least_sides
 from raster.plan.maps.tile_cost import TileCosts, with_conflicts
 from raster.plan.maps.tiles import MAX_POINTS, Axes, Sides, Tile, Tiled, tiles_of, with_joined
 from raster.plan.nodes import Access, Load, Node
+from raster.plan.overlap import memory
 from raster.plan.texels import row_axes
 
 _CACHED = 1024  # distinct elements that stay in the first-level cache in whatever order they are read
@@ -50,7 +51,7 @@ def _crossing_loads(node: Node) -> list[Load]:
     early = addressing(node)
     found = []
     for load in node.exprs:
-        if not isinstance(load, Load) or load in early or load.access.layout:
+        if not isinstance(load, Load) or load in early or load.access.layout or _looks_up_store(node, load):
             continue
         axes = by_stride(load.access)
         agreed = load.dtype.itemsize
@@ -61,6 +62,12 @@ def _crossing_loads(node: Node) -> list[Load]:
                 break
             agreed *= node.sizes[own]
     return found
+
+
+def _looks_up_store(node: Node, load: Load) -> bool:
+    """A tile fetches past its edges, where another's results would be taken for stray indices."""
+    written = memory(node.store.storage)
+    return any(memory(index.access.storage) == written for index in loads_under(*load.children))
 
 
 def _staged_ways(node: Node, accesses: Sequence[Access], ways: Sequence[Lanes]) -> list[Lanes]:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -153,3 +154,14 @@ def test_a_short_fold_of_very_many_unaligned_operands():
     inputs = [np.zeros(1 + (1 << 20), "float32")] * 200
     program = rs.jit(lambda *xs: rs.sum(sum(x[1:].reshape(2, -1) for x in xs), 0)).executor(*inputs).program
     assert "partial folds" not in str(make_plan(program, VULKAN))
+
+
+@pytest.mark.parametrize("total", ["int32", "int64"])
+def test_totals_are_regrouped_only_where_shared_memory_holds_them(total, vulkan, monkeypatch):
+    device = open_device(vulkan)
+    monkeypatch.setattr(device, "target", replace(device.target, shared_bytes=16 << 10))
+    program, arrays, _ = traced(
+        lambda x: rs.sum(x.astype(total), 0).astype("int8"), [values((3, 4096), "int8")]
+    )
+    for choice in choices(program, device.target):
+        check(program, arrays, vulkan, choice=choice)

@@ -1,7 +1,7 @@
 """Single folds on a GPU: a team of threads streams the terms of each output, in wide loads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 
 from raster.plan.arithmetic import ceil_div, power_above, power_below, round_up
@@ -103,8 +103,6 @@ class _Stream(Division):
         self.cached = self.items * self.turns * self.block_bytes <= _CACHED
         self.across = self._across()
         self.largest_team = min(self.most_threads // self.across, power_above(self.turns))
-        while self.largest_team > 1 and self.schedule(self.largest_team).shared_bytes > target.shared_bytes:
-            self.largest_team //= 2
         threads = _THREADS if self.inner or self.outputs > _FEW_OUTPUTS else 2 * _THREADS
         self.usual_team = max(min(threads // self.across, self.largest_team), 1)
 
@@ -156,7 +154,8 @@ class _Stream(Division):
         teams = self.teams(threads, team, apart, self._unroll(ceil_div(self.turns, team)))
         stores = self.outputs * self.node.store.storage.dtype.itemsize // store_bytes(self.node, self.lanes)
         regroups = self.outputs > 1 and (team > teams.near or (team == 1 and stores > _FEW_STORES))
-        return Reduction(**vars(teams), overhangs=self.overhangs, regroups=regroups)
+        found = Reduction(**vars(teams), overhangs=self.overhangs, regroups=regroups)
+        return found if found.shared_bytes <= self.target.shared_bytes else replace(found, regroups=False)
 
     def _unroll(self, turns: int) -> int:
         """If there are few batches, they are made even."""

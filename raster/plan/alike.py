@@ -27,19 +27,19 @@ class OnceForAlike(Generic[T]):
     def __init__(self, function: Callable[[Node], T]) -> None:
         self._function = function
         self._firsts: dict[Hashable, tuple[Node, T]] = {}
-        self._copiers: dict[Hashable, _Copier | None] = {}
+        self._copiers: dict[Node, _Copier | None] = {}
 
     def __call__(self, node: Node) -> T:
         key = _structure(node)
         if (known := self._firsts.get(key)) is None:
             return self._firsts.setdefault(key, (node, self._function(node)))[1]
         first, answer = known
-        if key not in self._copiers:
+        if first not in self._copiers:
             try:
-                self._copiers[key] = _answer_copier(answer, first)
+                self._copiers[first] = _answer_copier(answer, first)
             except _TooParticular:
-                self._copiers[key] = None
-        copier = self._copiers[key]
+                self._copiers[first] = None
+        copier = self._copiers[first]
         return copier(node) if copier else self._function(node)  # type: ignore[no-any-return]
 
 

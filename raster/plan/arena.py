@@ -64,6 +64,5 @@ def _scratch_uses(stages: Sequence[launches.Sequence]) -> Iterator[tuple[int, St
         time += 1
         for launch in stage.launches:
             time += stage.count == 1  # whatever a loop touches lives as long as the loop
-            yield from ((time, storage) for storage in launch.own_scratch)
-            accesses = (access for node, _ in launch.pieces for access in node.accesses)
-            yield from ((time, x.storage) for x in accesses if x.storage.argument is None)
+            touched = [access.storage for node, _ in launch.pieces for access in node.accesses]
+            yield from [(time, x) for x in (*launch.own_scratch, *touched) if x.argument is None]

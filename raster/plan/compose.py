@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from raster.ir.geometry import dense_strides
 from raster.plan.axes import Move, Remap, split
-from raster.plan.nodes import Access, Node
+from raster.plan.nodes import Access, Lookup, Node
 
 Axis = tuple[int, int]  # (size, stride)
 
@@ -111,5 +111,5 @@ def split_to_fit(node: Node, attempts: Callable[[Node], list[Remap | Split | Non
 def with_strides(access: Access, offset: int, strides: Sequence[int]) -> Access:
     """The access with new strides, given for its axes and then its lookups."""
     rank = len(access.strides)
-    lookups = tuple(x._replace(stride=strides[rank + k]) for k, x in enumerate(access.lookups))
-    return access._replace(offset=offset, strides=tuple(strides[:rank]), lookups=lookups)
+    lookups = tuple([Lookup(x.index, strides[k], *x[2:]) for k, x in enumerate(access.lookups, rank)])
+    return Access(access.storage, offset, tuple(strides[:rank]), access.step, lookups, access.layout)

@@ -81,8 +81,8 @@ def packed_axes(access: Access, sizes: Sequence[int]) -> list[int]:
 def alignment(access: Access, moves: Iterable[int], at: int = 0) -> int:
     """The bytes, up to 16, that divide the address `offset + at` plus any multiples of `moves`."""
     width = access.storage.dtype.itemsize
-    moves = (access.offset + at, access.step, *moves, *(lookup.stride for lookup in access.lookups))
-    return gcd(CHUNK, access.storage.misalignment + moves[0] * width, *(move * width for move in moves[1:]))
+    step = gcd(access.step, *moves, *[lookup.stride for lookup in access.lookups])
+    return gcd(CHUNK, access.storage.misalignment + (access.offset + at) * width, step * width)
 
 
 def single(node: Node) -> Block:

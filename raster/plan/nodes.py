@@ -298,11 +298,15 @@ def _visit(exprs: Iterable[Expr], seen: dict[Expr, None]) -> None:
 
 def rewriter(change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A function that applies `change` throughout an expression, children first and once to each."""
-    done: dict[Expr, Expr] = {}
+    return _Rewritten(change).__getitem__
 
-    def visit(expr: Expr) -> Expr:
-        if expr not in done:
-            done[expr] = change(expr.rebuilt(visit))
-        return done[expr]
 
-    return visit
+class _Rewritten(dict[Expr, Expr]):
+    """A closure that called itself would be a cycle, and keep every old expression until a collection."""
+
+    def __init__(self, change: Callable[[Expr], Expr]) -> None:
+        self._change = change
+
+    def __missing__(self, expr: Expr) -> Expr:
+        new = self[expr] = self._change(expr.rebuilt(self.__getitem__))
+        return new

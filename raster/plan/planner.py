@@ -182,8 +182,11 @@ def _staged(node: Node, target: Target, options: Options) -> list[Node] | None:
         return None
     if target.kind != "cpu" and (layered := in_layers(node))[0] is not node:
         return layered
-    rounded = product_choices.at_precision(node, target, options)
-    nodes = product_choices.stages(rounded, target) or list(in_stages(in_slabs(rounded), target))
+    if node.folds:
+        rounded = product_choices.at_precision(node, target, options)
+        nodes = product_choices.stages(rounded, target) or in_stages(in_slabs(rounded), target)
+    else:
+        nodes = [in_slabs(node)]
     return None if len(nodes) == 1 and nodes[0] is node else nodes
 
 

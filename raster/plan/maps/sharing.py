@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
 
 from raster.plan.arithmetic import ceil_div
 from raster.plan.exprs import cost
@@ -15,6 +14,7 @@ from raster.plan.maps.linear import Linear
 from raster.plan.maps.tiles import Tiled
 from raster.plan.maps.weave import woven
 from raster.plan.nodes import Access, Apply, Argument, Const, Index, Mode, Node
+from raster.plan.once import once
 from raster.plan.overlap import Footprint, footprint, meet, memory, reach
 from raster.plan.texels import keeps_lanes
 
@@ -31,7 +31,7 @@ def independent_groups(pieces: Iterable[Piece], count: int, target: Target) -> I
     for piece in pieces:
         node = piece.node
         shares = node.is_map and node.mode is Mode.DISTINCT and not keeps_lanes(node)
-        touched = [_touched(access, node.sizes, count) for access in node.accesses] if shares else []
+        touched = [_Touched(access, node.sizes, count) for access in node.accesses] if shares else []
         if shares and group.take(piece, touched):
             continue
         if group.pieces:
@@ -45,19 +45,19 @@ def independent_groups(pieces: Iterable[Piece], count: int, target: Target) -> I
         yield group.pieces
 
 
-class _Touched(NamedTuple):
-    """A footprint with the bytes that it lies between, which tell most pairs apart at once."""
+class _Touched:
+    """An access. Where it goes is worked out only if a neighbour uses the same memory."""
 
-    low: int
-    high: int
-    footprint: Footprint
+    def __init__(self, access: Access, sizes: tuple[int, ...], count: int) -> None:
+        self.memory, self._access, self._sizes, self._count = memory(access.storage), access, sizes, count
 
-
-def _touched(access: Access, sizes: tuple[int, ...], count: int) -> _Touched:
-    found = footprint(access, sizes)
-    moves = [stride * n for stride, n in (*found.terms, (found.step, count - 1))]
-    back = sum([move for move in moves if move < 0])
-    return _Touched(found.start + back, found.start + sum(moves) - back + found.width, found)
+    @once
+    def extent(self) -> tuple[int, int, Footprint]:
+        """The bytes that it lies between, which tell most pairs apart at once; and its footprint."""
+        found = footprint(self._access, self._sizes)
+        moves = [stride * n for stride, n in (*found.terms, (found.step, self._count - 1))]
+        back = sum([move for move in moves if move < 0])
+        return found.start + back, found.start + sum(moves) - back + found.width, found
 
 
 class _Group:
@@ -80,7 +80,7 @@ class _Group:
             or self._meets(touched, self.writes)
         ):
             return False
-        copies = schedule.points_to_a_thread if isinstance(schedule, Linear | Tiled) else 1
+        copies = schedule.points_to_a_thread if isinstance(schedule, (Linear, Tiled)) else 1
         kind = (copies, *[(expr.op, expr.dtype) for expr in node.exprs if isinstance(expr, Apply)])
         code = self.code + (0 if kind in self.kinds else cost(node.exprs) * copies)
         row_words = max(self.row_words, _most_words(node))
@@ -89,15 +89,19 @@ class _Group:
             return False
         self.pieces.append(piece)
         self.kinds.add(kind)
-        self.writes.setdefault(write.footprint.memory, []).append(write)
+        self.writes.setdefault(write.memory, []).append(write)
         for read in reads:
-            self.reads.setdefault(read.footprint.memory, []).append(read)
+            self.reads.setdefault(read.memory, []).append(read)
         self.code, self.row_words = code, row_words
         return True
 
     def _meets(self, touched: Iterable[_Touched], earlier: dict[Hashable, list[_Touched]]) -> bool:
-        for low, high, mine in touched:
-            for start, end, other in earlier.get(mine.memory, ()):
+        for each in touched:
+            if each.memory not in earlier:
+                continue
+            low, high, mine = each.extent
+            for neighbour in earlier[each.memory]:
+                start, end, other = neighbour.extent
                 if start < high and low < end and meet(mine, other, self.count):
                     return True
         return False
@@ -106,10 +110,8 @@ class _Group:
 def _most_words(node: Node) -> int:
     """A bound on the arguments of one piece: addresses, sizes, and any stride that differs among pieces."""
     rank = len(node.sizes)
-    passed = sum(
-        isinstance(e, Index | Argument) or (isinstance(e, Const) and not e.literal) for e in node.exprs
-    )
-    return 5 + 3 * rank + (1 + len(node.reads)) * (3 + rank) + 3 * len(node.lookups) + passed
+    passed = [e for e in node.exprs if type(e) in (Index, Argument) or (type(e) is Const and not e.literal)]
+    return 5 + 3 * rank + (1 + len(node.reads)) * (3 + rank) + 3 * len(node.lookups) + len(passed)
 
 
 def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Launch:
@@ -133,6 +135,8 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
 
 
 def _interleave(nodes: Sequence[Node]) -> bool:
+    if len({memory(node.store.storage) for node in nodes}) == len(nodes):
+        return False
     spans: dict[Hashable, list[tuple[int, int]]] = {}
     for node in nodes:
         spans.setdefault(memory(node.store.storage), []).append(reach(node.store, node.sizes))

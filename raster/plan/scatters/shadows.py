@@ -19,9 +19,9 @@ def shadow(store: Access, sizes: tuple[int, ...], name: str, dtype: DType) -> Ac
     """New scratch that is laid out like the store, with any common factor of its strides divided out."""
     strides = [stride if n else 0 for stride, n in terms(store, sizes)]
     unit = gcd(*strides) or 1
-    access = with_strides(store, 0, [stride // unit for stride in strides])._replace(step=0, layout=None)
+    access = with_strides(store, 0, [stride // unit for stride in strides])
     low, high = reach(access, sizes)
-    return access._replace(storage=Storage(name, dtype, 0, high - low), offset=-low)
+    return Access(Storage(name, dtype, 0, high - low), -low, access.strides, 0, access.lookups)
 
 
 class Owners(NamedTuple):

@@ -99,7 +99,7 @@ def _split(product: Product, target: Target) -> list[Node] | None:
         parts = max(needed, _parts_to_fill(product, target))
         split = _short_enough(in_parts(node, parts), target)
         return _short_enough(in_two_launches(node, split, parts), target)
-    if any(_kernels(product, target)) and (parts := _parts_to_fill(product, target)) > 1:
+    if (parts := _parts_to_fill(product, target)) > 1 and any(_kernels(product, target)):
         split = in_parts(node, parts)
         if len(split) == 2 or not node.lookups:  # a gathered product never spends a launch on a remainder
             return _short_enough(split, target)
@@ -123,6 +123,9 @@ def _parts_to_fill(product: Product, target: Target) -> int:
         return 1
     for fastest in wgmma.schedules(product, target)[:1]:
         return wgmma.parts_to_fill(fastest, product.node)
+    is_short = product.k.size < _LONG_K
+    if is_short and not product_direct.suits(product) and product_tiles.serve(product, target):
+        return 1  # tiles would not split it, nor would the direct product's threads that share k
     for best in _in_registers(product, target)[:1]:
         groups, terms = best.groups(product.node), product.k.size
         if isinstance(best, DirectProduct):

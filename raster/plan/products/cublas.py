@@ -17,6 +17,7 @@ _LIMIT = 2**31
 # For each item size, where the library overtakes our kernels: the shortest side, and the fewest outputs and
 # multiplications. It gets no workspace and so cannot split k: its tiles alone must fill the card.
 _WINS_FROM = {2: (256, 1 << 20, 1 << 34), 4: (256, 1 << 20, 1 << 29), 8: (64, 1 << 18, 1 << 27)}
+_FEWEST_TO_WIN = min(multiplications for _, _, multiplications in _WINS_FROM.values())
 
 
 class Operand(NamedTuple):
@@ -49,6 +50,8 @@ class Cublas:
 
 def ahead(product: Product, target: Target) -> list[Cublas]:
     """Where the library is faster than our own kernels."""
+    if product.multiplications < _FEWEST_TO_WIN:
+        return []
     return [call for call in _calls(product, target) if _is_faster(call, product)]
 
 

@@ -24,7 +24,7 @@ class Matrices(NamedTuple):
     batch: tuple[int, ...]  # all the others, even those along which only one side moves
 
     def batches(self, sizes: tuple[int, ...]) -> int:
-        return prod(sizes[axis] for axis in self.batch)
+        return prod([sizes[axis] for axis in self.batch])
 
 
 def as_matrices(product: Product) -> Matrices | None:

@@ -41,13 +41,14 @@ def packed_sides(product: Product, target: Target) -> list[Node] | None:
 def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
     """The sides that are worth copying, and the axes along which each should then run."""
     a, b, m, n, k = product.a, product.b, product.m, product.n, product.k
+    is_large = product.multiplications >= _WORTH_A_LAUNCH
+    if not (is_large or is_constant(a.value) or is_constant(b.value)):
+        return  # without ranking any kernels
     if target.kind == "cpu":  # whose nests would gather b an element at a time
         is_turned = b.access and n.numbers and b.access.strides[n.numbers[-1]] != 1
         if is_turned and is_constant(b.value) and m.size >= _ROWS_ON_CPU and not is_for_blas(product, target):
             yield b, n
-    elif on_tensor_cores := tensor_cores.candidates(product, target):
-        best = on_tensor_cores[0]
-        is_large = product.multiplications >= _WORTH_A_LAUNCH
+    elif best := next(tensor_cores.candidates(product, target), None):
         for side, operand, own, other in (a, best.a, m, n), (b, best.b, n, m):
             if not operand.aligned and (is_constant(side.value) or (is_large and other.size >= _MANY_USES)):
                 yield side, k if operand.along_k else own

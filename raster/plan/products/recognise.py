@@ -12,6 +12,7 @@ from typing import NamedTuple
 from raster.ir.dtypes import DType
 from raster.plan.exprs import varying_axes
 from raster.plan.nodes import Access, Apply, Expr, Fold, Load, Mode, Node
+from raster.plan.once import once
 
 # For functions of a node or a product, about which staging and scheduling ask several times running.
 remembered = lru_cache(maxsize=8)
@@ -58,11 +59,11 @@ class Product:
     n: Axes  # the sides are named so that, of m and n, the store runs faster along n
     k: Axes  # the node's fold axes
 
-    @property
+    @once
     def outputs(self) -> int:
         return self.batch.size * self.m.size * self.n.size
 
-    @property
+    @once
     def multiplications(self) -> int:
         return self.outputs * self.k.size
 

@@ -1,8 +1,7 @@
 """Products of 16-bit floats on tensor cores: `mma.sync` on CUDA, and cooperative matrices on Vulkan."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from raster.plan.exprs import cost
 from raster.plan.facts import Fragment, Target
 from raster.plan.lanes import CHUNK
 from raster.plan.nodes import Expr, Node, walk
+from raster.plan.once import once
 from raster.plan.products.operands import PER_CHUNK, Operand, operand_of
 from raster.plan.products.recognise import Product, remembered
 from raster.plan.products.results import store_width, total_of
@@ -69,16 +69,16 @@ class TensorTiles:
     kernel = "tensor-core product"
     parts = 1
 
-    @cached_property
+    @once
     def tile(self) -> tuple[int, int, int, int]:
         """Along the batch, m, n and k."""
         return _tile(self.shape, self.fragment)
 
-    @cached_property
+    @once
     def counts(self) -> tuple[int, ...]:
         """How many tiles there are along each of those."""
         roles = (self.product.batch, self.product.m, self.product.n, self.product.k)
-        return tuple(ceil_div(axes.size, side) for axes, side in zip(roles, self.tile, strict=True))
+        return tuple([ceil_div(axes.size, side) for axes, side in zip(roles, self.tile, strict=True)])
 
     @property
     def team(self) -> int:
@@ -142,14 +142,19 @@ class TensorTiles:
         return f"{tiles} {rows}x{columns}, {depth} terms a step{stages}, vector {self.vector}{resident}"
 
 
+def candidates(product: Product, target: Target) -> Iterator[TensorTiles]:
+    return (schedule for schedule in _ranked(product, target) if _fits(schedule, target))
+
+
 @remembered
-def candidates(product: Product, target: Target) -> Sequence[TensorTiles]:
+def _ranked(product: Product, target: Target) -> Sequence[TensorTiles]:
     fragment = fragment_for(product, target)
     sizes = (product.m.size, product.n.size, product.k.size)
     if fragment is None or min(sizes) < _FEWEST or prod(sizes) < _LEAST_WORK:
         return []
-    schedules = (tensor_tiles(product, target, fragment, shape) for shape in _SHAPES)
-    return sorted((s for s in schedules if _fits(s, target)), key=lambda s: _time(s, target))
+    vector = min(store_width(product.node, product.n.numbers[-1]), _WIDEST)
+    schedules = (_schedule(product, target, fragment, shape, vector) for shape in _SHAPES)
+    return sorted((s for s in schedules if _suits(s, target)), key=lambda s: _time(s, target))
 
 
 def fragment_for(product: Product, target: Target) -> Fragment | None:
@@ -168,7 +173,7 @@ def _tile(shape: Shape, fragment: Fragment) -> tuple[int, int, int, int]:
     return batches, down * m * fragment.m, across * n * fragment.n, k * fragment.k
 
 
-def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Shape) -> TensorTiles:
+def _schedule(product: Product, target: Target, fragment: Fragment, shape: Shape, vector: int) -> TensorTiles:
     m, n, k = shape.fragments
     shape = shape._replace(fragments=(m, n, min(k, ceil_div(product.k.size, fragment.k))))
     _, rows, columns, depth = _tile(shape, fragment)
@@ -179,7 +184,6 @@ def tensor_tiles(product: Product, target: Target, fragment: Fragment, shape: Sh
     useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1
     stages = min(shape.stages, useful, ceil_div(product.k.size, depth))
     shape = shape._replace(stages=stages)
-    vector = min(store_width(product.node, product.n.numbers[-1]), _WIDEST)
     schedule = TensorTiles(product, shape, fragment, target.subgroup, a, b, vector)
     resident = _resident(schedule, target)
     return replace(schedule, resident=resident) if resident else schedule
@@ -213,8 +217,6 @@ def _suits(schedule: TensorTiles, target: Target) -> bool:
 def _fits(schedule: TensorTiles, target: Target) -> bool:
     sides = ((schedule.a, schedule.product.a), (schedule.b, schedule.product.b))
     if any(operand.length > schedule.team * PER_CHUNK for operand, _ in sides):
-        return False
-    if not _suits(schedule, target):
         return False
     held = [(operand.turns(schedule.team), side) for operand, side in sides if not operand.copied]
     return (

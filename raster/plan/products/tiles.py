@@ -126,6 +126,13 @@ def candidates(product: Product, target: Target) -> Sequence[TiledProduct]:
     return sorted(times, key=times.__getitem__)[:_LISTED]
 
 
+def serve(product: Product, target: Target) -> bool:
+    """Whether there are any candidates, which is quicker to say than which is best."""
+    if min(product.m.size, product.n.size) < _NARROWEST:
+        return False
+    return any(_fits(product, target, _schedule(product, shape, target)) for shape in _SHAPES)
+
+
 def _time(product: Product, target: Target, shape: _Shape, schedule: TiledProduct) -> float:
     """Roughly, in multiplications by one processor. Storing and multiplying partly hide each other."""
     # Every processor waits for the busiest, and a ragged tile takes as long as a full one.

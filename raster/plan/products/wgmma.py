@@ -110,7 +110,8 @@ def schedules(product: Product, target: Target) -> Sequence[Wgmma]:
     if matrices is None or not _fills_tiles(node, matrices) or not _can_fetch(node, matrices):
         return []
     found = [s for s in _tilings(matrices, total_of(product), target) if s.tile_count(node) < _LIMIT]
-    return sorted(found, key=lambda schedule: _time(schedule, node))
+    instructions = cost(node.exprs) + _ITEM_INSTRUCTIONS / store_width(node, matrices.n)
+    return sorted(found, key=lambda schedule: _time(schedule, node, instructions))
 
 
 def parts_to_fill(schedule: Wgmma, node: Node) -> int:
@@ -148,12 +149,11 @@ def _tilings(matrices: Matrices, total: Expr, target: Target) -> Iterator[Wgmma]
                 yield Wgmma(matrices, total, tile_n, slab_n, count, cluster, target.processors)
 
 
-def _time(schedule: Wgmma, node: Node) -> float:
-    """Roughly, in the time of one step of k on one column of a tile."""
+def _time(schedule: Wgmma, node: Node, instructions: float) -> float:
+    """Roughly, in the time of one step of k on one column of a tile. `instructions` finish one output."""
     turns = ceil_div(schedule.tile_count(node) * schedule.cluster, schedule.groups(node))
     steps = max(node.sizes[-1], _STORING_STEPS) + (schedule.slab_n < schedule.tile_n) * _STORING_STEPS
     multiplying = steps * _COLUMN_COSTS[schedule.tile_n]
-    instructions = cost(node.exprs) + _ITEM_INSTRUCTIONS / schedule.lanes(node)
     finishing = instructions * _INSTRUCTION_STEPS / schedule.finishers
     # Pairs fetch less but wait for each other. That pays if memory is the limit, or boxes straddle its lines.
     straddling = schedule.matrices.a.pitch % BOX or schedule.matrices.b.pitch % BOX

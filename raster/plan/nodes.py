@@ -298,15 +298,17 @@ def _visit(exprs: Iterable[Expr], seen: dict[Expr, None]) -> None:
 
 def rewriter(change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A function that applies `change` throughout an expression, children first and once to each."""
-    return _Rewritten(change).__getitem__
+    return _Rewriter(change).visit
 
 
-class _Rewritten(dict[Expr, Expr]):
+class _Rewriter:
     """A closure that called itself would be a cycle, and keep every old expression until a collection."""
 
     def __init__(self, change: Callable[[Expr], Expr]) -> None:
         self._change = change
+        self._done: dict[Expr, Expr] = {}
 
-    def __missing__(self, expr: Expr) -> Expr:
-        new = self[expr] = self._change(expr.rebuilt(self.__getitem__))
-        return new
+    def visit(self, expr: Expr) -> Expr:
+        if expr not in self._done:
+            self._done[expr] = self._change(expr.rebuilt(self.visit))
+        return self._done[expr]

@@ -49,7 +49,7 @@ def as_one_kernel(loop: Repeat, target: Target, options: Options) -> Way | None:
 
 
 def _ways(loop: Repeat, target: Target) -> Iterator[Way | None]:
-    """Best first. Where one workgroup is quick, the other teams are planned only if they are asked for."""
+    """Best first. Ways that would lose just by meeting, or by launching, are planned only on demand."""
     bare = _bare(unlimited(loop), loop, target)
     before, own_state = with_own_state(bare, loop.count)
     variants = [((), bare), (tuple(before), own_state)] if before else [((), bare)]
@@ -76,6 +76,9 @@ def _ways(loop: Repeat, target: Target) -> Iterator[Way | None]:
     if ways and rank(ways[0])[1] < _QUICK:
         yield ways.pop(0)
     ways += [way for first, body in bodies for way in whole(_shared(body), first)]
+    ways.sort(key=rank)
+    if ways and rank(ways[0]) < min((False, costs.LAUNCH), rank(None)):
+        yield ways.pop(0)
     ways += [*_stepwise(_bare(loop.body, loop, target) if loop.limit else bare, loop.count, target), None]
     yield from sorted(ways, key=rank)
 

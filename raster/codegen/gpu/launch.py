@@ -81,6 +81,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     entry = _entry(launch, rows, len(variants), groups, schedules[0].threads)
 
     shared_bytes = max(schedule.shared_bytes for schedule in schedules)
+    assert shared_bytes <= target.shared_room, "a Vulkan driver need not notice"
     dynamic = target.kind == "cuda" and shared_bytes > target.shared_bytes
     constants = {
         "Index": "i64" if wide else "i32",

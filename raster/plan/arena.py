@@ -64,5 +64,9 @@ def _scratch_uses(stages: Sequence[launches.Sequence]) -> Iterator[tuple[int, St
         time += 1
         for launch in stage.launches:
             time += stage.count == 1  # whatever a loop touches lives as long as the loop
-            touched = [access.storage for node, _ in launch.pieces for access in node.accesses]
-            yield from [(time, x) for x in (*launch.own_scratch, *touched) if x.argument is None]
+            for storage in launch.own_scratch:
+                yield time, storage
+            for node, _ in launch.pieces:
+                for access in node.accesses:
+                    if access.storage.argument is None:
+                        yield time, access.storage

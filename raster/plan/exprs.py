@@ -130,7 +130,7 @@ def varying_axes(roots: Iterable[Expr]) -> set[int]:
     """The axes along which any of these may change."""
     axes = set()
     for expr in walk(roots):
-        if isinstance(expr, Load | Index):
+        if isinstance(expr, (Load, Index)):
             strides = expr.access.strides if isinstance(expr, Load) else expr.strides
             axes.update([axis for axis, stride in enumerate(strides) if stride])
     return axes

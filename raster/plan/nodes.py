@@ -82,9 +82,10 @@ class Access(NamedTuple):
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        if not self.lookups:
-            return ()
-        return tuple([e for lookup in self.lookups for e in (lookup.index, lookup.when) if e is not None])
+        found: tuple[Expr, ...] = ()
+        for lookup in self.lookups:
+            found += (lookup.index, lookup.when) if lookup.when else (lookup.index,)
+        return found
 
     def rebuilt(self, visit: Callable[[Expr], Expr]) -> Access:
         if not self.lookups:

@@ -26,7 +26,7 @@ from raster.plan.lowering.commands import Bindings, Lowering
 from raster.plan.maps.layers import in_layers
 from raster.plan.nests.loops import in_one_kernel
 from raster.plan.nests.products import BLAS
-from raster.plan.nodes import Apply, Node, Repeat, Storage
+from raster.plan.nodes import Apply, Mode, Node, Repeat, Storage
 from raster.plan.onto_images import onto_images
 from raster.plan.overlap import forget_answers
 from raster.plan.persistent.boards import with_boards_cleared
@@ -178,15 +178,14 @@ def _schedulable(stretch: Repeat, shared: set[Storage], target: Target, options:
 
 def _staged(node: Node, target: Target, options: Options) -> list[Node] | None:
     """The nodes that run in place of this one, or None if it runs as it is."""
-    if target.kind != "cpu" and window_blocks.suited(node, target):
+    on_gpu = target.kind != "cpu"
+    if not node.folds:
+        nodes = in_layers(node) if on_gpu and node.mode is Mode.DISTINCT else [in_slabs(node)]
+    elif on_gpu and window_blocks.suited(node, target):
         return None
-    if target.kind != "cpu" and (layered := in_layers(node))[0] is not node:
-        return layered
-    if node.folds:
+    else:
         rounded = product_choices.at_precision(node, target, options)
         nodes = product_choices.stages(rounded, target) or in_stages(in_slabs(rounded), target)
-    else:
-        nodes = [in_slabs(node)]
     return None if len(nodes) == 1 and nodes[0] is node else nodes
 
 

@@ -21,7 +21,7 @@ def temporary(name: str, dtype: DType, sizes: Sequence[int]) -> Access:
 def dense_along(axes: Container[int], sizes: Sequence[int]) -> tuple[int, ...]:
     """Strides that are dense in C order over these axes, and 0 along the others."""
     strides = dense_strides([size if axis in axes else 1 for axis, size in enumerate(sizes)])
-    return tuple(stride if axis in axes else 0 for axis, stride in enumerate(strides))
+    return tuple([stride if axis in axes else 0 for axis, stride in enumerate(strides)])
 
 
 def clearing(storage: Storage, origins: tuple[str, ...]) -> Node:

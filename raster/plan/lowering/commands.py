@@ -68,7 +68,7 @@ class Lowering:
         else:
             node = Node(sizes, store, self._elementwise(command))
         value = node.value if command.accumulate else cast(node.value, store.storage.dtype)
-        name = command.op if isinstance(command, Unary | Binary) else type(command).__name__
+        name = command.op if isinstance(command, (Unary, Binary)) else type(command).__name__
         origins = (f"{name} ({self.label})",)
         node = Node(
             node.sizes, node.store, value, node.folded, accumulate=command.accumulate, origins=origins
@@ -86,7 +86,6 @@ class Lowering:
 
     def _elementwise(self, command: Command) -> Expr:
         sizes, dst = command.dst.size, command.dst.buffer.dtype
-        kinds = tuple(map(kind_of, command.sources))
         # An integer divisor or exponent is worth a kernel of its own. Other scalars are arguments.
         costly = isinstance(command, Binary) and OPS[command.op].cost > _CHEAP
 
@@ -99,6 +98,7 @@ class Lowering:
             if isinstance(command.src, Scalar):
                 return converted(command.src, promote(dst, command.src) if command.accumulate else dst)
             return self._source(command.src, sizes)
+        kinds = tuple(map(kind_of, command.sources))
         if isinstance(command, Select):
             only_scalars = isinstance(command.a, Scalar) and isinstance(command.b, Scalar)
             dtype = promote(*kinds[1:], dst) if only_scalars else promote(*kinds[1:])
@@ -191,6 +191,8 @@ class Lowering:
 
 def _broadcast(view: View | Iota, sizes: Sequence[int]) -> tuple[int, ...]:
     strides = [stride if size > 1 else 0 for size, stride in zip(view.size, view.strides, strict=True)]
+    if len(strides) == len(sizes):
+        return tuple(strides)
     return (*[0] * (len(sizes) - len(strides)), *strides[max(len(strides) - len(sizes), 0) :])
 
 

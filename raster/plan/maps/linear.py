@@ -30,6 +30,8 @@ class Linear:
 
     def extent(self, node: Node) -> tuple[int, ...]:
         """Of one layer."""
+        if self.layer_axis is None:
+            return node.sizes
         return tuple([1 if axis == self.layer_axis else size for axis, size in enumerate(node.sizes)])
 
     def items(self, node: Node) -> int:

@@ -129,7 +129,7 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
         return launch
     if interleaved:
         pieces = [_short_lived(piece, target) for piece in pieces]
-    groups = [schedule.groups(node) for node, schedule in pieces if isinstance(schedule, Linear | Tiled)]
+    groups = [schedule.groups(node) for node, schedule in pieces if isinstance(schedule, (Linear, Tiled))]
     # Equal pieces that take single turns need no table to find a workgroup's piece.
     return Launch(tuple(pieces), _most_rounds(groups) if interleaved or len(set(groups)) == 1 else 1)
 

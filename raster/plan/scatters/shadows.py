@@ -36,15 +36,19 @@ class Owners(NamedTuple):
 def owners(node: Node) -> Owners:
     deciding = varying_axes([*node.store.children, *([node.guard] if node.guard else [])])
     axes = sorted(deciding.union(colliding_axes(node.store, node.sizes)))
-    sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(node.sizes))
+    sizes = tuple([size if axis in axes else 1 for axis, size in enumerate(node.sizes)])
     dtype = UINT32 if prod(sizes) < 2**32 else UINT64
 
     table = shadow(node.store, sizes, "last writers", dtype)
     rank = cast(Index(1, dense_along(axes, sizes), 0), dtype)
     if table.storage.high > max(4 * _WORTH_SAVING, prod(sizes) ** 2 // 4):
         return _by_comparing(node, axes, table, rank)
-    claim = reordered(replace(node, store=table, value=rank, mode=Mode.ATOMIC, accumulate="maximum"), axes)
-    clear = replace(claim, value=constant(0, dtype), mode=Mode.DISTINCT, accumulate=None)
+    claim = reordered(
+        Node(node.sizes, table, rank, 0, Mode.ATOMIC, "maximum", node.guard, node.origins), axes
+    )
+    clear = Node(
+        claim.sizes, claim.store, constant(0, dtype), 0, Mode.DISTINCT, None, claim.guard, node.origins
+    )
     return Owners([clear, claim], axes, Load(table), rank)
 
 

@@ -17,7 +17,6 @@ _LIMIT = 2**31
 # For each item size, where the library overtakes our kernels: the shortest side, and the fewest outputs and
 # multiplications. It gets no workspace and so cannot split k: its tiles alone must fill the card.
 _WINS_FROM = {2: (256, 1 << 20, 1 << 34), 4: (256, 1 << 20, 1 << 29), 8: (64, 1 << 18, 1 << 27)}
-_FEWEST_TO_WIN = min(multiplications for _, _, multiplications in _WINS_FROM.values())
 
 
 class Operand(NamedTuple):
@@ -50,7 +49,7 @@ class Cublas:
 
 def ahead(product: Product, target: Target) -> list[Cublas]:
     """Where the library is faster than our own kernels."""
-    if product.multiplications < _FEWEST_TO_WIN:
+    if not _is_large(product):
         return []
     return [call for call in _calls(product, target) if _is_faster(call, product)]
 
@@ -59,11 +58,16 @@ def behind(product: Product, target: Target) -> list[Cublas]:
     return [call for call in _calls(product, target) if not _is_faster(call, product)]
 
 
-def _is_faster(call: Cublas, product: Product) -> bool:
-    result, (side, outputs, multiplications) = call.result, _WINS_FROM[call.left.dtype.itemsize]
-    if min(result.rows, result.columns, product.k.size) < side:
+def _is_large(product: Product) -> bool:
+    if (itemsize := product.a.dtype.itemsize) not in _WINS_FROM:
         return False
-    if product.outputs < outputs or product.multiplications < multiplications:
+    _, outputs, multiplications = _WINS_FROM[itemsize]
+    return product.outputs >= outputs and product.multiplications >= multiplications
+
+
+def _is_faster(call: Cublas, product: Product) -> bool:
+    result, (side, _, _) = call.result, _WINS_FROM[call.left.dtype.itemsize]
+    if min(result.rows, result.columns, product.k.size) < side or not _is_large(product):
         return False
     if call.left.dtype.itemsize > 2:
         return True

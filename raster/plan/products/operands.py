@@ -49,6 +49,10 @@ def operand_of(side: Side, outer: Axes, product: Product, extent: tuple[int, int
     return Operand(along_k, lines, length, grain == PER_CHUNK and target.kind == "cuda", grain, plain)
 
 
+def is_aligned(side: Side, outer: Axes, product: Product) -> bool:
+    return _fetching(side, outer, product)[1] == PER_CHUNK
+
+
 @remembered
 def _fetching(side: Side, outer: Axes, product: Product) -> tuple[bool, int, bool]:
     """An Operand's `along_k`, `grain` and `plain`, which are the same for any tile."""

@@ -14,6 +14,7 @@ from raster.plan.lanes import CHUNK, by_stride
 from raster.plan.nests.products import is_for_blas
 from raster.plan.nodes import Expr, Load, Node
 from raster.plan.products import cublas, direct, tensor_cores, tiles
+from raster.plan.products.operands import is_aligned
 from raster.plan.products.precision import unrounded
 from raster.plan.products.recognise import Axes, Product, Side
 from raster.plan.scratch import copied
@@ -41,8 +42,7 @@ def packed_sides(product: Product, target: Target) -> list[Node] | None:
 def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
     """The sides that are worth copying, and the axes along which each should then run."""
     a, b, m, n, k = product.a, product.b, product.m, product.n, product.k
-    is_large = product.multiplications >= _WORTH_A_LAUNCH
-    if not (is_large or is_constant(a.value) or is_constant(b.value)):
+    if not (is_constant(a.value) or is_constant(b.value) or _pays_to_align(product)):
         return  # without ranking any kernels
     if target.kind == "cpu":  # whose nests would gather b an element at a time
         is_turned = b.access and n.numbers and b.access.strides[n.numbers[-1]] != 1
@@ -50,7 +50,7 @@ def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
             yield b, n
     elif best := next(tensor_cores.candidates(product, target), None):
         for side, operand, own, other in (a, best.a, m, n), (b, best.b, n, m):
-            if not operand.aligned and (is_constant(side.value) or (is_large and other.size >= _MANY_USES)):
+            if not operand.aligned and (is_constant(side.value) or _is_used_often(product, other)):
                 yield side, k if operand.along_k else own
     elif direct.suits(product) or cublas.ahead(product, target):
         return
@@ -58,6 +58,19 @@ def _misfits(product: Product, target: Target) -> Iterator[tuple[Side, Axes]]:
         for side, panel, own in (a, tiled[0].a, m), (b, tiled[0].b, n):
             if panel.along_k and is_constant(side.value):  # it would be turned on its way to shared memory
                 yield side, own
+
+
+def _pays_to_align(product: Product) -> bool:
+    sides = (product.a, product.m, product.n), (product.b, product.n, product.m)
+    return any(
+        own.numbers and _is_used_often(product, other) and not is_aligned(side, own, product)
+        for side, own, other in sides
+    )
+
+
+def _is_used_often(product: Product, other: Axes) -> bool:
+    """Whether a side's copy pays in every call. `other` is the axes along which its elements are reused."""
+    return product.multiplications >= _WORTH_A_LAUNCH and other.size >= _MANY_USES
 
 
 def _may_pack(side: Side, run: Axes, node: Node) -> bool:

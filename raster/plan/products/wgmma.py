@@ -151,7 +151,8 @@ def _tilings(matrices: Matrices, total: Expr, target: Target) -> Iterator[Wgmma]
 
 def _time(schedule: Wgmma, node: Node, instructions: float) -> float:
     """Roughly, in the time of one step of k on one column of a tile. `instructions` finish one output."""
-    turns = ceil_div(schedule.tile_count(node) * schedule.cluster, schedule.groups(node))
+    batches, down, across = schedule.tiles(node)
+    turns = ceil_div(batches * down * across, schedule.processors // schedule.cluster)
     steps = max(node.sizes[-1], _STORING_STEPS) + (schedule.slab_n < schedule.tile_n) * _STORING_STEPS
     multiplying = steps * _COLUMN_COSTS[schedule.tile_n]
     finishing = instructions * _INSTRUCTION_STEPS / schedule.finishers
@@ -160,7 +161,7 @@ def _time(schedule: Wgmma, node: Node, instructions: float) -> float:
     pairs_pay = turns > 1 and (straddling or node.sizes[-1] < _STORING_STEPS)
     pairs = 1 if schedule.cluster == 1 else 0.97 if pairs_pay else 1.03
     # A narrow last tile saves its arithmetic, but not the fetching of a.
-    saved = (1 - schedule.last_tile_n(node) / schedule.tile_n) / 2 / schedule.tiles(node)[2]
+    saved = (1 - schedule.last_tile_n(node) / schedule.tile_n) / 2 / across
     return turns * schedule.tile_n * max(multiplying * (1 - saved), finishing) * pairs
 
 

@@ -428,6 +428,23 @@ def test_only_a_long_call_takes_a_thread_to_watch_it(three_threads, monkeypatch)
     assert transposes_rightly(0) and len(watched) == 2
 
 
+def test_a_long_call_runs_while_python_exits():
+    script = """
+import numpy as np, raster as rs
+from raster.devices.cpu import device
+device._UNINTERRUPTED_WORK = 1
+
+class Last:
+    def __del__(self, add=rs.add, x=np.ones(4), print=print):
+        print(add(x, x).tolist())
+
+rs.add(np.ones(4), np.ones(4))
+last = Last()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert run.stdout == "[2.0, 2.0, 2.0, 2.0]\n", run.stderr
+
+
 def test_many_launches_are_one_call(three_threads, monkeypatch):
     monkeypatch.setattr(loops, "_MAX_NODES", 0)
     calls, launcher = [], crew.launcher

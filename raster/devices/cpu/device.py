@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import sys
 import threading
 from array import array
 from collections.abc import Sequence
@@ -80,7 +81,8 @@ class CpuDevice(Device):
 
         def launch(slots: list[int], stream: int) -> None:
             is_main = threading.current_thread() is threading.main_thread()  # no other hears signals
-            if is_main and length * _share_that_runs(kernel, slots) > 1:
+            can_wait = is_main and not sys.is_finalizing()  # then a new thread would never start
+            if can_wait and length * _share_that_runs(kernel, slots) > 1:
                 crew.run_interruptibly(step, slots)
             else:
                 direct(slots, stream)

@@ -243,6 +243,7 @@ def test_a_fingerprint_covers_all_that_the_emitter_imports():
         line for path in package.glob("codegen/numba/emit/*.py") for line in path.read_text().splitlines()
     )
     imported = {line.split()[1] for line in lines if line.startswith("from raster.")}
+    imported.discard("raster.codegen.numba.emit")  # the emitter's own folder
     assert {package.parent.joinpath(*name.split(".")).with_suffix(".py") for name in imported} <= covered
 
 

@@ -12,7 +12,13 @@ from llvmlite import binding as llvm
 
 from raster.devices import disk
 
-_EMITTING_CODE = ("codegen/numba/emit/*.py", "codegen/kernel.py", "ir/dtypes.py", "ir/ops.py")
+_EMITTING_CODE = (
+    "codegen/numba/emit/*.py",
+    "codegen/kernel.py",
+    "ir/dtypes.py",
+    "ir/ops.py",
+    "plan/arithmetic.py",
+)
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

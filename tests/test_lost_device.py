@@ -56,6 +56,7 @@ def test_every_way_to_a_result_raises(doomed, monkeypatch, function):
 def test_a_loss_that_the_background_thread_meets_releases_every_waiter(doomed, monkeypatch):
     x = rs.to_device(numbers(0), "vulkan")
     x.numpy()
+    monkeypatch.setattr(batches, "SLICES_A_PROBE", 1 << 60)  # or a waiter could meet the loss first
     monkeypatch.setattr(batches, "lib", Overridden(vkGetSemaphoreCounterValue=lambda *_: 0))
     for _ in range(2):  # two unfinished submissions, so that the next call is held
         rs.to_device(numbers(1), "vulkan")

@@ -8,6 +8,7 @@ from itertools import product as combinations
 from math import prod
 from typing import NamedTuple
 
+from raster.plan.arithmetic import ceil_div, power_below, round_up
 from raster.plan.facts import Target
 from raster.plan.nests import machine
 from raster.plan.nests.schedules import Nest
@@ -109,7 +110,7 @@ def candidates(product: Product, target: Target) -> list[PatchNest]:
 
 def _row_lanes(swept: Swept, tile: Tile) -> int:
     """Narrow enough for a row less its padding, which would otherwise go an element at a time."""
-    return min(tile.lanes, 1 << max(swept.columns.size - (swept.columns.halo > 0), 1).bit_length() - 1)
+    return min(tile.lanes, power_below(swept.columns.size - (swept.columns.halo > 0)))
 
 
 class _Sizes(NamedTuple):
@@ -147,21 +148,22 @@ def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
     widths = {evenly(columns.size, _MOST_COLUMNS, tile.lanes)}
     widths |= {n * tile.pixels for n in (1, 2, 4) if n * tile.pixels < columns.size and not columns.halo}
     heights = {evenly(rows.size, most) for most in _ROWS}
-    shares = {_rounded(-(-filters.size // blocks), tile.filters) for blocks in _FILTER_BLOCKS}
+    shares = {round_up(ceil_div(filters.size, blocks), tile.filters) for blocks in _FILTER_BLOCKS}
     room = (PATCH_BYTES if filters.size >= _FEW_FILTERS else _CACHED_BYTES) // itemsize
     most = panel_pitch(tile.filters, itemsize) // (rows.taps * columns.taps) if has_panel else depth
-    for share, height, width in combinations(shares, heights, widths):
+    for height, width in combinations(heights, widths):
         pitch = width + columns.halo
-        span = _rounded((height - 1) * pitch + width, tile.pixels)
+        span = round_up((height - 1) * pitch + width, tile.pixels)
         # An odd number of vectors spreads the planes over the cache's sets.
-        plane = (-(-(span + rows.halo * pitch + columns.halo) // tile.lanes) | 1) * tile.lanes
+        plane = (ceil_div(span + rows.halo * pitch + columns.halo, tile.lanes) | 1) * tile.lanes
         channels = min(max(room // (plane * sizes.phases), height == 1), most, depth)
-        waiting = share if channels < depth else tile.filters  # sums wait there for the next channels
-        if (
-            0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES
-            and waiting * span * itemsize <= SUMS_BYTES
-        ):
-            yield Patch(share, height, width, pitch, plane, span, evenly(depth, channels))
+        if not 0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES:
+            continue
+        staged = evenly(depth, channels)
+        for share in shares:
+            waiting = share if channels < depth else tile.filters  # sums wait there for the next channels
+            if waiting * span * itemsize <= SUMS_BYTES:
+                yield Patch(share, height, width, pitch, plane, span, staged)
 
 
 def panel_pitch(filters: int, itemsize: int) -> int:
@@ -171,11 +173,7 @@ def panel_pitch(filters: int, itemsize: int) -> int:
 
 def evenly(size: int, most: int, unit: int = 1) -> int:
     """The length of the fewest equal blocks of at most `most`."""
-    return min(_rounded(-(-size // -(-size // most)), unit), size)
-
-
-def _rounded(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return min(round_up(ceil_div(size, ceil_div(size, most)), unit), size)
 
 
 def _time(sizes: _Sizes, tile: Tile, patch: Patch, threads: int) -> float:
@@ -183,10 +181,11 @@ def _time(sizes: _Sizes, tile: Tile, patch: Patch, threads: int) -> float:
     terms, vectors = depth * rows.taps * columns.taps, patch.span // tile.lanes
     loads = max(1, (tile.filters + 2 * tile.vectors) / (0.6 * tile.filters * tile.vectors))
     multiplying = patch.filters * (
-        vectors * (terms * loads + 4 * -(-depth // patch.channels)) + terms * _WEIGHT_TIME
+        vectors * (terms * loads + 4 * ceil_div(depth, patch.channels)) + terms * _WEIGHT_TIME
     )
     row = _ROW_TIME + _VECTOR_TIME * patch.pitch / tile.lanes
     copying = (depth * sizes.phases * (patch.rows + rows.halo) + patch.filters * patch.rows) * row
-    units = images * prod(-(-x.size // n) for x, n in zip((filters, rows, columns), patch, strict=False))
-    turns = -(-units // threads) + _LATENESS * (threads > 1)
+    units = images * ceil_div(filters.size, patch.filters) * ceil_div(rows.size, patch.rows)
+    units *= ceil_div(columns.size, patch.columns)
+    turns = ceil_div(units, threads) + _LATENESS * (threads > 1)
     return turns * (multiplying + copying + _UNIT_TIME)

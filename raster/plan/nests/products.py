@@ -1,5 +1,6 @@
 """Products on the CPU: a nest that keeps a block of sums in registers, or NumPy's BLAS."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product as combinations
 from math import prod
@@ -75,15 +76,23 @@ class Blas(Cublas):
         return "by NumPy's library"
 
 
-def candidates(node: Node, target: Target) -> list[Schedule]:
-    """For any node, best first."""
-    compiled, product = nest_candidates(node, target), as_product(node)
+def candidates(node: Node, target: Target) -> Iterator[Schedule]:
+    """For any node, best first. A family is ranked only once it is reached, as most callers take one."""
+    product = as_product(node)
     if product is None:
-        return compiled
-    patched = patches.candidates(product, target)
-    compiled = [*patched, *compiled] if patches.suits(product) else [*compiled, *patched[:1]]
-    calls = _blas_calls(product, target)
-    return [*calls, *compiled] if is_for_blas(product, target) else [*compiled, *calls]
+        yield from nest_candidates(node, target)
+        return
+    blas_leads = is_for_blas(product, target)
+    if blas_leads:
+        yield from _blas_calls(product, target)
+    if patches.suits(product):
+        yield from patches.candidates(product, target)
+        yield from nest_candidates(node, target)
+    else:
+        yield from nest_candidates(node, target)
+        yield from patches.candidates(product, target)[:1]
+    if not blas_leads:
+        yield from _blas_calls(product, target)
 
 
 def is_for_blas(product: Product, target: Target) -> bool:

@@ -13,7 +13,7 @@ import pytest
 from raster import RasterError, UnsupportedError
 from raster.devices.vulkan.validation import validation_messages, validation_requested
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "long_run")
 
 KINDS = ("reference", "cpu", "vulkan", "cuda")
 IN_CI = os.environ.get("CI", "").lower() in ("true", "1")

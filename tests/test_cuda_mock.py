@@ -4,12 +4,13 @@ import ctypes
 import itertools
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from long_run import assert_changing_shapes_leave_everything_flat
 
 import raster as rs
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, PART, ZERO, Kernel, Word
@@ -459,3 +460,9 @@ def test_a_transfer_borrows_the_context_only_if_it_must(mock):
         mock.stack[:], mock.log[:], pushed[:] = stack, [], []
         assert np.array_equal(rs.to_device(values, "cuda").numpy(), values)
         assert (mock.log, len(pushed), mock.stack) == ([("copy", 0), ("wait", 0)] * 2, pushes, stack)
+
+
+def test_changing_shapes_leave_everything_flat(mock, monkeypatch):
+    mock.log = mock.launches = deque(maxlen=0)  # the mock's own records would grow
+    mock.words = lambda parameters: []
+    assert_changing_shapes_leave_everything_flat("cuda", monkeypatch)

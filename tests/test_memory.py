@@ -1,17 +1,14 @@
 """What `rs.memory` reports, what the pools give back, and running out."""
 
 import gc
-import runpy
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from long_run import assert_changing_shapes_leave_everything_flat
 
 import raster as rs
 from raster.devices.registry import HOSTS, open_device
 from raster.plan.arena import _Arena
-from raster.runtime import calls
 from raster.runtime.kinds import NUMPY
 from raster.runtime.memory import allocated
 
@@ -123,15 +120,7 @@ def test_the_arena_never_gives_out_a_byte_twice():
 def test_changing_shapes_leave_everything_flat(device, monkeypatch):
     if device == "reference":
         pytest.skip("it keeps nothing")
-    monkeypatch.setattr(calls, "_KEYS", 3)
-    monkeypatch.setattr(sys.modules["raster.notation.jit"], "_TRACES", 3)
-    growth = runpy.run_path(str(Path(__file__).parent.parent / "bench" / "growth.py"))
-    shapes = 10
-    _, full, later = growth["measure"](device, 3 * shapes * growth["CALLS_A_SHAPE"], reports=3, widths=1)
-    assert later["Vulkan objects"] == full["Vulkan objects"]
-    assert later["device bytes"] <= full["device bytes"] + 4 * MIB
-    # A plan that stayed would be over 500 blocks.
-    assert later["Python blocks"] - full["Python blocks"] < 30 * shapes
+    assert_changing_shapes_leave_everything_flat(device, monkeypatch)
 
 
 def test_an_unknown_device_is_refused():

@@ -30,10 +30,10 @@ def target(monkeypatch):
     return cpu.target
 
 
-def recurrent(batch, mixing=False, limit=None):
+def recurrent(batch, mixing=False, limit=None, size=17):
     """h = x[t] + h @ w; with `mixing`, every sequence also reads the first."""
-    h, w = view("h", (batch, 17), "int32"), view("w", (17, 17), "int32")
-    x, y = (rows(view(name, (7, batch, 17), "int32"), 0) for name in "xy")
+    h, w = view("h", (batch, size), "int32"), view("w", (size, size), "int32")
+    x, y = (rows(view(name, (7, batch, size), "int32"), 0) for name in "xy")
     commands = [rs.MatMul(y, h, w, x), rs.Binary("subtract", h, y, y[:1] if mixing else 1)]
     return as_program(rs.Loop(7, commands, limit=limit))
 
@@ -53,6 +53,11 @@ def test_threads_take_slices_through_a_whole_loop(program, slices, target):
     *_, loop = check_plan(program, arrays, target).distinct_launches()
     assert (loop.count, loop.rounds) == (7, slices)
     check(program, arrays, "cpu")
+
+
+@pytest.mark.parametrize("batch", [2, 3, 8])
+def test_the_rows_of_a_small_batch_share_each_load_of_the_weights(batch):
+    assert "sums in registers" in str(make_plan(recurrent(batch, size=200), replace(CPU, processors=1)))
 
 
 @corpus.needs_corpus

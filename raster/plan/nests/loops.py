@@ -48,7 +48,9 @@ def _for_one_thread(node: Node, target: Target) -> list[Schedule]:
 
 def _for_slices(node: Node, slices: int, target: Target) -> list[Schedule]:
     """Ranked for a typical slice. Only a block of sums, whose shape changes no bit, fits the real ones."""
-    typical, real = (_for_one_thread(_slice(node, count), target) for count in (_TYPICAL_THREADS, slices))
+    # Ranked for one row, a product would read its weights again for each row of a longer slice.
+    counts = min(_TYPICAL_THREADS, node.sizes[0] // 2), slices
+    typical, real = (_for_one_thread(_slice(node, count), target) for count in counts)
     blocks: dict[type, Schedule] = {type(x): x for x in real if isinstance(x, ProductNest | DotsNest)}
     # Slices share their code, so none may have its length compiled in.
     return [

@@ -12,8 +12,8 @@ import pytest
 
 import raster as rs
 from raster.bench import ours, results, setting, table, timing
-from raster.bench.case import Workload, cut
-from raster.bench.contender import WrongResultError, sample_positions
+from raster.bench.case import Workload, cut, sample_positions
+from raster.bench.contender import WrongResultError
 from raster.bench.inputs import PERIOD, random_inputs
 from raster.bench.ours import Ours, OursOnPeerArrays
 from raster.bench.peers import PEERS, NumPy

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from raster.bench.inputs import Input, Shape
 from raster.ir.dtypes import DType
+
+SAMPLES = 1 << 16
+Positions = NDArray[np.int64]  # of elements, in C order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,12 @@ class Case:
     def least_bytes(self) -> int:
         read = sum(x.nbytes for x in self.inputs) if self.bytes_read is None else self.bytes_read
         return read + (self.bytes_updated or math.prod(self.shape) * self.dtype.itemsize)
+
+    @cached_property
+    def samples(self) -> tuple[Positions, NDArray[Any]]:
+        """Where results are checked, and what belongs there. For a large product that takes seconds."""
+        positions = sample_positions(self.shape)
+        return positions, self.expected(*self.inputs, *np.unravel_index(positions, self.shape))
 
 
 @dataclass(frozen=True)
@@ -68,3 +79,20 @@ def cut(shape: Shape, halvings: int, *groups: tuple[int, ...]) -> Shape:
         if axis is not None:
             size[axis] = size[axis] // 4 * 2 + size[axis] % 2
     return tuple(size)
+
+
+def sample_positions(shape: Shape) -> Positions:
+    """Every element of a small result. Of a large one, a random sample and more at the edges."""
+    size = math.prod(shape)
+    if size <= SAMPLES:
+        return np.arange(size)
+    rng = np.random.default_rng(3)
+    coordinates = []
+    for length in shape:
+        near_an_end = rng.integers(-8, 8, SAMPLES) % length
+        coordinates.append(
+            np.where(rng.random(SAMPLES) < 0.2, near_an_end, rng.integers(length, size=SAMPLES))
+        )
+    positions = np.ravel_multi_index(coordinates, shape)
+    positions[:2] = 0, size - 1
+    return positions

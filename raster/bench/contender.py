@@ -1,6 +1,5 @@
 """Whatever gets timed, ours or a peer, and the check that comes first."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.bench.case import Case
-from raster.bench.inputs import Input, Shape
+from raster.bench.case import Case, Positions
+from raster.bench.inputs import Input
 from raster.bench.timing import Timing, time_calls
 from raster.errors import RasterError
-
-SAMPLES = 1 << 16
-Positions = NDArray[np.int64]  # of elements, in C order
 
 
 class WrongResultError(RasterError):
@@ -72,33 +68,15 @@ class Contender(ABC):
             raise WrongResultError(f"the result has shape {tuple(result.shape)}, not {case.shape}")
         if not self.is_dense(result):
             raise WrongResultError("the result is not dense in C order")
-        positions = sample_positions(case.shape)
+        positions, expected = case.samples
         found = self.pick(result, positions)
         if found.dtype != case.dtype:
             raise WrongResultError(f"the result has dtype {found.dtype}, not {case.dtype}")
-        coordinates = np.unravel_index(positions, case.shape)
-        expected = case.expected(*case.inputs, *coordinates)
         close = np.isclose(found.astype(float), expected.astype(float), case.tolerance, case.tolerance)
         if not close.all():
             first = int(close.argmin())
+            where = [int(x) for x in np.unravel_index(positions[first], case.shape)]
             raise WrongResultError(
                 f"{np.count_nonzero(~close)} of {len(close)} checked elements are wrong; "
-                f"{[int(axis[first]) for axis in coordinates]} is {found[first]}, not {expected[first]}"
+                f"{where} is {found[first]}, not {expected[first]}"
             )
-
-
-def sample_positions(shape: Shape) -> Positions:
-    """Every element of a small result. Of a large one, a random sample and more at the edges."""
-    size = math.prod(shape)
-    if size <= SAMPLES:
-        return np.arange(size)
-    rng = np.random.default_rng(3)
-    coordinates = []
-    for length in shape:
-        near_an_end = rng.integers(-8, 8, SAMPLES) % length
-        coordinates.append(
-            np.where(rng.random(SAMPLES) < 0.2, near_an_end, rng.integers(length, size=SAMPLES))
-        )
-    positions = np.ravel_multi_index(coordinates, shape)
-    positions[:2] = 0, size - 1
-    return positions

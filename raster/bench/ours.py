@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import raster as rs
-from raster.bench.case import Case
-from raster.bench.contender import Contender, Positions, WrongResultError
+from raster.bench.case import Case, Positions
+from raster.bench.contender import Contender, WrongResultError
 from raster.bench.inputs import PERIOD, Input, random_inputs
 from raster.bench.setting import is_gpu
 from raster.bench.timing import Timing, time_calls

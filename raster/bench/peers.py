@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raster.bench.case import Case
-from raster.bench.contender import Contender, Positions
+from raster.bench.case import Case, Positions
+from raster.bench.contender import Contender
 from raster.bench.inputs import Input
 from raster.errors import UnsupportedError
 

@@ -132,9 +132,25 @@ def _ranked(sizes: _Sizes, vector_bytes: int, threads: int) -> list[tuple[Tile, 
     """Each tile with its best patch. Neither changes the order of a sum, and so never a result's bits."""
     found = []
     for tile in _tiles(sizes.filters.size, vector_bytes, vector_bytes // sizes.itemsize):
-        timed = [(_time(sizes, tile, patch, threads), tile, patch) for patch in _patches(sizes, tile)]
-        found += [min(timed)] if timed else []
+        if best := min(_timed(sizes, tile, threads), default=None):
+            time, share, patch = best
+            found.append((time, tile, patch._replace(filters=share)))
     return [(tile, patch) for _, tile, patch in sorted(found)]
+
+
+def _timed(sizes: _Sizes, tile: Tile, threads: int) -> Iterator[tuple[float, int, Patch]]:
+    """The time of each patch of the image, with each share of the filters whose sums fit."""
+    filters, rows, columns, depth, images, itemsize, _ = sizes
+    shares = {round_up(ceil_div(filters.size, blocks), tile.filters) for blocks in _FILTER_BLOCKS}
+    splits, lateness = [(x, ceil_div(filters.size, x)) for x in shares], _LATENESS * (threads > 1)
+    for patch in _patches(sizes, tile):
+        staging, each_filter = _unit_time(sizes, tile, patch)
+        count = images * ceil_div(rows.size, patch.rows) * ceil_div(columns.size, patch.columns)
+        room, waits = SUMS_BYTES // (patch.span * itemsize), patch.channels < depth
+        for share, blocks in splits:
+            if (share if waits else tile.filters) <= room:  # sums wait there for the next channels
+                turns = ceil_div(count * blocks, threads) + lateness
+                yield turns * (staging + share * each_filter), share, patch
 
 
 def _tiles(filters: int, vector_bytes: int, lanes: int) -> list[Tile]:
@@ -144,26 +160,21 @@ def _tiles(filters: int, vector_bytes: int, lanes: int) -> list[Tile]:
 
 
 def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
+    """Those that fit the stack, each for one tile of filters."""
     filters, rows, columns, depth, _, itemsize, has_panel = sizes
     widths = {evenly(columns.size, _MOST_COLUMNS, tile.lanes)}
     widths |= {n * tile.pixels for n in (1, 2, 4) if n * tile.pixels < columns.size and not columns.halo}
-    heights = {evenly(rows.size, most) for most in _ROWS}
-    shares = {round_up(ceil_div(filters.size, blocks), tile.filters) for blocks in _FILTER_BLOCKS}
     room = (PATCH_BYTES if filters.size >= _FEW_FILTERS else _CACHED_BYTES) // itemsize
     most = panel_pitch(tile.filters, itemsize) // (rows.taps * columns.taps) if has_panel else depth
+    heights, phases = {evenly(rows.size, most) for most in {min(x, rows.size) for x in _ROWS}}, sizes.phases
     for height, width in combinations(heights, widths):
         pitch = width + columns.halo
         span = round_up((height - 1) * pitch + width, tile.pixels)
         # An odd number of vectors spreads the planes over the cache's sets.
         plane = (ceil_div(span + rows.halo * pitch + columns.halo, tile.lanes) | 1) * tile.lanes
-        channels = min(max(room // (plane * sizes.phases), height == 1), most, depth)
-        if not 0 < channels * sizes.phases * plane * itemsize <= PATCH_BYTES:
-            continue
-        staged = evenly(depth, channels)
-        for share in shares:
-            waiting = share if channels < depth else tile.filters  # sums wait there for the next channels
-            if waiting * span * itemsize <= SUMS_BYTES:
-                yield Patch(share, height, width, pitch, plane, span, staged)
+        channels = min(max(room // (plane * phases), height == 1), most, depth)
+        if 0 < channels * phases * plane * itemsize <= PATCH_BYTES:
+            yield Patch(tile.filters, height, width, pitch, plane, span, evenly(depth, channels))
 
 
 def panel_pitch(filters: int, itemsize: int) -> int:
@@ -176,16 +187,11 @@ def evenly(size: int, most: int, unit: int = 1) -> int:
     return min(round_up(ceil_div(size, ceil_div(size, most)), unit), size)
 
 
-def _time(sizes: _Sizes, tile: Tile, patch: Patch, threads: int) -> float:
-    filters, rows, columns, depth, images, *_ = sizes
+def _unit_time(sizes: _Sizes, tile: Tile, patch: Patch) -> tuple[float, float]:
+    """To start a unit and stage its patch, and then for each of its filters."""
+    _, rows, columns, depth, *_ = sizes
     terms, vectors = depth * rows.taps * columns.taps, patch.span // tile.lanes
     loads = max(1, (tile.filters + 2 * tile.vectors) / (0.6 * tile.filters * tile.vectors))
-    multiplying = patch.filters * (
-        vectors * (terms * loads + 4 * ceil_div(depth, patch.channels)) + terms * _WEIGHT_TIME
-    )
+    multiplying = vectors * (terms * loads + 4 * ceil_div(depth, patch.channels)) + terms * _WEIGHT_TIME
     row = _ROW_TIME + _VECTOR_TIME * patch.pitch / tile.lanes
-    copying = (depth * sizes.phases * (patch.rows + rows.halo) + patch.filters * patch.rows) * row
-    units = images * ceil_div(filters.size, patch.filters) * ceil_div(rows.size, patch.rows)
-    units *= ceil_div(columns.size, patch.columns)
-    turns = ceil_div(units, threads) + _LATENESS * (threads > 1)
-    return turns * (multiplying + copying + _UNIT_TIME)
+    return _UNIT_TIME + depth * sizes.phases * (patch.rows + rows.halo) * row, multiplying + patch.rows * row

@@ -173,7 +173,10 @@ class RandomFunction:
             ufunc = {"+": "add", "-": "subtract", "*": "multiply"}[symbol]
             check = f"dense({name})[{key}] {symbol}= {value}"  # refuses what += refuses
             return f"{check}; fold_at(np.{ufunc}, {name}, np.s_[{key}], {value})", statement + value
-        return f"{name}[tuple(map(dense, np.s_[{key}]))] {symbol}= dense({value})", statement + value
+        store = f"{name}[tuple(map(dense, np.s_[{key}]))] {symbol}= dense({value})"
+        if advanced:  # there alone, NumPy takes an empty value with axes that do not broadcast
+            store = f"np.array({name}[{key}])[...] = {value}; {store}"
+        return store, statement + value
 
     def _key(self, shape):
         parts = [self._item(size) for size in shape[: self.rng.randint(0, len(shape)) + 1]]

@@ -177,6 +177,7 @@ def test_it_is_refused_at_the_users_line(name):
         ("return x[::0]", ValueError, "must not be zero"),
         ("return x + x[:3]", ValueError, r"\(4, 4\) and \(3, 4\) do not broadcast"),
         ("x[0] = x", ValueError, r"shape \(4, 4\) to shape \(4,\)"),
+        ("x[:0, [0, 1]] = rs.zeros((2, 0, 2))", ValueError, r"shape \(2, 0, 2\) to shape \(0, 2\)"),
         ("x[0] += x", ValueError, r"shape \(4, 4\) into shape \(4,\)"),
         ("ids += alpha", TypeError, "same_kind"),
         ("ids /= 2", TypeError, "same_kind"),

@@ -166,7 +166,8 @@ def _patches(sizes: _Sizes, tile: Tile) -> Iterator[Patch]:
     widths |= {n * tile.pixels for n in (1, 2, 4) if n * tile.pixels < columns.size and not columns.halo}
     room = (PATCH_BYTES if filters.size >= _FEW_FILTERS else _CACHED_BYTES) // itemsize
     most = panel_pitch(tile.filters, itemsize) // (rows.taps * columns.taps) if has_panel else depth
-    heights, phases = {evenly(rows.size, most) for most in {min(x, rows.size) for x in _ROWS}}, sizes.phases
+    limits = {min(limit, rows.size) for limit in _ROWS}  # a plain product's one row leaves only one
+    heights, phases = {evenly(rows.size, limit) for limit in limits}, sizes.phases
     for height, width in combinations(heights, widths):
         pitch = width + columns.halo
         span = round_up((height - 1) * pitch + width, tile.pixels)

@@ -58,6 +58,7 @@ def test_it_is_first_only_where_installed_and_wanted():
     assert "cublas" not in str(make_plan(as_program(LARGE), H100, None, Options(libraries=False)))
     assert first_kernels(plain("f2", (16,), 512, 512, 512)) == ["wgmma"]
     assert first_kernels(plain("f2", (), 4096, 4096, 4096)) == ["cublas"]
+    assert first_kernels(plain("f2", (), 4096, 4090, 4096)) == ["wgmma"]  # aligned, but its rows end raggedly
     assert "cublas" not in first_kernels(plain("f4", (), 32, 32, 32))
 
 

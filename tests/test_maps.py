@@ -271,6 +271,12 @@ def test_long_rows_move_16_bytes_at_a_time(dtype, key, misalignment):
     assert not re.search(r"(load|store)(8|16|32|64)\(", code)
 
 
+def test_a_short_broadcast_row_is_not_read_in_windows():
+    """Each row would meet both ends of its buffer, where a window goes byte by byte."""
+    code = generated(outer_sum("float16", (4000, 509), (1, 509)))
+    assert "store_part" in code and code.count("load_end(") == 1
+
+
 @pytest.mark.parametrize(
     "name", [name for name in CASES if re.search("transposed [bhwp]|channels|axes", name)]
 )

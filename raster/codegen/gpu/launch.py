@@ -73,12 +73,13 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     nodes = [node for node, _ in launch.pieces]
     schedules = [cast(GpuSchedule, schedule) for _, schedule in launch.pieces]
     groups = [schedule.groups(node) for node, schedule in zip(nodes, schedules, strict=True)]
-    wide = _needs_64_bits(launch, [count * x.threads for count, x in zip(groups, schedules, strict=True)])
+    (threads,) = {schedule.threads for schedule in schedules}
+    wide = _needs_64_bits(launch, [count * threads for count in groups])
     reserved = [Word(ZERO)] * 2 if len(nodes) > 1 and not launch.in_order else []
     rows = [Row(arena, [Word(ZERO, count), *reserved]) for count in groups]
     variants = _variants(launch, rows, target, wide)
     code = "".join(f"#define OWN(name) name##_{k}\n{text}#undef OWN\n" for k, text in enumerate(variants))
-    entry = _entry(launch, rows, len(variants), groups, schedules[0].threads)
+    entry = _entry(launch, rows, len(variants), groups, threads)
 
     shared_bytes = max(schedule.shared_bytes for schedule in schedules)
     assert shared_bytes <= target.shared_room, "a Vulkan driver need not notice"
@@ -86,7 +87,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
     constants = {
         "Index": "i64" if wide else "i32",
         "Count": "u64" if wide else "u32",
-        "THREADS": schedules[0].threads,
+        "THREADS": threads,
         "SUBGROUP": target.subgroup,
         "WORDS": len(entry.words),
         "SHARED_BYTES": shared_bytes,
@@ -102,7 +103,7 @@ def generate(launch: Launch, arena: Mapping[Storage, int], target: Target) -> Ke
         prelude + kernel_file("common_kernels/access.inc") + code + entry.code,
         tuple(entry.words),
         entry.groups,
-        schedules[0].threads,
+        threads,
         schedules[0].parts,
         reads=reads,
         writes=writes,

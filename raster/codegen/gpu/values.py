@@ -116,7 +116,8 @@ class Values:
         plain = not access.layout and not access.storage.image
         if isinstance(points, RunPoints) and plain and load not in self._indices:
             pace, looked_up_along = points.pace(access.strides), varying_axes(access.children)
-            if points.loose and pace in (1, -1) and looked_up_along.isdisjoint(points.run.axes):
+            overhangs = points.loose and accesses.suits_windows(access)
+            if overhangs and pace in (1, -1) and looked_up_along.isdisjoint(points.run.axes):
                 first = self._looked_up(access, points.sweep(access.strides, pace), 0)
                 return accesses.load_overhanging(self.body, access, first, pace, points.count)
             if (rows := points.rows(access.strides, looked_up_along)) and straddling.suits(access, rows):

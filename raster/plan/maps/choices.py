@@ -25,6 +25,7 @@ from raster.plan.nodes import Mode, Node
 from raster.plan.texels import owns_texels, texel_block
 
 _THREADS = 256
+_LAYERED_THREADS = 128  # they hold many registers, and fit a processor better in smaller workgroups
 _SMALL = 4096  # points; below it a launch costs more than its work, and the plainest kernel is reused most
 _LONG_RUN, _VERY_LONG_RUN = 256, 8192  # bytes
 _WORTH_KEEPING = 1 << 20  # bytes of an operand
@@ -75,7 +76,7 @@ def _store_lanes(node: Node) -> list[Lanes]:
 
 def _linear(node: Node, threads: int) -> Iterator[Linear]:
     if (axis := layer_axis(node)) is not None and (run := store_run(node, len(node.sizes) - 1 - axis)):
-        yield Linear(run, threads, 1, layer_axis=axis, layers=node.sizes[axis])
+        yield Linear(run, min(threads, _LAYERED_THREADS), 1, layer_axis=axis, layers=node.sizes[axis])
     for lanes in _store_lanes(node):
         if isinstance(lanes, Run) and len(lanes.axes) > 1:
             lanes = lanes._replace(most_rows=_most_rows(node, lanes))

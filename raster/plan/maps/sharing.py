@@ -125,6 +125,7 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
         return Launch(tuple(pieces), 1 + stored // _CPU_ROUND_BYTES if interleaved else 1)
     if len(pieces) == 1:
         return Launch(tuple(pieces))
+    pieces = _with_equal_workgroups(pieces)
     if weaves and (launch := woven(pieces)):
         return launch
     if interleaved:
@@ -132,6 +133,13 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
     groups = [schedule.groups(node) for node, schedule in pieces if isinstance(schedule, (Linear, Tiled))]
     # Equal pieces that take single turns need no table to find a workgroup's piece.
     return Launch(tuple(pieces), _most_rounds(groups) if interleaved or len(set(groups)) == 1 else 1)
+
+
+def _with_equal_workgroups(pieces: Sequence[Piece]) -> list[Piece]:
+    """A kernel has one size of workgroup, and a map can run in any."""
+    maps = [(node, schedule) for node, schedule in pieces if isinstance(schedule, (Linear, Tiled))]
+    least = min(schedule.threads for _, schedule in maps)
+    return [Piece(node, x if x.threads == least else replace(x, threads=least)) for node, x in maps]
 
 
 def _interleave(nodes: Sequence[Node]) -> bool:

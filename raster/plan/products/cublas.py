@@ -71,7 +71,8 @@ def _is_faster(call: Cublas, product: Product) -> bool:
         return False
     if call.left.dtype.itemsize > 2:
         return True
-    return all(operand.alignment == CHUNK for operand in (call.left, call.right, result))
+    # Its fast 16-bit kernels want columns that both start and end between chunks.
+    return all(x.alignment == CHUNK and 2 * x.rows % CHUNK == 0 for x in (call.left, call.right, result))
 
 
 def _calls(product: Product, target: Target) -> list[Cublas]:

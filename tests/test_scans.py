@@ -140,6 +140,48 @@ def test_a_cumulative_sum_is_one_launch_with_no_scratch(shape, axis, target):
     assert (len(plan.launches), plan.scratch_bytes) == (1, 0)
 
 
+def overwriting_its_terms(x, w):
+    terms = x[:, ::-1] * w
+    rs.cumulative_sum(terms, axis=1, dtype=x.dtype, out=x)
+
+
+def changing_a_factor_first(x, w):
+    terms = x * w
+    w[...] = 7
+    return rs.cumulative_sum(terms, axis=1)
+
+
+def reading_its_terms_again(x, w):
+    terms = x * w
+    return rs.cumulative_sum(terms, axis=1), rs.cumulative_prod(terms, axis=0)
+
+
+PROLOGUES = {  # and whether the terms go through scratch
+    "along rows": (lambda x, w: rs.cumulative_sum(x * w, axis=1), False),
+    "down columns": (lambda x, w: rs.cumulative_prod(x - w, axis=0), False),
+    "of a mask": (lambda x, w: rs.cumulative_sum(x > w, axis=1), False),
+    "backwards": (lambda x, w: rs.cumulative_sum((x + w)[::-1, ::-1], axis=1), False),
+    "with positions": (lambda x, w: rs.cumulative_sum((x + rs.arange(40)).reshape(3, 4, 40), axis=1), False),
+    "after an initial": (lambda x, w: rs.cumulative_sum(x * w, axis=1, include_initial=True), False),
+    "across the rows of a broadcast": (lambda x, w: rs.cumulative_sum((x * w).reshape(-1)), True),
+    "of some terms": (lambda x, w: rs.cumulative_sum((x * w)[:, 1:], axis=1), True),
+    "in place": (overwriting_its_terms, True),
+    "of a factor since changed": (changing_a_factor_first, True),
+    "read twice": (reading_its_terms_again, True),
+}
+
+
+@pytest.mark.parametrize("name", PROLOGUES)
+def test_a_running_fold_computes_its_own_terms_where_that_is_safe(name, device):
+    function, through_scratch = PROLOGUES[name]
+    program = rs.jit(function).executor(np.zeros((12, 40), "i4"), np.zeros(40, "i4")).program
+    assert bool(make_plan(program, CUDA).scratch_bytes) == through_scratch
+    for target in TARGETS if device == "reference" else ():
+        for choice in distinct_choices(program, target):
+            check_plan(program, arrays_for(program), target, choice=choice)
+    check(program, arrays_for(program), device)
+
+
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.kind)
 def test_one_long_line_is_shared_out(target):
     plan = make_plan(as_program(running((1 << 27,), 0)), target)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from raster.errors import RasterValueError
-from raster.ir.dtypes import BOOL, INT64, UINT64, UNSIGNED, DType, as_dtype, is_float, promote, widen
+from raster.ir.dtypes import BOOL, INT32, INT64, UINT64, UNSIGNED, DType, as_dtype, is_float, promote, widen
 from raster.notation.arithmetic import elementwise, select
 from raster.notation.compute import accumulate
 from raster.notation.library import Array, Operand, operator
@@ -144,7 +144,9 @@ def _first_of(op: str, x: Array, axis: int | None, keepdims: bool, out: Any) -> 
         found = found | (x != x)
     shape = tuple(size if k in axes else 1 for k, size in enumerate(x.shape))
     count = math.prod(shape)
-    return _fold("minimum", select(found, arange(count).reshape(shape), count), axes, keepdims, INT64, out)
+    narrow = INT32 if count < 2**31 else INT64  # which a GPU compares several times faster
+    positions = select(found, arange(count, dtype=narrow).reshape(shape), count)
+    return deliver(_fold("minimum", positions, axes, keepdims, narrow).astype(INT64, copy=False), out)
 
 
 @operator

@@ -36,6 +36,7 @@ from raster.plan.products import cublas
 from raster.plan.report import Plan
 from raster.plan.scans import choices as scans
 from raster.plan.scans.node import Scan
+from raster.plan.scans.prologues import with_prologues
 from raster.plan.scans.recognition import with_scans
 from raster.plan.scatters.destinations import resolved
 from raster.plan.scatters.slabs import in_slabs
@@ -63,7 +64,8 @@ def make_plan(
     items = _batched(list(_lowered(program, Bindings(program, placements, constants))))
     items = fuse(items, _is_scratch)
     items = fuse_epilogues(with_constants_folded(items) if constants else items, _is_scratch)
-    stretches = list(_stretches(with_scans(onto_images(items, placements), target)))
+    items = with_scans(onto_images(items, placements), target)
+    stretches = list(_stretches(with_prologues(items, _is_scratch, target)))
     shared = _shared_storages(stretches)
     stages = [stage for stretch in stretches for stage in _stages(stretch, shared, target, options)]
     stages = with_boards_cleared(stages, lambda nodes: scheduled(nodes, 1, target, options))

@@ -49,7 +49,7 @@ def fuse_epilogues(items: Sequence[Item], removable: Callable[[Storage], bool], 
     return _Fusion(items, removable, count).run(folds=True)
 
 
-def _is_plain(node: Node) -> bool:
+def is_plain(node: Node) -> bool:
     """Whether each parallel point of the node just defines an element of its own."""
     return not (node.accumulate or node.guard or node.store.lookups or stores_collide(node))
 
@@ -96,13 +96,13 @@ class _Fusion:
         """Whether the writer's values are gone by the end: scratch, or a fill that is accumulated into."""
         storage = writer.store.storage
         if self.removable(storage):
-            return _is_plain(writer)
+            return is_plain(writer)
         users = self.users[storage]
         following = bisect_right(users, position)
         later = self.items[users[following]] if following < len(users) else None
         if storage.group is not None or not isinstance(later, Node) or later.store.storage is not storage:
             return False
-        return bool(later.accumulate or writer.folded) and _is_plain(writer) and _overwrites(later, writer)
+        return bool(later.accumulate or writer.folded) and is_plain(writer) and _overwrites(later, writer)
 
     def _try_removing(self, position: int, writer: Node) -> None:
         """Substitute the writer into all of its readers, or into none."""

@@ -10,7 +10,7 @@ from raster.plan.nodes import Node
 from raster.plan.products.blocks import affordable, reads_of, run_width, running_along
 from raster.plan.products.recognise import Axes, Product, product_of
 
-_THREADS = 256
+_THREADS, _FEW_THREADS = 256, 32
 _BUSY_THREADS = 1024  # on each processor
 _TINY = 16  # rows and columns
 _TALL, _LONG_ROW = 64, 128  # rows, and terms
@@ -112,12 +112,22 @@ def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduc
         # Threads that hold many sums fit a processor better in smaller workgroups.
         whole = replace(whole, threads=min(whole.threads, _THREADS // 2))
     if slices == 1:
-        return whole
+        return (
+            replace(whole, threads=min(whole.threads, _FEW_THREADS))
+            if _fills_cache(product, whole)
+            else whole
+        )
     width = whole.depth.width
     if not whole.slices_adjoin and whole.columns.takers(product.n) < _ALONG_N:
         width = min(width, 2)  # the rows are short, so neighbouring slices should share their cache lines
     most = max(min(whole.depth.size, product.k.size // slices), width)
     return replace(whole, depth=_share(product.k, width, power_below(most)), slices=slices)
+
+
+def _fills_cache(product: Product, whole: DirectProduct) -> bool:
+    """Whether tiny products are read in so many chunks that the smallest workgroups measure fastest."""
+    is_tiny = max(product.m.size, product.n.size) <= _TINY <= product.k.size
+    return is_tiny and product.a.dtype.itemsize == 4 == whole.depth.width and whole.rows.size > 2
 
 
 def _block(product: Product) -> tuple[Share, Share]:

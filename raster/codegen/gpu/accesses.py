@@ -14,7 +14,7 @@ from raster.codegen.kernel import ZERO, Word
 from raster.plan.lanes import CHUNK, alignment
 from raster.plan.nodes import Access, Storage
 
-_SMALL_BYTES = 4096
+_SMALL = 8192  # elements
 
 Pending = Callable[[], Bits]  # takes an element out of a load; calling it is what waits for the memory
 
@@ -77,8 +77,7 @@ def suits_windows(access: Access) -> bool:
 
     It is slow at a buffer's ends, where a small operand that is broadcast would be all the time.
     """
-    storage = access.storage
-    return 0 not in access.strides or (storage.high - storage.low) * storage.dtype.itemsize > _SMALL_BYTES
+    return 0 not in access.strides or access.storage.high - access.storage.low > _SMALL
 
 
 def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import isqrt
 
 from raster.plan.arithmetic import ceil_div, power_above
 from raster.plan.exprs import loads_under, varying_axes
@@ -91,6 +92,7 @@ def _is_rows_own(load: Load, node: Node) -> bool:
 class _RowDivision(Division):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__(node, target, dividing_block(node))
+        self.width = self.main.storage.dtype.itemsize
         self.line = min(  # in threads
             power_above(_LINE // self.block_bytes),
             power_above(self.turns if self.inner else self.counts[self.walked[0]]),
@@ -102,9 +104,20 @@ class _RowDivision(Division):
 
     def team(self) -> int:
         """Enough threads to read whole cache lines and to fill the device, but few enough to be busy."""
-        busy = power_above(ceil_div(self.turns, FEWEST_TURNS))
+        is_narrow = self.width <= 2 and self.block_bytes <= 4
+        busy = power_above(ceil_div(self.turns, FEWEST_TURNS * (2 if is_narrow else 1)))
         filling = min(power_above(BUSY_THREADS // self.items), busy)
-        return min(max(min(busy, _TEAM), filling, self.line if self.inner else 1), self.largest_team)
+        usual = min(busy, _TEAM)
+        if self.inner and self.block_bytes < CHUNK:
+            usual = min(usual, self._balanced())
+        elif self.inner:
+            usual = max(usual, min(self.line, _LINE // CHUNK * self.width // 4))
+        return min(max(usual, filling), self.largest_team)
+
+    def _balanced(self) -> int:
+        """For narrow loads. A larger team touches fewer lines with each, but spends longer on its totals."""
+        weight = 1 if self.width <= 2 else self.block_bytes**2 // 8  # as measured
+        return power_above(isqrt(self.turns * weight - 1) + 1)
 
     def schedule(self, team: int, unroll: int) -> Rows:
         threads = max(min(_THREADS, self.most_threads), team * self.across)

@@ -179,6 +179,8 @@ def _schedule(product: Product, target: Target, fragment: Fragment, shape: Shape
     _, rows, columns, depth = _tile(shape, fragment)
     a = operand_of(product.a, product.m, product, (rows, depth), target)
     b = operand_of(product.b, product.n, product, (columns, depth), target)
+    if product.k.size <= depth:  # a single step overlaps with nothing, and plain loads measure faster
+        a, b = a._replace(copied=False), b._replace(copied=False)
     # Registers hold only the next step. Under Vulkan a multiprocessor has no more shared memory than one
     # workgroup may take, and a second workgroup is worth more than a second stage.
     useful = shape.stages if a.copied or b.copied else 2 if target.kind == "cuda" else 1

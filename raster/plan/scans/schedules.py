@@ -20,6 +20,7 @@ _THREADS = 256
 _MAX_TRIPS = 16_384  # of a thread's loops, well inside what every Vulkan driver completes
 _MAX_WORK = 2048  # instructions of arithmetic in one thread, to bound code size
 _BUSY_THREADS = 1 << 14
+_CROWD = 1 << 17  # walking threads, from which on they run in waves, and larger workgroups share more sectors
 _BYTES_IN_FLIGHT = 8 << 20  # that hide the memory's latency
 _MOST_HELD = 256  # bytes that one walking thread has in flight
 _SWEPT = 128  # bytes that one sweeping thread holds
@@ -130,11 +131,14 @@ def walks(scan: Scan, target: Target) -> Iterator[Walk]:
     busy = [x for x in blocks if lines // prod(x.sides[:-1]) >= needed[x] or x.sides[-1] > 1]
     deepest = 16 if busy and target.kind == "cuda" else 32  # as measured
     for lanes in dict.fromkeys([*busy[:1], blocks[-1], blocks[0]]):
-        held = min(_BYTES_IN_FLIGHT * prod(lanes.sides[:-1]) // lines, _MOST_HELD)
+        items = lines // prod(lanes.sides[:-1])
+        crowded = items >= _CROWD and abs(scan.store.strides[-1]) > 1
+        held = _MOST_HELD if crowded else min(_BYTES_IN_FLIGHT // items, _MOST_HELD)
         # A register holds at least one load, however narrow.
         depth = held // max(_bytes_read(scan) * lanes.count_of_lanes, 4 * len(scan.sources), 8)
-        depth = min(max(depth, 4), deepest, _MAX_WORK // (lanes.count_of_lanes * max(cost(scan.exprs), 1)))
-        yield Walk(lanes, min(64, target.max_threads), power_below(min(depth, scan.count)))
+        affordable = _MAX_WORK // (lanes.count_of_lanes * max(cost(scan.exprs), 1))
+        depth = min(max(depth, 4), 16 if crowded else deepest, affordable, scan.count)
+        yield Walk(lanes, min(_THREADS if crowded else 64, target.max_threads), power_below(depth))
 
 
 def forwards(scan: Scan) -> Scan:

@@ -18,6 +18,7 @@ import raster as rs
 from raster.codegen import scalars
 from raster.codegen.generate import generate
 from raster.devices.registry import open_device
+from raster.ir.custom import with_views
 from raster.ir.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, is_float
 from raster.ir.ops import OPS, signature
 from raster.ir.program import as_program
@@ -95,6 +96,22 @@ def check_casts(source, device, dtypes=DTYPES):
 @each_engine
 def test_ops(device, dtype):
     check_ops(sampled_ops(dtype), dtype, device)
+
+
+@pytest.mark.parametrize("dtype", DTYPES if FULL else [FLOAT32, FLOAT64, np.dtype("int32")], ids=str)
+@pytest.mark.parametrize("zeros", ["a", "b", "ab"])
+@each_engine
+def test_ops_of_a_zero_that_the_compiler_can_see(device, dtype, zeros):
+    inputs = {
+        name: x[:: len(x) // 500] for name, x in zip("ab", operands(dtype, 100, seeded(dtype)), strict=True)
+    }
+    ops = {op: result for op, result in ops_on(dtype).items() if OPS[op].arity == (1 if zeros == "ab" else 2)}
+    zero = rs.Buffer("zero", 1, dtype, scratch=True).view(())
+    steps = [
+        with_views(step, lambda view: zero if view.buffer.name in tuple(zeros) else view)
+        for step in op_program(ops, dtype, len(inputs["a"])).steps
+    ]
+    assert_right(as_program([rs.Region(zero, 0), *steps]), inputs, device)
 
 
 @each_dtype

@@ -51,7 +51,10 @@ FUNCTION fN product_error_fN(fN a, fN b, fN nearby) {
 FUNCTION fN divide_fN(fN a, fN b) {
     // It is also undefined for the largest divisors, so halve the divisor's exponent.
     fN scale = two_to_fN(BIAS_fN / 2 - i32(magnitude_fN(b) >> (FRACTION_BITS_fN + 1)));
-    precise fN top = a * scale, bottom = b * scale, rough = top / bottom;
+    // A driver may take a quotient by a constant zero as undefined, so multiply by infinity instead.
+    bool by_zero = b * scale == 0.0;
+    precise fN top = a * (by_zero ? INFINITY_fN : scale), bottom = by_zero ? copysign_fN(fN(1), b) : b * scale;
+    precise fN rough = top / bottom;
     precise fN better = rough - product_error_fN(rough, bottom, top) / bottom;
     return min(abs(top), abs(rough)) > TINY_fN && isfinite_fN(better) ? better : rough;
 }

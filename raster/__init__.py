@@ -122,6 +122,8 @@ with collector_paused():
     from raster.runtime.faults import synchronize
     from raster.runtime.memory import memory, release_memory
 
+del collector_paused
+
 __version__ = "0.1.0"
 
 __all__ = [

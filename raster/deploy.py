@@ -97,13 +97,12 @@ def add_cache_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "action", nargs="?", choices=("show", "clear"), default="show", help="(default: show)"
     )
-    parser.add_argument("--clear", action="store_true", help="the same as `clear`")
 
 
 def cache(arguments: argparse.Namespace, out: Console, err: Console) -> int:
     entries = disk.entries()
     size = decimal(sum(entry.nbytes for entry in entries))
-    if arguments.clear or arguments.action == "clear":
+    if arguments.action == "clear":
         disk.clear()
         out.print(f"removed {len(entries)} entries ({size}) from {disk.folder()}")
         return 0

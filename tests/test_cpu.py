@@ -9,7 +9,7 @@ import sys
 import threading
 from array import array
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -545,7 +545,7 @@ def test_small_blocks_are_reused_and_counted():
     addresses = {block.address for block in held}
     assert (len(addresses), blocks.usage().used) == (10, 10_000)
     held.clear()
-    assert blocks.usage()[:3] == (0, 4 * 1024, 10_000)
+    assert astuple(blocks.usage())[:3] == (0, 4 * 1024, 10_000)
     assert blocks.allocate(600).address in addresses
 
 

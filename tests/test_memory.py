@@ -1,6 +1,7 @@
 """What `rs.memory` reports, what the pools give back, and running out."""
 
 import gc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def test_memory_follows_arrays(emptied):
     assert (after.used, after.peak) == (before.used, during.peak)
     assert after.reserved == during.reserved and after.pooled >= after.reserved - before.reserved
     rs.release_memory()
-    assert rs.memory(emptied) == before._replace(peak=during.peak)
+    assert rs.memory(emptied) == replace(before, peak=during.peak)
 
 
 def test_a_block_serves_nearby_sizes(emptied):

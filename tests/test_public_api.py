@@ -7,9 +7,15 @@ import ast
 import dataclasses
 import importlib
 import inspect
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import raster as rs
+from raster import cli
+from raster.ir.ops import LATER, OPS
 
 LIST = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = ("raster", "raster.mnn", "raster.dask", "raster.onnx", "raster.torch")
@@ -19,8 +25,11 @@ MEMBERS = {
     "View": "T transpose reshape broadcast_to",
     "Program": "to_json from_json",
     "Executor": "program plan profile",
-    "Tensor": "device storage numpy to shape dtype ndim T reshape transpose astype copy",
+    "Tensor": "device storage numpy to shape dtype ndim T reshape transpose astype copy size item tolist",
+    "PreparedModel": "run executor profile",
 }
+PRIVATE = ("origin", "definition")  # parameters of commands
+FIRST_OPS = 78  # that the first release has
 
 
 def spelt(name, thing):
@@ -28,7 +37,8 @@ def spelt(name, thing):
     is_record = dataclasses.is_dataclass(thing)
     if not (inspect.isfunction(thing) or inspect.ismethod(thing) or is_record or name == "raster.Executor"):
         return name
-    parameters = [x.replace(annotation=x.empty) for x in inspect.signature(thing).parameters.values()]
+    parameters = inspect.signature(thing).parameters.values()
+    parameters = [x.replace(annotation=x.empty) for x in parameters if x.name not in PRIVATE]
     return f"{name}{inspect.Signature(parameters)}"
 
 
@@ -71,6 +81,41 @@ def test_the_list_is_current_and_nothing_in_it_has_changed(module):
         old for name, old in promised.items() if name not in now or not still_accepts(now[name], old)
     ] == []
     assert now == promised, "something was added; run python tests/test_public_api.py"
+
+
+def test_what_calls_return_keeps_its_attributes():
+    function, x = rs.jit(lambda x: x + 1), np.ones(4, "f4")
+    profile = function.profile(x)
+    promised = [
+        (rs.memory("cpu"), "used pooled peak reserved"),
+        (function.executor(x).plan, "launches"),
+        (function.executor(x).program, "buffers"),
+        (rs.add, "executor"),
+        (profile, "seconds launches save"),
+        (profile.launches[0], "kernel seconds origins"),
+    ]
+    assert [name for thing, names in promised for name in names.split() if not hasattr(thing, name)] == []
+
+
+FLAGS = {
+    "devices": "",
+    "explain": "--device --inputs",
+    "run": "--device --inputs --out --profile --tune",
+    "compile": "--device --out --arch --deterministic --precision --constant --inputs --tune",
+    "cache": "show clear",
+    "bench": "--device --list -b --tune --quick --peers --arrays --json --csv --plot --sweep --seed --cases",
+}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_the_command_keeps_its_flags(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main([command, "--help"])
+    assert set(FLAGS[command].split()) <= set(re.findall(r"[-\w]+", capsys.readouterr().out))
+
+
+def test_no_new_op_takes_a_name_that_a_program_may_have_registered():
+    assert sum(not name.startswith(LATER) for name in OPS) == FIRST_OPS
 
 
 def test_what_counts_as_a_break():

@@ -96,7 +96,8 @@ def test_a_name_keeps_its_meaning():
 @pytest.mark.parametrize(
     ("name", "function", "error", "message"),
     [
-        ("tanh", lambda x: x, ValueError, "built in"),
+        ("tanh", lambda x: x, ValueError, "built-in"),
+        ("rs_mish", lambda x: x, ValueError, "built-in"),
         ("", lambda x: x, ValueError, "empty"),
         ("bad", 3, TypeError, "a name and a function"),
         ("bad", lambda a, b, c: a, TypeError, "one or two"),
@@ -124,7 +125,7 @@ def test_bad_commands():
         rs.Binary("mish", command.dst, command.src, 1)
     with pytest.raises(ValueError, match="is for float32"):
         dataclasses.replace(command, src=rs.Buffer("x", 12, "float64").view())
-    with pytest.raises(ValueError, match="built in"):
+    with pytest.raises(ValueError, match="built-in"):
         dataclasses.replace(command, op="tanh")
 
 

@@ -189,6 +189,32 @@ def test_mistakes(error, mistake):
     assert isinstance(raised.value, rs.RasterError) and (x.numpy() == 1).all()
 
 
+@pytest.mark.parametrize("name", ["shape", "strides", "dtype", "device"])
+def test_how_it_lies_in_memory_cannot_be_assigned(name):
+    x = rs.zeros((2, 3))
+    with pytest.raises(AttributeError):
+        setattr(x, name, getattr(x.T, name))
+
+
+def test_its_views_keep_to_the_limit_on_rank():
+    x = rs.zeros((2000, *[1] * 63))
+    assert "shape=(2000, 1, 1" in repr(x)
+    for view in (lambda: x[None], lambda: x.reshape((2,) * 10**5)):
+        with pytest.raises(ValueError, match="at most 64 axes"):
+            view()
+
+
+def test_the_class_says_where_tensors_come_from():
+    with pytest.raises(TypeError, match=r"rs\.to_device"):
+        rs.Tensor([1, 2, 3])
+
+
+@pytest.mark.parametrize("call", [rs.matmul, lambda a, b, out: rs.sum(a, 0, out)])
+def test_an_output_is_not_taken_for_a_dtype(call):
+    with pytest.raises(TypeError, match="out="):
+        rs.jit(call)(*np.ones((3, 2, 2), "f4"))
+
+
 def test_a_reversed_tensor_reaches_pytorch_as_a_copy():
     torch = pytest.importorskip("torch")
     x = rs.to_device(np.float32([1, 2, 3]), "cpu")[::-1]

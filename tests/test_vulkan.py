@@ -19,6 +19,7 @@ from conftest import IN_CI
 
 from raster.codegen.kernel import FAULTS, FIRST_ARGUMENT, ITERATION, ZERO, Kernel, Span, Word
 from raster.devices import pool, ranges, vulkan
+from raster.devices.vulkan.validation import validation_messages
 from raster.errors import DeviceError, RasterMemoryError, RasterValueError, UnsupportedError
 
 try:
@@ -176,7 +177,7 @@ def test_a_missing_piece_says_what_to_install(setup, advice):
     code = f"""import os; {setup}
 from raster.devices import vulkan
 from raster.errors import UnsupportedError
-assert vulkan.count() == 0 and vulkan.validation_messages == []
+assert vulkan.count() == 0
 try:
     vulkan.open(0)
 except UnsupportedError as error:
@@ -206,7 +207,7 @@ def test_the_validation_layer_is_heard(gpu):
     info = api.new("FenceCreateInfo", flags=1 << 20)
     fence = gpu._context.create("Fence", info)
     api.lib.vkDestroyFence(gpu._context.handle, fence, api.NULL)
-    assert "VkFenceCreateInfo-flags" in vulkan.validation_messages.pop()
+    assert "VkFenceCreateInfo-flags" in validation_messages.pop()
 
 
 def test_a_missing_validation_layer_is_a_warning():
@@ -638,7 +639,7 @@ for round in range(200):
         gpu.upload(memory.address, np.int32([round]).view(np.uint8))
         short(call, 0)
         assert get(gpu, memory.address, 1) == round + 1
-assert not vulkan.validation_messages, vulkan.validation_messages
+assert not validation_messages, validation_messages
 print("survived")"""
     assert run_python(code).stdout == "survived\n"
 

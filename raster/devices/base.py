@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t
+from dataclasses import dataclass
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -40,7 +41,8 @@ class Memory(Protocol):
     def address(self) -> int: ...
 
 
-class Usage(NamedTuple):
+@dataclass(frozen=True)
+class Usage:
     """Bytes of a device's memory that raster holds."""
 
     used: int  # by live arrays and running calls

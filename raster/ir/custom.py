@@ -14,7 +14,7 @@ from raster.errors import RasterValueError
 from raster.ir.command_base import kind_of
 from raster.ir.commands import Binary, Command, Conv2d, MatMul, Region, Unary
 from raster.ir.dtypes import BOOL, NAMES, DType, Scalar, promote
-from raster.ir.ops import OPS
+from raster.ir.ops import LATER, OPS
 from raster.ir.program import Loop, Program, Step, commands_of
 from raster.ir.views import Buffer, Iota, View
 
@@ -27,6 +27,11 @@ class Registered(NamedTuple):
 
 
 REGISTERED: dict[str, Registered] = {}
+
+
+def is_reserved(name: str) -> bool:
+    """Whether it names a built-in op, or may in a later release."""
+    return name in OPS or name.startswith(LATER)
 
 
 def with_views(command: Command, change: Callable[[View], View]) -> Command:
@@ -45,8 +50,8 @@ def source_dtype(command: Any) -> DType:
 def definition_of(command: Any) -> Program:
     """The checked definition of a Unary or Binary whose op is not built in: its own, or the registry's."""
     op, arity, dtype, definition = command.op, len(command.sources), source_dtype(command), command.definition
-    if op in OPS:
-        raise RasterValueError(f"{op!r} is built in, so it takes no definition")
+    if is_reserved(op):
+        raise RasterValueError(f"{op!r} is a name for a built-in op, so it takes no definition")
     if definition is None:
         if REGISTERED[op].arity != arity:
             other = "Binary" if arity == 1 else "Unary"

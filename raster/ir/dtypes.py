@@ -90,6 +90,9 @@ def as_dtype(spelling: Any) -> DType:
         spelling = str(spelling).removeprefix("torch.")
     if isinstance(spelling, str) and spelling in SPELLINGS:
         return named(spelling)
+    if hasattr(spelling, "dtype") and hasattr(spelling, "shape") and not isinstance(spelling, type):
+        # NumPy would take its dtype, and an `out` in this place would silently stay unwritten.
+        raise RasterTypeError("expected a dtype, not an array; an output goes by keyword, as out=")
     try:
         if spelling is not None:
             return named(NAMES[np.dtype(spelling)])

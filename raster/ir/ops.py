@@ -55,6 +55,9 @@ _TRANSCENDENTAL = (
     "erf erfc erfinv sigmoid"
 )
 
+# Starts the name of every op that joins this table, since a program may have registered any other name.
+LATER = "rs_"
+
 OPS: dict[str, Op] = {
     # Unary primitives.
     "abs": Op(1, ANY),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from raster.ir.checks import Shape
 from raster.ir.dtypes import DType, as_dtype
 from raster.ir.ops import OPS
 from raster.notation.bytecode import in_augmented_subscript
-from raster.notation.shapes import as_axes, as_ints
+from raster.notation.shapes import as_axes, as_sizes
 from raster.notation.trace import thread
 
 # Each records itself in the current trace, or runs at once outside one. They are built from the classes
@@ -139,9 +139,14 @@ class Strided(Arithmetic, InPlace):
 
     __slots__ = ()
 
-    shape: Any
-    strides: Any
-    dtype: Any
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Any: ...
+        @property
+        def strides(self) -> Any: ...
+        @property
+        def dtype(self) -> Any: ...
 
     def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
         """Another view of the same memory, which starts `shift` elements further on."""
@@ -186,7 +191,7 @@ class Strided(Arithmetic, InPlace):
         return PRIMITIVES["copy"](self).reshape(target) if view is None else view
 
     def _resolved(self, shape: Any) -> Shape:
-        target = geometry.fill_in(as_ints(shape, "each size of a shape"), self.size)
+        target = geometry.fill_in(as_sizes(shape), self.size)
         if prod(target) != self.size or min(target, default=0) < 0:
             raise RasterValueError(f"cannot reshape an array of shape {self.shape} to {target}")
         return target

@@ -30,10 +30,20 @@ def as_ints(values: Any, what: str) -> Shape:
     return tuple(as_int(value, what) for value in (values if several else (values,)))
 
 
-def as_shape(shape: Any) -> Shape:
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise RasterValueError(f"a shape has at most {MAX_RANK} axes, not {rank}")
+
+
+def as_sizes(shape: Any) -> Shape:
+    """A shape that may yet hold a -1."""
     sizes = as_ints(shape, "each size of a shape")
-    if len(sizes) > MAX_RANK:
-        raise RasterValueError(f"a shape has at most {MAX_RANK} axes, not {len(sizes)}")
+    check_rank(len(sizes))
+    return sizes
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = as_sizes(shape)
     if min(sizes, default=0) < 0:
         raise RasterValueError(f"shape {sizes} has a negative size")
     return sizes

@@ -14,7 +14,7 @@ from raster.ir.checks import Shape, brief
 from raster.ir.dtypes import DType, is_integer
 from raster.notation.masks import without_masks
 from raster.notation.operators import PRIMITIVES, Strided, is_basic
-from raster.notation.shapes import as_int
+from raster.notation.shapes import as_int, check_rank
 from raster.notation.trace import thread
 from raster.runtime import transfer
 from raster.runtime.arrays import DeviceArray
@@ -57,6 +57,7 @@ class Tensor(DeviceArray, Strided):
         return self.numpy().tolist()
 
     def _restrided(self, shape: Shape, strides: Shape, shift: int = 0, read_only: bool = False) -> Self:
+        check_rank(len(shape))
         address = self.address + shift * self.dtype.itemsize
         cls: Any = self.public_read_only if read_only else type(self)
         view: Self = cls(self.device, self.owner, address, shape, strides, self.dtype)
@@ -142,7 +143,7 @@ class Tensor(DeviceArray, Strided):
         kept, ends = _EDGE + 1, []
         for size, stride in zip(self.shape, self.strides, strict=True):
             ends += [(2, (size - kept) * stride), (kept, stride)] if size > 2 * kept else [(size, stride)]
-        shape, strides = zip(*ends, strict=True)
+        shape, strides = zip(*(end for end in ends if end[0] > 1), strict=True)
         return self._restrided(shape, strides).numpy().reshape([min(size, 2 * kept) for size in self.shape])
 
 

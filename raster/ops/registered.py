@@ -15,7 +15,7 @@ from raster.ir import custom
 from raster.ir.checks import Shape, brief
 from raster.ir.commands import Binary, Region, Select, Unary
 from raster.ir.dtypes import FLOAT32, INT32, DType, Scalar, is_float, promote, widen
-from raster.ir.ops import OPS
+from raster.ir.ops import LATER
 from raster.ir.program import Program, commands_of
 from raster.ir.views import View
 from raster.notation.compute import as_array, as_value, cast, promotes_as, shape_of, sources_in
@@ -50,8 +50,9 @@ def register_op(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         raise RasterTypeError(
             f"register_op takes a name and a function, not {brief(name)} and {brief(function)}"
         )
-    if not name or name in OPS:
-        raise RasterValueError(f"{name!r} cannot name an op: it is {'built in' if name else 'empty'}")
+    if not name or custom.is_reserved(name):
+        why = f"built-in ops keep their names, and all that start with {LATER!r}" if name else "it is empty"
+        raise RasterValueError(f"{name!r} cannot name an op: {why}")
     arity = _arity(function)
     new = custom.Registered(arity, cache(partial(_definition, name, function, arity)))
     sample = _sample(new)

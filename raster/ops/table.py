@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from raster.ir.ops import LATER
 from raster.notation.operators import PRIMITIVES
 
 _DOCSTRING = """{meaning}
@@ -17,7 +18,8 @@ assert np.allclose(rs.{op}(np.array({first}]){rest}), {result})
 
 def _documented(op: str, meaning: str, arguments: str, result: str) -> Callable[..., Any]:
     first, _, rest = arguments.partition("]")
-    PRIMITIVES[op].__doc__ = _DOCSTRING.format(op=op, meaning=meaning, first=first, rest=rest, result=result)
+    parts = {"meaning": meaning, "first": first, "rest": rest, "result": result}
+    PRIMITIVES[op].__doc__ = _DOCSTRING.format(op=op.removeprefix(LATER), **parts)
     return PRIMITIVES[op]
 
 

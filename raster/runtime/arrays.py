@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from raster.devices.cpu import memory as host_memory
 from raster.devices.registry import HOSTS, open_device, resolve, split_name
-from raster.errors import RasterValueError
+from raster.errors import RasterTypeError, RasterValueError
 from raster.ir.dtypes import DType
 from raster.runtime import dlpack
 from raster.runtime.operands import Operand, Shape, dense_strides
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class DeviceArray:
     """On CUDA its memory belongs to the default stream; calls on other streams are ordered against that."""
 
-    __slots__ = ("__weakref__", "address", "device", "dtype", "owner", "shape", "strides")
+    __slots__ = ("__weakref__", "_device", "_dtype", "_shape", "_strides", "address", "owner")
 
     public: ClassVar[type[DeviceArray]]  # the class that users are handed; the notation sets it to Tensor
     # A read-only view has a class of its own, because a call's key holds the class already.
@@ -34,14 +34,39 @@ class DeviceArray:
     storage: ClassVar[str] = "buffer"  # how the device holds it, or "image"
 
     def __init__(
-        self, device: str, owner: Any, address: int, shape: Shape, strides: Shape, dtype: DType
+        self,
+        device: str,
+        owner: Any = None,
+        address: int = 0,
+        shape: Shape = (),
+        strides: Shape = (),
+        dtype: DType | None = None,
     ) -> None:
-        self.device = device
+        if dtype is None:
+            raise RasterTypeError("a Tensor comes from rs.to_device(values, device), rs.empty or rs.zeros")
+        self._device = device
         self.owner = owner  # keeps the memory alive
         self.address = address  # of element 0
-        self.shape = shape
-        self.strides = strides  # in elements
-        self.dtype = dtype
+        self._shape = shape
+        self._strides = strides  # in elements
+        self._dtype = dtype
+
+    # Read-only, since `x.shape = ...` is NumPy's way to reshape, and would here reach outside the memory.
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def strides(self) -> Shape:
+        return self._strides
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
 
     def numpy(self) -> NDArray[Any]:
         """A dense copy on the host, once the queued work is done."""

@@ -102,7 +102,7 @@ class NumPyKind(Kind):
 
 class TensorKind(Kind):
     address = "{}.address"
-    facts: tuple[str, ...] = ("{}.shape", "{}.strides", "{}.dtype", "{}.device")
+    facts: tuple[str, ...] = ("{}._shape", "{}._strides", "{}._dtype", "{}._device")
     array_class = DeviceArray
 
     def read(self, array: Any, label: str) -> Operand:

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from raster.errors import UnsupportedError
 from raster.plan.launches import Launch
@@ -25,11 +24,12 @@ _SHOWN = 4  # of a launch's commands, and of its ops
 _IN_REGISTERED_OP = re.compile(r""", in (['"])(.*)\1\)$""")  # how the origins of its parts end
 
 
-class Measured(NamedTuple):
+@dataclass(frozen=True)
+class Measured:
     """One launch. In a loop, its time and bytes are those of all its `count` iterations."""
 
     kernel: str
-    count: int  # type: ignore[assignment]
+    count: int
     seconds: float
     nbytes: int  # read and written, counting a broadcast element once
     ops: str  # those fused in it, as "MatMul + tanh"

@@ -4,10 +4,7 @@ import threading
 
 from raster.devices.base import Device
 from raster.devices.vulkan.glslang import require_kernels, start_warming
-from raster.devices.vulkan.validation import validation_messages
 from raster.errors import UnsupportedError
-
-__all__ = ["validation_messages"]
 
 _lock = threading.RLock()
 _opened: dict[int, Device] = {}

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import cached_property, partial
 
 from raster.codegen.kernel import Kernel
@@ -69,7 +70,7 @@ class VulkanDevice(Device):
 
     def usage(self) -> Usage:
         self._context.require_usable()
-        return Usage(*map(operator.add, self.pool.usage(), self.images.usage()))
+        return Usage(*map(operator.add, astuple(self.pool.usage()), astuple(self.images.usage())))
 
     def release_memory(self) -> None:
         self._context.require_usable()

@@ -46,7 +46,7 @@ def compile_program(arguments: argparse.Namespace, out: Console, err: Console) -
         raise RasterValueError(f"--arch is for CUDA, not for {arguments.device!r}")
     if arguments.arch and arguments.tune != "none":
         raise RasterValueError("--tune needs the card itself; give --device cuda in place of --arch")
-    device = cards.typical(arguments.arch) if arguments.arch else resolve(device_of(arguments))
+    device = resolve(device_of(arguments)) if arguments.arch is None else cards.typical(arguments.arch)
     read = _model if model_files.is_model(arguments.program) else _program
     executor, call = read(arguments, "cpu" if arguments.arch else device_of(arguments))
     runner = executor._runner
@@ -57,7 +57,9 @@ def compile_program(arguments: argparse.Namespace, out: Console, err: Console) -
         assert runner.latest
         ahead.precompile_tuned(runner.latest, arguments.tune, arguments.out)
     kernels = f"{count} kernel{'' if count == 1 else 's'}"
-    out.print(f"{kernels} for {arguments.arch or device}; run with RASTER_CACHE_DIR={arguments.out}")
+    out.print(
+        f"{kernels} for {arguments.arch or device}; run with RASTER_CACHE_DIR={arguments.out.absolute()}"
+    )
     return 0
 
 

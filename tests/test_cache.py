@@ -321,6 +321,15 @@ def test_a_precompiled_model(vulkan, folder):
     assert np.load("out.npz")["y"].tolist() == [[4, 6]] * 3
 
 
+def test_a_precompiled_program_can_be_profiled(vulkan, folder):
+    layer()
+    assert cli.main(["compile", "layer.json", "--device", vulkan, "--out", str(folder)]) == 0
+    run = "sys.stdout = sys.stderr; code = cli.main(sys.argv[1:]); print(code, file=sys.__stdout__)"
+    script = f"import sys\n{NO_COMPILERS}\nfrom raster import cli\n{run}"
+    flags = ["--device", vulkan, "--out", "out.npz", "--profile", "trace.json"]
+    assert finish(start(script, "run", "layer.json", *flags)) == 0
+
+
 def test_source_is_the_same_in_every_process(monkeypatch):
     """Or nothing would be found again. Sets are in another order there, and JSON has no source lines."""
     script = """
@@ -374,6 +383,7 @@ def test_the_card_is_what_its_architecture_says(cuda):
     ("flags", "message"),
     [
         (["--arch", "sm_9"], "unknown architecture 'sm_9'"),
+        (["--arch", ""], "unknown architecture ''"),
         (["--arch", "sm_90", "--device", "vulkan"], "--arch is for CUDA"),
         (["--arch", "sm_90", "--tune"], "needs the card"),
         (["--device", "reference"], "compiles nothing"),

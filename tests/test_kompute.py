@@ -221,7 +221,7 @@ def test_dropped_memory_is_released():
     before, x = rs.memory("kompute").used, rs.to_device(np.zeros(1000, "float32"), "kompute")
     assert rs.memory("kompute").used == before + 4000
     del x
-    assert rs.memory("kompute")[:2] == (before, 4000)
+    assert (rs.memory("kompute").used, rs.memory("kompute").pooled) == (before, 4000)
     rs.release_memory("kompute")
     assert rs.memory("kompute").pooled == 0
 

@@ -267,6 +267,23 @@ def test_a_profile_names_a_registered_op_on_any_terminal(monkeypatch):
     assert terminal.buffer.getvalue().splitlines()[-1].startswith(rb"l'\xe9t\xe9 (1)")
 
 
+def test_every_pass_of_a_profile_starts_from_the_callers_loop_limit(device, monkeypatch):
+    @rs.jit(device=device)
+    def countdown(x, steps):
+        for _ in rs.loop(10, limit=steps):
+            x[...] = x.T + 1
+        steps[...] -= 1
+
+    made, plain = [], rehearsal.Rehearsal
+    monkeypatch.setattr(rehearsal, "Rehearsal", lambda *args: made.append(plain(*args)) or made[0])
+    x, steps = np.zeros((8, 8), "f4"), np.int32([7])
+    countdown.profile(x, steps)
+    assert (x[0, 0], steps[0]) == (7, 6)
+    ((copy, _),) = made[0].counters
+    left = rs.Tensor(copy.device, copy.owner, copy.address, (1,), (1,), copy.dtype)
+    assert left.item() == 6
+
+
 def test_a_long_loop_is_sampled_and_scaled(device, monkeypatch):
     """With a clock that counts dispatches."""
     dispatched = []

@@ -32,6 +32,7 @@ except UnsupportedError as error:
 from raster.devices.vulkan import (
     api,
     batches,
+    buffers,
     dispatches,
     faults,
     glslang,
@@ -406,6 +407,14 @@ def test_a_driver_out_of_memory_is_a_memory_error(fresh, monkeypatch):
         patch.setattr(
             api, "lib", Overridden(vkAllocateMemory=lambda *_: api.lib.VK_ERROR_OUT_OF_DEVICE_MEMORY)
         )
+        with pytest.raises(RasterMemoryError, match="out of memory"):
+            fresh.allocate(100)
+    assert get(fresh, put(fresh, np.int32([7])).address, 1) == 7
+
+
+def test_memory_that_a_driver_could_not_map_is_a_memory_error(fresh, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(buffers, "lib", Overridden(vkGetBufferDeviceAddress=lambda *_: 2**64 - 1))
         with pytest.raises(RasterMemoryError, match="out of memory"):
             fresh.allocate(100)
     assert get(fresh, put(fresh, np.int32([7])).address, 1) == 7

@@ -86,11 +86,11 @@ def _needed(
 ) -> Iterator[Kernel]:
     for placed in placements(program, target, constants):
         yield from _kernels(make_plan(program, target, placed, options, constants), target)
-    for buffer in program.arguments:
-        if buffer.name in constants and target.kind != "cpu":  # binding one that is on the device copies it
-            source = Buffer("source", buffer.count, buffer.dtype)
-            copy = Region(replace(source, name="destination").view(), source.view())
-            yield from _kernels(make_plan(Program([copy]), target), target)
+    # Binding a constant that is on the device copies it, and a profile runs on copies of the outputs.
+    copied = (x for x in program.arguments if x.name in constants or x.name in program.written)
+    for source in dict.fromkeys(Buffer("source", x.count, x.dtype) for x in copied if target.kind != "cpu"):
+        copy = Region(replace(source, name="destination").view(), source.view())
+        yield from _kernels(make_plan(Program([copy]), target), target)
 
 
 def _kernels(plan: Plan, target: Target) -> Iterator[Kernel]:

@@ -8,7 +8,6 @@ from functools import partial
 from math import prod
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 from raster.codegen.generate import generate
 from raster.codegen.kernel import ARENA, FAULTS, FIRST_ARGUMENT, ITERATION, PART, Kernel
@@ -16,6 +15,8 @@ from raster.devices.base import Launcher
 from raster.devices.cuda import driver
 from raster.devices.registry import HOSTS, open_device
 from raster.errors import RasterIndexError, RasterMemoryError
+from raster.ir.dtypes import is_integer
+from raster.ir.program import Loop
 from raster.plan.arena import ARENA_ALIGNMENT
 from raster.plan.launches import Launch
 from raster.runtime.arrays import operand_of
@@ -44,16 +45,19 @@ def is_captured(stream: int) -> bool:
 @contextmanager
 def rehearsing(prepared: Prepared, operands: Sequence[Operand], slots: Sequence[int]) -> Iterator[Rehearsal]:
     """`operands` are on the device, and `slots` would launch on them. Stray indices are not reported."""
-    device, slots, copies = open_device(prepared.device), list(slots), []
+    device, slots, copies, counters = open_device(prepared.device), list(slots), [], []
+    has_limit = any(isinstance(step, Loop) and step.limit is not None for step in prepared.program.steps)
     device.synchronize()  # the call's stream may still be producing them
     for members in _written_together(prepared, operands):
-        owner, distance = _copied(prepared.device, [operands[i] for i in members])
-        copies.append(owner)
+        copy, original = _copied(prepared.device, [operands[i] for i in members])
+        copies.append(copy)
+        if has_limit and any(is_integer(operands[i].dtype) for i in members):
+            counters.append((copy, original))
         for i in members:
-            slots[FIRST_ARGUMENT + i] += distance
+            slots[FIRST_ARGUMENT + i] += copy.address - original.address
     with suppress(RasterIndexError), faults_of(prepared.device).private() as slots[FAULTS]:
         try:
-            yield Rehearsal(prepared.device, slots)
+            yield Rehearsal(prepared.device, slots, counters)
         finally:
             device.synchronize()
 
@@ -68,8 +72,8 @@ def _written_together(prepared: Prepared, operands: Sequence[Operand]) -> list[l
     return list(groups.values())
 
 
-def _copied(device: str, operands: Sequence[Operand]) -> tuple[Any, int]:
-    """A copy of their memory, aligned alike: its owner, and how far it lies from the original."""
+def _copied(device: str, operands: Sequence[Operand]) -> tuple[Operand, Operand]:
+    """A copy of their memory, aligned alike, and the original."""
     low, high = min(x.reach[0] for x in operands), max(x.reach[1] for x in operands)
     if device in HOSTS and high - low > _HOST_SHARE * open_device(device).total_memory():
         raise RasterMemoryError(
@@ -82,13 +86,21 @@ def _copied(device: str, operands: Sequence[Operand]) -> tuple[Any, int]:
         unit = min((x.dtype for x in operands), key=lambda dtype: dtype.itemsize)  # kompute has no bytes
         count, first = (high - low) // unit.itemsize, start + low % ARENA_ALIGNMENT
         copy = Operand(device, first, (count,), (unit.itemsize,), unit, owner)
-    copy_within(copy, copy._replace(address=low))
-    return copy.owner, copy.address - low
+    copy_within(copy, original := copy._replace(address=low))
+    return copy, original
 
 
 class Rehearsal:
-    def __init__(self, device: str, slots: list[int]) -> None:
-        self.device, self._name, self._slots = open_device(device), device, slots
+    """`counters` are the copies, each with its original, from which a loop's limit may come."""
+
+    def __init__(self, device: str, slots: list[int], counters: Sequence[tuple[Operand, Operand]]) -> None:
+        self.device, self._name, self._slots, self.counters = open_device(device), device, slots, counters
+
+    def reset_counters(self) -> None:
+        """So that every pass runs as many iterations as the call will."""
+        for copy, original in self.counters:
+            copy_within(copy, original)
+            self.device.synchronize()
 
     @contextmanager
     def slots(self, prepared: Prepared) -> Iterator[list[int]]:
@@ -109,6 +121,7 @@ class Rehearsal:
         with self.slots(prepared) as slots:
             start = perf_counter()
             for _ in range(calls):
+                self.reset_counters()
                 launch(slots, 0)
                 self.device.flush()
             self.device.synchronize()
@@ -137,13 +150,14 @@ class Timed:
         with self._rehearsal.slots(self.prepared) as slots:
             steps = [step for count, body in self._stages for step in _steps(body, count, slots)]
             passes = self._passes(budget)
+            self._rehearsal.reset_counters()
             times = self._rehearsal.device.time(steps * passes)
         self._pass_seconds = sum(times) / passes
         medians = (median(times[n :: len(steps)]) for n in range(len(steps)))
         return [seconds for count, body in self._stages for seconds in _shares(body, count, medians)]
 
     def _passes(self, budget: float) -> int:
-        if not self._pass_seconds:
+        if not self._pass_seconds or self._rehearsal.counters:
             return 1
         dispatches = sum(_sampled(body, count) * len(body) for count, body in self._stages)
         return max(1, min(_MOST_PASSES, _MOST_DISPATCHES // dispatches, int(budget / self._pass_seconds)))

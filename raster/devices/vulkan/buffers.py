@@ -74,8 +74,6 @@ class Buffer:
                     f"device {context.name} has no room for {size} bytes: {error}"
                 ) from None
             raise
-        info = new("BufferDeviceAddressInfo", buffer=self.handle)
-        self.address: int = lib.vkGetBufferDeviceAddress(context.handle, info)
 
     def _bind(self, location: Location, shareable: bool) -> None:
         device = self._context.handle
@@ -88,6 +86,13 @@ class Buffer:
         self._memory = self._context.allocate_memory(chain(info, flags, *export))
         self._memory_size: int = needs.size
         call("vkBindBufferMemory", device, self.handle, self._memory, 0)
+        self.address: int = lib.vkGetBufferDeviceAddress(
+            device, new("BufferDeviceAddressInfo", buffer=self.handle)
+        )
+        if (
+            not 0 < self.address <= 2**64 - self.size
+        ):  # lavapipe passes on a failed mmap's result as a success
+            check(lib.VK_ERROR_OUT_OF_HOST_MEMORY, "vkAllocateMemory")
         if location is not Location.DEVICE:
             pointer = ffi.new("void**")
             call("vkMapMemory", device, self._memory, 0, self.size, 0, pointer)

@@ -273,8 +273,10 @@ def test_long_rows_move_16_bytes_at_a_time(dtype, key, misalignment):
 
 def test_a_short_broadcast_row_is_not_read_in_windows():
     """Each row would meet both ends of its buffer, where a window goes byte by byte."""
-    code = generated(outer_sum("float16", (4000, 509), (1, 509)))
+    y, wider, row = view("y", (4000, 509), "f2"), view("a", (4000, 515), "f2"), view("b", (509,), "f2")
+    code = generated(rs.Binary("add", y, wider[:, :509], row))
     assert "store_part" in code and code.count("load_end(") == 1
+    assert "realigned" not in str(make_plan(as_program(outer_sum("float16", (4000, 509), (1, 509))), CUDA))
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,8 @@ MORE_CHAINS = {
     ),
     "long log-sum-exp": (log_sum_exp, [values((2, 35_000), "float64")]),
     "short rows": (rs.softmax, [values((600, 3), "float64")]),
+    "short odd rows": (rs.softmax, [values((9000, 49), "float16")]),
+    "short odd positions": (lambda x: rs.argmin(x, 1), [values((9000, 21), "float16")]),
     "two axes": (lambda x: rs.softmax(x, (0, 2)), [values((6, 5, 28), "float32")]),
     "all axes": (lambda x: x - rs.mean(x), [values((9, 31), "float32")]),
     "log-sum-exp": (log_sum_exp, [values((70, 129), "float32")]),
@@ -174,6 +176,14 @@ def test_the_longest_float32_row_that_is_read_once(target, longest):
         for n in (longest, longest + 4)
     )
     assert [len(plan.launches) == 1 for plan in plans] == [True, False]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("length", [9, 21, 49, 197, 577])
+def test_many_odd_rows_give_each_thread_several_terms(length, dtype):
+    program = rs.jit(rs.softmax).executor(np.zeros((1 << 18, length), dtype)).program
+    ((_, schedule),) = make_plan(program, HOPPER).launches[0].pieces
+    assert schedule.unroll >= 3
 
 
 def test_the_longest_rows_of_a_cluster(device):

@@ -95,6 +95,12 @@ def test_with_64_bit_indices(shape, axis, device, target, monkeypatch):
     check(program, arrays_for(program), device)
 
 
+def test_a_crowd_of_walking_threads(device, target, monkeypatch):
+    monkeypatch.setattr(schedules, "_CROWD", 64)
+    program = as_program(running((5, 37, 41), 1, "int16"))
+    check(program, arrays_for(program), device)
+
+
 def test_a_long_sum_gives_the_same_bits_on_every_run(device):
     x = np.random.default_rng(0).standard_normal(300_001 if device != "reference" else 301).astype("f")
     executor = rs.Executor(running(x.shape, 0), device=device, deterministic=True)

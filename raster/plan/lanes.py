@@ -11,6 +11,7 @@ CHUNK = 16  # bytes in the widest access
 SECTOR = 32  # bytes that memory moves as one
 MAX_LANES = 64
 _SHORT_AXIS = 7  # so short that a thread may take it whole, to reach the next one
+_SMALL = 8192  # elements of an operand
 
 
 class Block(NamedTuple):
@@ -83,6 +84,14 @@ def alignment(access: Access, moves: Iterable[int], at: int = 0) -> int:
     width = access.storage.dtype.itemsize
     step = gcd(access.step, *moves, *[lookup.stride for lookup in access.lookups])
     return gcd(CHUNK, access.storage.misalignment + (access.offset + at) * width, step * width)
+
+
+def suits_windows(access: Access) -> bool:
+    """A window is 16 unaligned bytes, shifted out of aligned loads.
+
+    It is slow at a buffer's ends, where a small operand that is broadcast would be all the time.
+    """
+    return 0 not in access.strides or access.storage.high - access.storage.low > _SMALL
 
 
 def single(node: Node) -> Block:

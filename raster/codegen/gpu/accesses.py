@@ -11,10 +11,8 @@ from raster.codegen.gpu.bits import CARRIERS, Bits, Stretch, cover, element, or_
 from raster.codegen.gpu.points import RunPoints
 from raster.codegen.gpu.text import Affine, Body, dot, variable
 from raster.codegen.kernel import ZERO, Word
-from raster.plan.lanes import CHUNK, alignment
+from raster.plan.lanes import CHUNK, alignment, suits_windows
 from raster.plan.nodes import Access, Storage
-
-_SMALL = 8192  # elements
 
 Pending = Callable[[], Bits]  # takes an element out of a load; calling it is what waits for the memory
 
@@ -70,14 +68,6 @@ def _alike(places: Sequence[Place]) -> dict[Place, dict[int, int]]:
     for lane, (offset, valid) in enumerate(places):
         groups[Place(Affine(offset.terms), valid)][lane] = offset.constant
     return groups
-
-
-def suits_windows(access: Access) -> bool:
-    """A window is 16 unaligned bytes, shifted out of aligned loads.
-
-    It is slow at a buffer's ends, where a small operand that is broadcast would be all the time.
-    """
-    return 0 not in access.strides or access.storage.high - access.storage.low > _SMALL
 
 
 def load(body: Body, access: Access, places: Sequence[Place]) -> list[Pending]:

@@ -12,14 +12,14 @@ from raster.codegen.gpu.accesses import Pending, Place
 from raster.codegen.gpu.bits import Bits, Stretch, element, packed
 from raster.codegen.gpu.points import Rows, RunPoints
 from raster.codegen.gpu.text import Affine, Body, variable
-from raster.plan.lanes import CHUNK, per_chunk
+from raster.plan.lanes import CHUNK, per_chunk, suits_windows
 from raster.plan.nodes import Access
 
 Arriving = Callable[[], str]  # a chunk; calling it is what waits for the memory
 
 
 def suits(access: Access, rows: Rows) -> bool:
-    return rows.pace == 0 or (rows.pace == 1 and accesses.suits_windows(access))
+    return rows.pace == 0 or (rows.pace == 1 and suits_windows(access))
 
 
 def load(body: Body, access: Access, points: RunPoints, rows: Rows, starts: Sequence[Place]) -> list[Pending]:

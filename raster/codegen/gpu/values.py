@@ -11,6 +11,7 @@ from raster.codegen.gpu.text import Affine, Body, variable
 from raster.codegen.kernel import FAULTS, ZERO, Word, fault_site
 from raster.ir.dtypes import BOOL, SIGNED, is_float, widen
 from raster.plan.exprs import varying_axes
+from raster.plan.lanes import suits_windows
 from raster.plan.nodes import Access, Apply, Argument, Const, Expr, Index, Load, Lookup, walk
 
 _ALREADY_NARROW = ("cast", "where", "minimum", "maximum")
@@ -116,7 +117,7 @@ class Values:
         plain = not access.layout and not access.storage.image
         if isinstance(points, RunPoints) and plain and load not in self._indices:
             pace, looked_up_along = points.pace(access.strides), varying_axes(access.children)
-            overhangs = points.loose and accesses.suits_windows(access)
+            overhangs = points.loose and suits_windows(access)
             if overhangs and pace in (1, -1) and looked_up_along.isdisjoint(points.run.axes):
                 first = self._looked_up(access, points.sweep(access.strides, pace), 0)
                 return accesses.load_overhanging(self.body, access, first, pace, points.count)

@@ -16,12 +16,13 @@ from raster.plan.lanes import (
     single,
     store_bytes,
     store_run,
+    suits_windows,
 )
 from raster.plan.maps.layers import layer_axis
 from raster.plan.maps.linear import BAND, Linear
 from raster.plan.maps.tile_choices import tiled_candidates
 from raster.plan.maps.tiles import Tiled
-from raster.plan.nodes import Mode, Node
+from raster.plan.nodes import Access, Mode, Node
 from raster.plan.texels import owns_texels, texel_block
 
 _THREADS = 256
@@ -68,10 +69,19 @@ def _store_lanes(node: Node) -> list[Lanes]:
     # Within one row the sources come in chunks too, but the row's ends are partial stores. Across rows they
     # come an element at a time, which costs little if elements are few, or in a gather are spliced.
     crosses_cheaply = whole.width < _MANY_LANES or node.lookups
+    if len(whole.axes) == len(node.sizes) == 2 and all(_ignores_rows(read, node) for read in node.reads):
+        return [whole, row, narrow]
     if node.sizes[-1] * width >= (_VERY_LONG_RUN if crosses_cheaply else _LONG_RUN):
         return [row, whole, narrow]
     long = prod(node.sizes[axis] for axis in whole.axes) * width >= _LONG_RUN
     return [whole, narrow] if long else [narrow, whole]
+
+
+def _ignores_rows(read: Access, node: Node) -> bool:
+    """Whether it is no quicker to read within one row of the store than across several."""
+    if read.lookups or read.layout:
+        return False
+    return read.strides == node.store.strides or not suits_windows(read)
 
 
 def _linear(node: Node, threads: int) -> Iterator[Linear]:

@@ -182,7 +182,7 @@ def test_the_longest_float32_row_that_is_read_once(target, longest):
 @pytest.mark.parametrize("length", [9, 21, 49, 197, 577])
 def test_many_odd_rows_give_each_thread_several_terms(length, dtype):
     program = rs.jit(rs.softmax).executor(np.zeros((1 << 18, length), dtype)).program
-    ((_, schedule),) = make_plan(program, HOPPER).launches[0].pieces
+    ((_, schedule),) = next(make_plan(program, HOPPER).distinct_launches()).pieces
     assert schedule.unroll >= 3
 
 

@@ -3,6 +3,7 @@
 FUNCTION u32 encode_f32(f32 x) { return __float_as_uint(x); }
 FUNCTION u64 encode_f64(f64 x) { return u64(__double_as_longlong(x)); }
 FUNCTION f32 decode_f32(u32 bits) { return __uint_as_float(bits); }
+FUNCTION f32 zero_f32(u32 sign) { return decode_f32(sign); }
 FUNCTION f64 decode_f64(u64 bits) { return __longlong_as_double(i64(bits)); }
 FUNCTION f32 f32_from_f64(f64 x) { return f32(x); }
 FUNCTION f64 f64_from_f32(f32 x) { return f64(x); }

@@ -13,7 +13,7 @@ from test_operators import LIKE_NUMPY, assert_same, in_numpy, sample
 
 import raster as rs
 from raster.devices.registry import open_device
-from raster.ir.ops import OPS
+from raster.ir.ops import LATER, OPS
 from raster.runtime.prepared import forced_choice
 
 pytestmark = pytest.mark.usefixtures("vulkan_images")
@@ -114,12 +114,12 @@ def test_our_own_operators(name):
 def test_every_elementwise_op():
     """Many to a kernel. Values that every op is defined on, and that round to no tie."""
     x = np.random.default_rng(0).uniform(0.1, 0.4, (1, 5, 2, 3)).astype("float32")
-    names = some(sorted(set(OPS) & set(rs.__all__) - {"acosh"}), 12)
+    names = some(sorted(set(OPS) - {"acosh"}), 12)
 
     def every(floats, ints):
         arrays = (ints if name.startswith("bitwise") else floats for name in names)
         return [
-            getattr(rs, name)(*[a, a[:, :1]][: OPS[name].arity])
+            getattr(rs, name.removeprefix(LATER))(*[a, a[:, :1]][: OPS[name].arity])
             for name, a in zip(names, arrays, strict=True)
         ]
 

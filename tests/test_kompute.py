@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 import random_programs
 from harness import FULL, assert_matches, check
+from op_programs import ops_on
+from test_ops import check_ops
 
 import raster as rs
 from raster.devices.registry import open_device, resolve
 from raster.devices.vulkan.validation import validation_requested
+from raster.ir.dtypes import FLOAT32
 
 pytestmark = pytest.mark.usefixtures("kompute")
 
@@ -214,6 +217,22 @@ def test_a_build_that_garbles_arrays_is_refused(kp, manager):
 
     with pytest.raises(rs.UnsupportedError, match="garbles"):
         type(open_device("kompute"))(Broken(), "kompute")
+
+
+@pytest.mark.parametrize("part", range(8 if FULL else 1))
+def test_ops_at_their_edge_values(part):
+    ops = [name for name, result in ops_on(FLOAT32).items() if result == FLOAT32][part::8]
+    check_ops(dict.fromkeys(ops, FLOAT32), FLOAT32, "kompute")
+
+
+def test_a_literal_zero_keeps_nans_and_signs():
+    def with_zeros(x):
+        return 0.0 / x, x / 0.0, 0.0 * x, x + 0.0, 0.0 - x, rs.zeros(x.shape) / 0.0
+
+    x = np.float32([0, -0.0, 2, -2, np.inf, np.nan])
+    got, expected = (np.stack(rs.jit(with_zeros, device=name)(x)) for name in ("kompute", "reference"))
+    np.testing.assert_array_equal(got, expected)
+    assert (np.signbit(got) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
 def test_dropped_memory_is_released():

@@ -8,7 +8,7 @@ import pytest
 from harness import FULL
 
 import raster as rs
-from raster.ir.ops import OPS
+from raster.ir.ops import LATER, OPS
 
 windows = np.lib.stride_tricks.sliding_window_view
 
@@ -260,7 +260,7 @@ def test_pad_wider_than_one_axis_only(device):
 def test_each_op_is_an_operator(op):
     dtype = "int16" if "bitwise" in op else "float32"
     operands = [np.abs(sample(3, 1, dtype=dtype)) + 1, np.abs(sample(4, dtype=dtype)) + 1][: OPS[op].arity]
-    got = on("reference", op, *operands)
+    got = on("reference", op.removeprefix(LATER), *operands)
     views = [rs.Buffer(f"x{k}", x.size, dtype).view(x.shape) for k, x in enumerate(operands)]
     command = (rs.Unary, rs.Binary)[len(views) - 1](
         op, rs.Buffer("y", got.size, got.dtype).view(got.shape), *views

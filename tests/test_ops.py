@@ -103,7 +103,8 @@ def test_ops(device, dtype):
 @each_engine
 def test_ops_of_a_zero_that_the_compiler_can_see(device, dtype, zeros):
     inputs = {
-        name: x[:: len(x) // 500] for name, x in zip("ab", operands(dtype, 100, seeded(dtype)), strict=True)
+        name: x[:: len(x) // 500 + 1]
+        for name, x in zip("ab", operands(dtype, 100, seeded(dtype)), strict=True)
     }
     ops = {op: result for op, result in ops_on(dtype).items() if OPS[op].arity == (1 if zeros == "ab" else 2)}
     zero = rs.Buffer("zero", 1, dtype, scratch=True).view(())

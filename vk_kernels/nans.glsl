@@ -3,3 +3,4 @@
 
 FUNCTION f32 minimum_f32(f32 a, f32 b) { return a >= b || isnan(b) ? b : a; }
 FUNCTION f32 maximum_f32(f32 a, f32 b) { return a <= b || isnan(b) ? b : a; }
+FUNCTION f32 zero_f32(u32 sign) { return decode_f32(sign); }

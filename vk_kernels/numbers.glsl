@@ -9,6 +9,9 @@ FUNCTION f64 decode_f64(u64 bits) { return uint64BitsToDouble(bits); }
 FUNCTION i32 highest_bit_u32(u32 x) { return findMSB(x); }
 FUNCTION i32 highest_bit_u64(u64 x) { return x >> 32 != 0ul ? 32 + findMSB(u32(x >> 32)) : findMSB(u32(x)); }
 
+// Where a driver may take every float for finite, it must not see a zero: it would fold 0 * x, 0 / x and x + 0.
+FUNCTION f32 zero_f32(u32 sign) { return decode_f32(sign | (gl_NumWorkGroups.z >> 31)); }
+
 // The hardware may flush float32's subnormals, which a cast has to keep.
 FUNCTION f32 f32_from_f64(f64 x) {
     if (magnitude_f64(x) >= encode_f64(two_to_f64(-126))) return f32(x);

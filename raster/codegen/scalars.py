@@ -179,6 +179,14 @@ def literal(dtype: DType, bits: int) -> str:
     return str(value) if value >= 0 else f"i32({value % 2**32:#x}u)"
 
 
+def operand(dtype: DType, bits: int) -> str:
+    """A literal for arithmetic, whose NaNs and signs a compiler must not simplify away."""
+    negative, magnitude = divmod(bits, 1 << 8 * dtype.itemsize - 1)
+    if widen(dtype) == FLOAT32 and not magnitude:
+        return f"zero_f32({negative << 31:#x}u)"
+    return literal(dtype, bits)
+
+
 def _float_literal(dtype: DType, bits: int) -> str:
     if is_bfloat16(dtype):
         dtype, bits = FLOAT32, bits << 16

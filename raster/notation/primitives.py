@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from raster.ir.dtypes import as_dtype
-from raster.ir.ops import OPS
+from raster.ir.ops import LATER, OPS
 from raster.notation import indexing
 from raster.notation.arithmetic import elementwise, product
 from raster.notation.compute import as_value, assign, cast, shape_of
@@ -28,13 +28,13 @@ def _elementwise(op: str) -> Callable[..., Any]:
         return elementwise(op, a, b, out=out)
 
     function = unary if OPS[op].arity == 1 else binary
-    function.__name__ = function.__qualname__ = op
+    function.__name__ = function.__qualname__ = op.removeprefix(LATER)
     function.__module__ = "raster"  # where pickle finds it
     return function
 
 
 for _op in OPS:
-    primitive(_elementwise(_op))
+    PRIMITIVES[_op] = operator(_elementwise(_op))
 
 
 def load(x: Array, key: Operand) -> Array:

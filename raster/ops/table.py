@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from raster.ir.ops import LATER
 from raster.notation.operators import PRIMITIVES
 
 _DOCSTRING = """{meaning}
@@ -18,9 +17,11 @@ assert np.allclose(rs.{op}(np.array({first}]){rest}), {result})
 
 def _documented(op: str, meaning: str, arguments: str, result: str) -> Callable[..., Any]:
     first, _, rest = arguments.partition("]")
-    parts = {"meaning": meaning, "first": first, "rest": rest, "result": result}
-    PRIMITIVES[op].__doc__ = _DOCSTRING.format(op=op.removeprefix(LATER), **parts)
-    return PRIMITIVES[op]
+    function = PRIMITIVES[op]
+    function.__doc__ = _DOCSTRING.format(
+        op=function.__name__, meaning=meaning, first=first, rest=rest, result=result
+    )
+    return function
 
 
 abs = _documented("abs", "The absolute value.", "[-2, 3]", "[2, 3]")

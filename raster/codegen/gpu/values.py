@@ -82,7 +82,7 @@ class Values:
 
     def _computed(self, expr: Expr, lane: int) -> str:
         if isinstance(expr, Const) and expr.literal:
-            return scalars.literal(expr.dtype, expr.bits)
+            return scalars.operand(expr.dtype, expr.bits)
         if isinstance(expr, Index):
             return self._index(expr, lane)
         if not isinstance(expr, Apply):

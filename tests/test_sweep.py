@@ -64,3 +64,8 @@ def test_the_report_says_how_to_repeat_the_worst_cases(tmp_path, capsys):
     assert "10th percentile" in shown and plot.read_bytes().startswith(b"\x89PNG")
     assert "raster bench --sweep --seed 7 --quick --device reference -b slice_1" in shown
     assert json.loads(saved.read_text())["context"]["sweep_seed"] == 7
+
+
+def test_a_float16_sum_that_overflows_is_expected_to():
+    case = cases.workloads(2026, 47)["reduce_46"].case(1)
+    assert case.work.startswith("sum of float16") and np.isinf(case.samples[1]).any()

@@ -187,9 +187,16 @@ def reduction(dice: Dice) -> Case:
         ours=rs.jit(lambda flat: getattr(rs, name)(x.of(flat), axes)),
         numpy=lambda xp, flat: getattr(x.of(flat), name)(axes),
         torch=lambda torch, flat: getattr(x.of(flat), in_torch)(axes),
-        expected=lambda _, *at: whole()[at],
+        expected=lambda _, *at: _overflowed(whole()[at], dice.dtype),
         tolerance=tolerance,
     )
+
+
+def _overflowed(totals: Any, dtype: str) -> Any:
+    """With infinity for those that the dtype cannot hold, as a long float16 sum may be."""
+    with np.errstate(over="ignore"):
+        rounded = totals.astype(dtype)
+    return np.where(np.isinf(rounded), rounded, totals)
 
 
 def product(dice: Dice) -> Case:

@@ -117,6 +117,7 @@ def test_dot_products_and_terms_that_round_are_left_to_the_folds():
         (product("float32", 3, 5, 3, batch=(1 << 20,)), DirectProduct),
         (product("float16", 2, 1000, 1 << 16), DirectProduct),
         (product("float32", 200, 300, 7, batch=(500,)), TiledProduct),
+        (product("float32", 512, 28, 7, batch=(3500,)), TiledProduct),
         (product("int32", 500, 500, 500, batch=(50,)), TiledProduct),
         (fused(2000, 300, 2000), TiledProduct),
     ],

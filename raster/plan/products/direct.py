@@ -76,9 +76,12 @@ def suits(product: Product) -> bool:
 
 
 def takes_many_loads(product: Product) -> bool:
-    """Whether threads that read along many long rows of `a` would each load too much of `b` as well."""
+    """Whether threads that read along many rows of `a` would each load too much of `b` as well.
+
+    Or, where the rows are just too short to share, whether each load would reach a cache line of its own.
+    """
     m, k, n = product.m.size, product.k.size, product.n.size
-    is_large = m >= _TALL and k >= _LONG_ROW and n > _TINY // 4
+    is_large = m >= _TALL and (k >= _LONG_ROW or _FEWEST_TERMS < k < 2 * _FEWEST_TERMS) and n > _TINY // 4
     return is_large and product.a.dtype.itemsize == 4 and _runs_along_k(product)
 
 

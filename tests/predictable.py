@@ -5,7 +5,7 @@ from harness import Guarded
 
 import raster as rs
 from raster import reference
-from raster.ir.dtypes import is_float
+from raster.ir.dtypes import is_float, promote
 
 
 class Unpredictable(Exception):
@@ -40,7 +40,10 @@ class Trial(reference._Interpreter):
 
     def write(self, view, values, accumulate):
         super().write(view, values, accumulate)
-        if is_float(values.dtype) or is_float(view.dtype):
+        folded = (
+            promote(values.dtype, view.dtype) if accumulate else view.dtype
+        )  # uint64 and int8 give float64
+        if is_float(values.dtype) or is_float(folded):
             stored = self.memory[view.buffer.name].flat[self.locate(view, view.size)[0]]
             for numbers in values, stored:
                 wide = numbers.astype(np.float64)

@@ -86,12 +86,10 @@ class Buffer:
         self._memory = self._context.allocate_memory(chain(info, flags, *export))
         self._memory_size: int = needs.size
         call("vkBindBufferMemory", device, self.handle, self._memory, 0)
-        self.address: int = lib.vkGetBufferDeviceAddress(
-            device, new("BufferDeviceAddressInfo", buffer=self.handle)
-        )
-        if (
-            not 0 < self.address <= 2**64 - self.size
-        ):  # lavapipe passes on a failed mmap's result as a success
+        asked = new("BufferDeviceAddressInfo", buffer=self.handle)
+        self.address: int = lib.vkGetBufferDeviceAddress(device, asked)
+        # Mesa's CPU driver passes on the result of a failed mmap as a success.
+        if not 0 < self.address <= 2**64 - self.size:
             check(lib.VK_ERROR_OUT_OF_HOST_MEMORY, "vkAllocateMemory")
         if location is not Location.DEVICE:
             pointer = ffi.new("void**")

@@ -114,12 +114,10 @@ def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduc
     if whole.rows.size * whole.columns.size > 4 and slices <= _FEW_SLICES:
         # Threads that hold many sums fit a processor better in smaller workgroups.
         whole = replace(whole, threads=min(whole.threads, _THREADS // 2))
+    if slices == 1 and _reads_many_chunks(product, whole):
+        return replace(whole, threads=min(whole.threads, _FEW_THREADS))
     if slices == 1:
-        return (
-            replace(whole, threads=min(whole.threads, _FEW_THREADS))
-            if _fills_cache(product, whole)
-            else whole
-        )
+        return whole
     width = whole.depth.width
     if not whole.slices_adjoin and whole.columns.takers(product.n) < _ALONG_N:
         width = min(width, 2)  # the rows are short, so neighbouring slices should share their cache lines
@@ -127,7 +125,7 @@ def _sliced(product: Product, whole: DirectProduct, slices: int) -> DirectProduc
     return replace(whole, depth=_share(product.k, width, power_below(most)), slices=slices)
 
 
-def _fills_cache(product: Product, whole: DirectProduct) -> bool:
+def _reads_many_chunks(product: Product, whole: DirectProduct) -> bool:
     """Whether tiny products are read in so many chunks that the smallest workgroups measure fastest."""
     is_tiny = max(product.m.size, product.n.size) <= _TINY <= product.k.size
     return is_tiny and product.a.dtype.itemsize == 4 == whole.depth.width and whole.rows.size > 2

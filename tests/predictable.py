@@ -40,9 +40,8 @@ class Trial(reference._Interpreter):
 
     def write(self, view, values, accumulate):
         super().write(view, values, accumulate)
-        folded = (
-            promote(values.dtype, view.dtype) if accumulate else view.dtype
-        )  # uint64 and int8 give float64
+        # A fold of integers may be in floats too: uint64 and int8 give float64.
+        folded = promote(values.dtype, view.dtype) if accumulate else view.dtype
         if is_float(values.dtype) or is_float(folded):
             stored = self.memory[view.buffer.name].flat[self.locate(view, view.size)[0]]
             for numbers in values, stored:

@@ -177,8 +177,9 @@ def test_a_missing_number_names_the_devices_present(gpu):
 def test_a_missing_piece_says_what_to_install(setup, advice):
     code = f"""import os; {setup}
 from raster.devices import vulkan
+from raster.devices.vulkan.validation import validation_messages
 from raster.errors import UnsupportedError
-assert vulkan.count() == 0
+assert vulkan.count() == 0 and validation_messages == []
 try:
     vulkan.open(0)
 except UnsupportedError as error:

@@ -1,10 +1,9 @@
 """The planner's passes in order: lower, batch, fuse, resolve, simplify, schedule."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 
 from raster.errors import UnsupportedError
 from raster.ir.custom import expanded
@@ -18,7 +17,7 @@ from raster.plan.constants.folding import with_constants_folded
 from raster.plan.constants.packings import with_packings
 from raster.plan.facts import Options, Placement, Target
 from raster.plan.folds.stages import in_stages
-from raster.plan.fusion.fuse import Item, fuse, fuse_epilogues, nodes_of
+from raster.plan.fusion.fuse import Item, count_users, fuse, fuse_epilogues, nodes_of
 from raster.plan.fusion.rows import in_row_chains
 from raster.plan.loops.batching import LoweredLoop, plan_loop
 from raster.plan.loops.liveness import inherited
@@ -66,7 +65,7 @@ def make_plan(
     items = fuse_epilogues(with_constants_folded(items) if constants else items, _is_scratch)
     items = with_scans(onto_images(items, placements), target)
     stretches = list(_stretches(with_prologues(items, _is_scratch, target)))
-    shared = _shared_storages(stretches)
+    shared = {storage for storage, count in count_users(stretches).items() if count > 1}
     stages = [stage for stretch in stretches for stage in _stages(stretch, shared, target, options)]
     stages = with_boards_cleared(stages, lambda nodes: scheduled(nodes, 1, target, options))
     if constants:
@@ -120,12 +119,6 @@ def _stretches(items: Iterable[Item]) -> Iterator[Repeat | Scan]:
             yield from (item for item in run if isinstance(item, Repeat | Scan) and nodes_of(item))
         else:
             yield Repeat(1, tuple(node for item in run for node in nodes_of(item)))
-
-
-def _shared_storages(stretches: Iterable[Repeat | Scan]) -> set[Storage]:
-    """Those that more than one stretch touches."""
-    touched = ({a.storage for node in nodes_of(each) for a in node.accesses} for each in stretches)
-    return {storage for storage, count in Counter(chain.from_iterable(touched)).items() if count > 1}
 
 
 def _stages(

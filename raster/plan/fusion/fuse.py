@@ -1,8 +1,9 @@
 """Fusion: a node that only fills scratch is computed inside its readers instead, and disappears."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from math import prod
 
 from raster.plan.axes import Remap
@@ -35,6 +36,12 @@ _NEGLIGIBLE = 1 << 16  # instructions in all that cost less than a launch
 
 def nodes_of(item: Item) -> Sequence[Node]:
     return item.body if isinstance(item, Repeat) else (item,)
+
+
+def count_users(items: Iterable[Item]) -> Counter[Storage]:
+    """How many of the items touch each storage."""
+    touched = ({access.storage for node in nodes_of(item) for access in node.accesses} for item in items)
+    return Counter(chain.from_iterable(touched))
 
 
 def fuse(items: Sequence[Item], removable: Callable[[Storage], bool], count: int = 1) -> list[Item]:

@@ -66,11 +66,11 @@ def _store_lanes(node: Node) -> list[Lanes]:
     narrow, whole, row = block_for(node, [node.store], reached), store_run(node), store_run(node, 1)
     if whole is None or row is None:
         return [narrow]
+    if len(whole.axes) == len(node.sizes) == 2 and all(_ignores_rows(read, node) for read in node.reads):
+        return [whole, row, narrow]
     # Within one row the sources come in chunks too, but the row's ends are partial stores. Across rows they
     # come an element at a time, which costs little if elements are few, or in a gather are spliced.
     crosses_cheaply = whole.width < _MANY_LANES or node.lookups
-    if len(whole.axes) == len(node.sizes) == 2 and all(_ignores_rows(read, node) for read in node.reads):
-        return [whole, row, narrow]
     if node.sizes[-1] * width >= (_VERY_LONG_RUN if crosses_cheaply else _LONG_RUN):
         return [row, whole, narrow]
     long = prod(node.sizes[axis] for axis in whole.axes) * width >= _LONG_RUN

@@ -138,6 +138,7 @@ def shared_launch(pieces: Sequence[Piece], target: Target, weaves: bool) -> Laun
 def _with_equal_workgroups(pieces: Sequence[Piece]) -> list[Piece]:
     """A kernel has one size of workgroup, and a map can run in any."""
     maps = [(node, schedule) for node, schedule in pieces if isinstance(schedule, (Linear, Tiled))]
+    assert len(maps) == len(pieces), "only maps share a launch"
     least = min(schedule.threads for _, schedule in maps)
     return [Piece(node, x if x.threads == least else replace(x, threads=least)) for node, x in maps]
 

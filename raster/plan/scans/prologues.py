@@ -3,12 +3,11 @@
 Other scans leave theirs to the map, which has a thread for each term where they may have few.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from raster.plan.exprs import cost
 from raster.plan.facts import Options, Target
-from raster.plan.fusion.fuse import MAX_READS, Item, is_plain, nodes_of
+from raster.plan.fusion.fuse import MAX_READS, Item, count_users, is_plain, nodes_of
 from raster.plan.fusion.handover import handover
 from raster.plan.nodes import Node, Storage
 from raster.plan.overlap import memory
@@ -25,7 +24,7 @@ _LOOK_BACK = 4  # items searched for the map
 def with_prologues(items: Sequence[Item], removable: Callable[[Storage], bool], target: Target) -> list[Item]:
     if not any(isinstance(item, Scan) for item in items):
         return list(items)
-    users = Counter(x for item in items for x in {a.storage for n in nodes_of(item) for a in n.accesses})
+    users = count_users(items)
     kept: list[Item] = []
     for item in items:
         if isinstance(item, Scan) and running_fold(item):
